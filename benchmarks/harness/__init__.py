@@ -1,0 +1,1 @@
+"""Timing, result rows and their reports."""

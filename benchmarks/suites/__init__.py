@@ -1,0 +1,1 @@
+"""What is measured: each module yields the cases of one suite."""

@@ -1,0 +1,44 @@
+"""Kernels run on the GPU where there is one, and otherwise in Triton's interpreter."""
+
+import importlib.util
+import os
+
+import pytest
+import torch
+
+HAS_GPU = torch.cuda.is_available()
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def traffic():
+    """Checks the bounds of every interpreted access, and counts bytes and matrix work."""
+    if HAS_GPU or not HAS_TRITON:
+        pytest.skip("needs Triton's interpreter, which the tests use only when there is no GPU")
+    from support.interpreter import checked
+
+    with checked() as counts:
+        yield counts
+
+
+@pytest.fixture
+def device(request):
+    """Where the kernels run. Interpreted ones have their bounds checked."""
+    if HAS_GPU:
+        return torch.device("cuda")
+    request.getfixturevalue("traffic")
+    return torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,1 @@
+"""Per-image augmentation of whole batches."""

@@ -1,0 +1,1 @@
+"""Back ends: the Triton kernels, batched torch ops and kornia."""
