@@ -1,0 +1,125 @@
+"""Pillow's arithmetic for the ops that leave pixels in place.
+
+A word is an int32 of packed bytes: the channels of one pixel on the one-program path, four
+pixels of one channel on the tiled path. Every kernel that uses these must be launched with
+`enable_fp_fusion=False`, since Pillow on x86-64 rounds after each multiplication.
+"""
+
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import codes
+
+EVERY_BYTE = tl.constexpr(0x01010101)
+EVEN_BYTES = tl.constexpr(0x00FF00FF)
+
+
+@triton.jit
+def clamp(value: tl.tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> tl.tensor:
+    """Limit a float to a range; NaN gives the low end, here and in the interpreter."""
+    return tl.minimum(tl.where(value > LOW, value, LOW), HIGH)
+
+
+@triton.jit
+def byte(word: tl.tensor, LANE: tl.constexpr) -> tl.tensor:
+    return (word >> (8 * LANE)) & 255
+
+
+@triton.jit
+def plus_2_23(level: tl.tensor) -> tl.tensor:
+    """2^23 + level as a float, by setting bits: a conversion runs at a quarter of the rate."""
+    return (level | 0x4B000000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def switch_bits(word: tl.tensor, threshold: tl.tensor, keep: tl.tensor) -> tl.tensor:
+    """Invert the bytes that reach `threshold`, then keep some bits of each."""
+    lift = (256 - threshold) * 0x00010001  # carries into bit 8 where a byte reaches it
+    even = ((word & EVEN_BYTES) + lift) >> 8
+    odd = ((word >> 8) & EVEN_BYTES) + lift
+    reached = (even & 0x00010001) | (odd & 0x01000100)
+    return (word ^ (reached * 255)) & keep
+
+
+@triton.jit
+def bit_settings(op: tl.tensor, value: tl.tensor) -> tuple:
+    """Invert, solarize or posterize, as the arguments of `switch_bits`."""
+    threshold = tl.where(op == codes.SOLARIZE, tl.ceil(clamp(value, 0.0, 256.0)).to(tl.int32), 0)
+    bits = tl.where(op == codes.POSTERIZE, clamp(value, 0.0, 8.0).to(tl.int32), 8)
+    return tl.where(op == codes.POSTERIZE, 256, threshold), ((0xFF00 >> bits) & 255) * EVERY_BYTE
+
+
+@triton.jit
+def blend(base: tl.tensor, word: tl.tensor, factor: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
+    """base + factor * (word - base) for each byte, in float32, clamped and truncated."""
+    out = tl.zeros_like(word)
+    for lane in tl.static_range(LANES):
+        low = plus_2_23(byte(base, lane))
+        mixed = (low - 8388608.0) + factor * (plus_2_23(byte(word, lane)) - low)
+        out += tl.minimum(tl.maximum(mixed, 0.0), 255.0).to(tl.int32) << (8 * lane)
+    return out
+
+
+@triton.jit
+def luma(red: tl.tensor, green: tl.tensor, blue: tl.tensor) -> tl.tensor:
+    return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16
+
+
+@triton.jit
+def rounded_mean(total: tl.tensor, pixels: tl.tensor) -> tl.tensor:
+    return ((total + pixels // 2) // pixels).to(tl.int32)
+
+
+@triton.jit
+def smooth(total: tl.tensor) -> tl.tensor:
+    """Pillow's SMOOTH filter, from the 3x3 sum plus four times the centre: (total + 6) // 13."""
+    return (total * 5042 + 6 * 5042) >> 16
+
+
+@triton.jit
+def autocontrast_table(low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    """(256,) uint8. Anything but float64 with both products rounded is off by one somewhere."""
+    levels = tl.arange(0, 256)
+    scale = 255.0 / tl.maximum(high - low, 1).to(tl.float64)
+    stretched = (levels.to(tl.float64) * scale - low.to(tl.float64) * scale).to(tl.int32)
+    stretched = tl.minimum(tl.maximum(stretched, 0), 255)
+    return tl.where(high > low, stretched, levels).to(tl.uint8)
+
+
+@triton.jit
+def equalize_table(counts: tl.tensor) -> tl.tensor:
+    """(256,) uint8, from a channel's histogram."""
+    below = tl.cumsum(counts, 0) - counts
+    step = tl.max(tl.where(counts > 0, below, 0), 0) // 255
+    spread = tl.minimum((step // 2 + below) // tl.maximum(step, 1), 255)
+    return tl.where(step > 0, spread, tl.arange(0, 256)).to(tl.uint8)
+
+
+@triton.jit
+def shift_hue(red: tl.tensor, green: tl.tensor, blue: tl.tensor, turn: tl.tensor) -> tuple:
+    """Pillow's round trip through 8-bit HSV. Hue needs its mix of float32 and float64."""
+    high = tl.maximum(red, tl.maximum(green, blue))
+    chroma = high - tl.minimum(red, tl.minimum(green, blue))
+    span = tl.maximum(chroma, 1).to(tl.float32)
+    ahead = tl.where(red == high, blue, tl.where(green == high, red, green))
+    behind = tl.where(red == high, green, tl.where(green == high, blue, red))
+    sextant = tl.where(red == high, 0, tl.where(green == high, 2, 4)).to(tl.float64)
+    sextant += tl.div_rn((high - ahead).to(tl.float32), span).to(tl.float64)
+    sextant -= tl.div_rn((high - behind).to(tl.float32), span).to(tl.float64)
+    share = sextant.to(tl.float32).to(tl.float64) / 6.0 + 1.0
+    share = tl.where(share >= 1.0, share - 1.0, share).to(tl.float32)
+    steps = (clamp(turn, -0.5, 0.5).to(tl.float64) * 255.0).to(tl.int32)
+    hue = ((share.to(tl.float64) * 255.0).to(tl.int32) + steps) & 255
+    saturation = chroma * 255 // tl.maximum(high, 1)
+
+    part = hue * 6 // 255
+    into = hue * 6 - part * 255
+    part = tl.where(part == 6, 0, part)
+    low = (high * (255 - saturation) + 127) // 255
+    slope = tl.where(part % 2 == 1, into, 255 - into)
+    middle = (high * (65025 - saturation * slope) + 32512) // 65025
+    return (
+        tl.where((part == 0) | (part == 5), high, tl.where(part % 3 == 1, middle, low)),
+        tl.where((part == 1) | (part == 2), high, tl.where(part % 3 == 0, middle, low)),
+        tl.where((part == 3) | (part == 4), high, tl.where(part % 3 == 2, middle, low)),
+    )

@@ -1,0 +1,203 @@
+"""Draws a plan from a table (see `codes`). `backends/host/draw.py` gives the same bits.
+
+Philox 4x32-10 is keyed by the seed. Its counter is (image, 32 * slot + block, call), so a draw
+depends on nothing but an image's place in the global batch.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import codes
+
+BLOCK = 64
+
+
+@triton.jit
+def _bits(stream: tuple, slot: tl.tensor, block: tl.tensor) -> tuple:
+    seed, image, call = stream
+    zero = tl.zeros_like(image)
+    low, high = zero + call.to(tl.uint32), zero + (call >> 32).to(tl.uint32)
+    return tl.philox(seed, image, zero + (32 * slot + block).to(tl.uint32), low, high)
+
+
+@triton.jit
+def _share(bits: tl.tensor) -> tl.tensor:
+    """Uniform on [0, 1), in float64."""
+    return bits.to(tl.float64) * (1 / 4294967296)
+
+
+@triton.jit
+def _below(bits: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """A uniform whole number below `count`, in float64."""
+    return tl.floor(_share(bits) * count)
+
+
+@triton.jit
+def _choice(
+    stream: tuple, slot: tl.tensor, row_ptr: tl.tensor, table_ptr: tl.tensor, live_ptr: tl.tensor
+) -> tuple:
+    tall, wide = tl.load(row_ptr + 1), tl.load(row_ptr + 2)
+    choices = tl.load(row_ptr + 4)
+    if live_ptr is not None:
+        if tl.load(row_ptr + 7) >= 0:  # a table that its module may rewrite between calls
+            table_ptr = live_ptr + tl.load(row_ptr + 7).to(tl.int32)
+            choices = tl.load(table_ptr)
+    pick = _below(_bits(stream, slot - tl.load(row_ptr + 6).to(tl.int32), 1)[0], choices)
+    choice_ptr = table_ptr + (tl.load(row_ptr + 3) + pick * tl.load(row_ptr + 5)).to(tl.int32)
+    op, chance = tl.load(choice_ptr).to(tl.int32), tl.load(choice_ptr + 1)
+    low, high = tl.load(choice_ptr + 2), tl.load(choice_ptr + 3)
+    mix, unit = tl.load(choice_ptr + 4), tl.load(choice_ptr + 5)
+
+    level_bits, chance_bits, gate_bits, _ = _bits(stream, slot, 0)
+    _, x_bits, y_bits, _ = _bits(stream, slot, 1)
+    level = _share(level_bits)
+    value = tl.where(
+        mix == codes.EITHER, tl.where(level < 0.5, low, high), low + level * (high - low)
+    )
+    side = tl.where(op == codes.TRANSLATE_Y, tall, wide)
+    pixels = tl.floor(tl.abs(value) * side + 1e-9)
+    pixels = tl.where(unit == codes.PIXELS, value, tl.where(value < 0, -pixels, pixels))
+    value = tl.where(unit == codes.AS_IS, value, pixels / side)
+    applies = _share(gate_bits) < tl.where(chance < 0, _share(chance_bits), chance)
+    x = tl.where(op == codes.CUTOUT, _share(x_bits), 0.0)
+    y = tl.where(op == codes.CUTOUT, _share(y_bits), 0.0)
+    return tl.where(applies, op, codes.SKIP), value, x, y, tl.zeros_like(x)
+
+
+@triton.jit
+def _box(stream: tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tuple:
+    top_bits, left_bits, _, _ = _bits(stream, slot, 0)
+    top = tl.load(row_ptr + 4) + _below(top_bits, tl.load(row_ptr + 5))
+    left = tl.load(row_ptr + 6) + _below(left_bits, tl.load(row_ptr + 7))
+    zero = tl.zeros_like(top)
+    op = (zero + tl.load(row_ptr + 3)).to(tl.int32)
+    return op, top, left, zero + tl.load(row_ptr + 8), zero + tl.load(row_ptr + 9)
+
+
+@triton.jit
+def _rounded(value: tl.tensor) -> tl.tensor:
+    """Half to even, as Python's round."""
+    return (value + 4503599627370496.0) - 4503599627370496.0
+
+
+@triton.jit
+def _area(
+    stream: tuple, slot: tl.tensor, row_ptr: tl.tensor, tall: tl.tensor, wide: tl.tensor
+) -> tuple:
+    """torchvision's search for a box of random area and aspect, and its centred fallback."""
+    op = tl.load(row_ptr + 3).to(tl.int32)
+    least, most = tl.load(row_ptr + 10), tl.load(row_ptr + 11)
+    height = tl.where(wide / tall < least, tl.maximum(_rounded(wide / least), 1.0), tall)
+    width = tl.where(wide / tall > most, tl.maximum(_rounded(tall * most), 1.0), wide)
+    found = tall < 0
+    margin = (op == codes.ERASE).to(tl.float64)  # an erased box is smaller than the image
+    attempt, attempts = slot * 0, tl.load(row_ptr + 5).to(tl.int32)
+    while attempt < attempts:
+        attempt += 1
+        area_bits, aspect_bits, _, _ = _bits(stream, slot, attempt)
+        area = tall * wide * (tl.load(row_ptr + 6) + _share(area_bits) * tl.load(row_ptr + 7))
+        aspect = tl.exp(tl.load(row_ptr + 8) + _share(aspect_bits) * tl.load(row_ptr + 9))
+        across, down = _rounded(tl.sqrt(area * aspect)), _rounded(tl.sqrt(area / aspect))
+        fits = (across + margin <= wide) & (down + margin <= tall)
+        fits &= (tl.minimum(across, down) + margin > 0) & ~found
+        height, width, found = (
+            tl.where(fits, down, height),
+            tl.where(fits, across, width),
+            found | fits,
+        )
+        attempt = tl.where(tl.min(found.to(tl.int32), 0) == 1, attempts, attempt)
+    top_bits, left_bits, gate_bits, _ = _bits(stream, slot, 0)
+    top = tl.where(found, _below(top_bits, tall - height + 1), tl.floor((tall - height) * 0.5))
+    left = tl.where(found, _below(left_bits, wide - width + 1), tl.floor((wide - width) * 0.5))
+    applies = (_share(gate_bits) < tl.load(row_ptr + 4)) & (found | (op != codes.ERASE))
+    return tl.where(applies, op, codes.SKIP), top, left, height, width
+
+
+@triton.jit
+def _lighting(stream: tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tuple:
+    bits = _bits(stream, slot, 0)
+    # Box and Muller's transform, to three normal deviates.
+    radius, turn = (
+        tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[0]))),
+        _share(bits[1]) * 6.283185307179586,
+    )
+    first, second = radius * tl.cos(turn), radius * tl.sin(turn)
+    third = tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[2]))) * tl.cos(
+        _share(bits[3]) * 6.283185307179586
+    )
+    out: tuple = (tl.full(first.shape, codes.LIGHTING, tl.int32),)
+    for channel in tl.static_range(3):
+        weights_ptr = row_ptr + 1 + 3 * channel
+        offset = first * tl.load(weights_ptr) + second * tl.load(weights_ptr + 1)
+        out += (offset + third * tl.load(weights_ptr + 2),)
+    out += (tl.zeros_like(first),)
+    return out
+
+
+@triton.jit(
+    do_not_specialize=["salt", "first_image", "batch", "first_slot"],
+    do_not_specialize_on_alignment=["state_ptr", "live_ptr", "sizes_ptr"],
+)
+def draw_kernel(
+    state_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    live_ptr: tl.tensor,
+    sizes_ptr: tl.tensor,
+    ops_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    salt: tl.int64,
+    first_image: tl.int64,
+    batch: tl.tensor,
+    first_slot: tl.tensor,
+    COUNTED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """One program draws one slot for BLOCK images."""
+    column = tl.program_id(1)
+    image = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    mask = image < batch
+    seed = tl.load(state_ptr) ^ salt
+    call = tl.load(state_ptr + 1) if COUNTED else seed * 0
+    stream = seed, (first_image + image).to(tl.uint32), call
+    slot, row_ptr = first_slot + column, table_ptr + column * codes.TABLE_WIDTH
+    kind = tl.load(row_ptr)
+    if kind == codes.DRAW_CHOICE:
+        op, a, b, c, d = _choice(stream, slot, row_ptr, table_ptr, live_ptr)
+    elif kind == codes.DRAW_BOX:
+        op, a, b, c, d = _box(stream, slot, row_ptr)
+    elif kind == codes.DRAW_AREA:
+        tall = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + 1)
+        wide = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + 2)
+        if sizes_ptr is not None:
+            if column == 0:  # only a first step sees images of different sizes
+                tall = tl.load(sizes_ptr + 2 * image, mask, other=1).to(tl.float64)
+                wide = tl.load(sizes_ptr + 2 * image + 1, mask, other=1).to(tl.float64)
+        op, a, b, c, d = _area(stream, slot, row_ptr, tall, wide)
+    else:
+        op, a, b, c, d = _lighting(stream, slot, row_ptr)
+    place = image * tl.num_programs(1) + column
+    tl.store(ops_ptr + place, op, mask)
+    drawn = a, b, c, d
+    for entry in tl.static_range(codes.VALUES):
+        value = tl.where(op == codes.SKIP, 0.0, drawn[entry].to(tl.float32))
+        tl.store(values_ptr + place * codes.VALUES + entry, value, mask)
+
+
+def launch(
+    state: torch.Tensor,
+    table: torch.Tensor,
+    live: torch.Tensor | None,
+    sizes: torch.Tensor | None,
+    ops: torch.Tensor,
+    values: torch.Tensor,
+    place: tuple[int, int, int],
+) -> None:
+    """`state` is the seed, then perhaps a call count. `place` is (salt, first image, first slot)."""
+    (batch, slots), (salt, first_image, first_slot) = ops.shape, place
+    draw_kernel[(-(-batch // BLOCK), slots)](
+        *(state, table, live, sizes, ops, values, salt, first_image, batch, first_slot),
+        *(state.shape[0] == 2, BLOCK),
+        num_warps=BLOCK // 32,
+        enable_fp_fusion=False,
+    )

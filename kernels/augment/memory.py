@@ -1,0 +1,118 @@
+"""Reading images of any dtype and layout, and the final store that normalises and erases."""
+
+import torch
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.augment.colour import clamp, plus_2_23
+from uniaug_gpu.kernels.augment.geometry import whole, within
+
+
+@triton.jit
+def source_row(index_ptr: tl.tensor, image: tl.tensor, rows: tl.tensor) -> tl.tensor:
+    """The row of the data set that an image comes from. A wild index is clamped."""
+    row = image
+    if index_ptr is not None:
+        row = tl.minimum(tl.maximum(tl.load(index_ptr + image).to(tl.int64), 0), rows - 1)
+    return row
+
+
+@triton.jit
+def offsets(
+    flat: tl.tensor, x: tl.tensor, y: tl.tensor, strides: tuple, LAYOUT: tl.constexpr
+) -> tl.tensor:
+    """Where a pixel's first channel lies. `strides` are for channels, rows and columns."""
+    if LAYOUT == codes.PLANAR:
+        place = flat
+    elif LAYOUT == codes.INTERLEAVED:
+        place = 3 * flat
+    else:
+        place = y.to(tl.int64) * strides[1] + x.to(tl.int64) * strides[2]
+    return place
+
+
+@triton.jit
+def to_level(value: tl.tensor) -> tl.tensor:
+    """A stored value as an int32 from 0 to 255. Floats round half to even."""
+    if value.dtype == tl.uint8:
+        level = value.to(tl.int32)
+    else:
+        scaled = clamp(value.to(tl.float32), 0.0, 1.0) * 255.0
+        level = (scaled + 8388608.0).to(tl.int32, bitcast=True) & 255
+    return level
+
+
+@triton.jit
+def narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Cast a float32, rounding half to even."""
+    if DTYPE == tl.bfloat16:  # by hand, since the interpreter's cast truncates
+        bits = value.to(tl.int32, bitcast=True)
+        bits = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+        out = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
+    elif DTYPE == tl.uint8:
+        out = (value + 8388608.0).to(tl.int32, bitcast=True).to(tl.uint8)
+    else:
+        out = value.to(DTYPE)
+    return out
+
+
+@triton.jit
+def from_level(level: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """What a level is in an image of this dtype, as float32."""
+    value = plus_2_23(level) - 8388608.0
+    if DTYPE != tl.uint8:
+        # Equals level / 255 for all 256 levels; multiplying by one reciprocal misses 126.
+        value = value * (257 / 65536) + value * (1 / 255 - 257 / 65536)
+        value = narrow(value, DTYPE).to(tl.float32)
+    return value
+
+
+@triton.jit
+def store_channel(
+    out_ptr: tl.tensor,
+    value: tl.tensor,
+    place: tuple,
+    plan: tuple,
+    CHANNEL: tl.constexpr,
+    DTYPE: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> None:
+    """Light, normalise, erase and store float32 values that stand for an image of `DTYPE`.
+
+    `place` is (flat index, x, y, pixels an image), and `plan` points at the finish's slots.
+    """
+    flat, x, y, pixels = place
+    ops_ptr, values_ptr = plan
+    if RECIPE.finish.lighting:
+        offset = tl.where(tl.load(ops_ptr) == codes.LIGHTING, tl.load(values_ptr + CHANNEL), 0.0)
+        if DTYPE == tl.uint8:
+            value = clamp(value + tl.floor(offset * 255.0 + 0.5), 0.0, 255.0)
+        else:
+            value = narrow(value + offset, DTYPE).to(tl.float32)
+    if RECIPE.finish.normalize:
+        value = value * RECIPE.finish.scale[CHANNEL] + RECIPE.finish.shift[CHANNEL]
+    for erase in tl.static_range(RECIPE.finish.erases):
+        box_ptr = values_ptr + (RECIPE.finish.lighting + erase) * codes.VALUES
+        drawn = tl.load(ops_ptr + RECIPE.finish.lighting + erase) == codes.ERASE
+        tall = tl.where(drawn, tl.maximum(whole(tl.load(box_ptr + 2)), 0), 0)
+        wide = tl.maximum(whole(tl.load(box_ptr + 3)), 0)
+        top, left = whole(tl.load(box_ptr)), whole(tl.load(box_ptr + 1))
+        erased = within(y - top, tall) & within(x - left, wide)
+        value = tl.where(erased, RECIPE.finish.erase_fills[3 * erase + CHANNEL], value)
+    if RECIPE.channels_last:
+        out_ptr += RECIPE.channels * flat + CHANNEL
+    else:
+        out_ptr += CHANNEL * pixels + flat
+    tl.store(out_ptr, narrow(value, out_ptr.dtype.element_ty), flat < pixels)
+
+
+def layout_of(images: torch.Tensor) -> int:
+    """The simplest addressing that reaches every pixel of (B, C, H, W) images."""
+    _, channels, height, width = images.shape
+    _, per_channel, per_row, per_column = images.stride()
+    if (per_column == 1 or width == 1) and (per_row == width or height == 1):
+        return codes.PLANAR
+    if channels == 3 and (per_channel, per_row, per_column) == (1, 3 * width, 3):
+        return codes.INTERLEAVED
+    return codes.STRIDED

@@ -1,0 +1,242 @@
+"""The path for small images: one program holds one image in registers through a whole run."""
+
+import torch
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import codes, colour, geometry, memory, settings
+from uniaug_gpu.kernels.augment.colour import byte
+from uniaug_gpu.kernels.augment.runs import Run
+
+
+@triton.jit
+def _positions(width: tl.tensor, BLOCK: tl.constexpr) -> tuple:
+    flat = tl.arange(0, BLOCK)
+    y = geometry.row_of(flat, ((1 << 30) - 1 + width) // width, 0)  # exact while BLOCK <= 2^16
+    return flat, flat - y * width, y
+
+
+@triton.jit
+def _luma(image: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
+    grey = byte(image, 0)
+    if CHANNELS == 3:
+        grey = colour.luma(grey, byte(image, 1), byte(image, 2))
+    return grey
+
+
+@triton.jit
+def _move(
+    image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tuple, RECIPE: tl.constexpr
+) -> tl.tensor:
+    flat, _, y, height, width = grid
+    if RECIPE.bilinear:
+        matrix = geometry.affine(op, value, height, width, True)
+        taps, across, down, inside = geometry.bilinear_taps(matrix, flat, y, height, width)
+        a, b = tl.gather(image, taps[0], 0), tl.gather(image, taps[1], 0)
+        c, d = tl.gather(image, taps[2], 0), tl.gather(image, taps[3], 0)
+        moved = tl.zeros_like(image)
+        for lane in tl.static_range(RECIPE.channels):
+            levels = byte(a, lane), byte(b, lane), byte(c, lane), byte(d, lane)
+            moved |= geometry.bilinear_mix(levels, across, down) << (8 * lane)
+    else:
+        matrix = geometry.fixed_affine(op, value, height, width)
+        source, inside = geometry.nearest(matrix, flat, y, height, width)
+        moved = tl.gather(image, tl.where(inside, source, 0), 0)
+    return tl.where(inside, moved, RECIPE.fill)
+
+
+@triton.jit
+def _smoothed(image: tl.tensor, grid: tuple, CHANNELS: tl.constexpr) -> tl.tensor:
+    flat, x, y, height, width = grid
+    last: tl.constexpr = image.shape[0] - 1
+    # Ten bits a channel hold the sum of a column of three, so four gathers do for nine taps.
+    spread = byte(image, 0) | byte(image, 1) << 10 | byte(image, 2) << 20
+    column = spread + tl.gather(spread, (flat - width) & last, 0)
+    column += tl.gather(spread, (flat + width) & last, 0)
+    left, right = tl.gather(column, (flat - 1) & last, 0), tl.gather(column, (flat + 1) & last, 0)
+    out = tl.zeros_like(image)
+    for lane in tl.static_range(CHANNELS):
+        total = 4 * byte(image, lane) + ((column >> (10 * lane)) & 1023)
+        total += ((left >> (10 * lane)) & 1023) + ((right >> (10 * lane)) & 1023)
+        out |= colour.smooth(total) << (8 * lane)
+    interior = (x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)
+    return tl.where(interior, out, image)
+
+
+@triton.jit
+def _through_tables(
+    image: tl.tensor, valid: tl.tensor, EQUALIZE: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tensor:
+    out = tl.zeros_like(image)
+    for lane in tl.static_range(CHANNELS):
+        level = byte(image, lane)
+        if EQUALIZE:
+            table = colour.equalize_table(tl.histogram(level, 256, mask=valid))
+        else:
+            low, high = tl.min(tl.where(valid, level, 255), 0), tl.max(tl.where(valid, level, 0), 0)
+            table = colour.autocontrast_table(low, high)
+        out |= tl.gather(table, level, 0).to(tl.int32) << (8 * lane)
+    return out
+
+
+@triton.jit
+def _apply_op(
+    image: tl.tensor,
+    op: tl.tensor,
+    value: tl.tensor,
+    values_ptr: tl.tensor,
+    grid: tuple,
+    RECIPE: tl.constexpr,
+) -> tl.tensor:
+    flat, x, y, height, width = grid
+    valid = flat < height * width
+    if geometry.moves_pixels(op):
+        image = _move(image, op, value, grid, RECIPE)
+    elif (op >= codes.CONTRAST) & (op <= codes.SHARPNESS):
+        base = tl.zeros_like(image)
+        if op == codes.SHARPNESS:
+            base = _smoothed(image, grid, RECIPE.channels)
+        elif op == codes.COLOR:
+            base = _luma(image, RECIPE.channels) * 0x010101
+        elif op == codes.CONTRAST:
+            total = tl.sum(tl.where(valid, _luma(image, RECIPE.channels), 0), 0)
+            base += colour.rounded_mean(total, height * width) * 0x010101
+        image = colour.blend(base, image, value, RECIPE.channels)
+    elif (op >= codes.INVERT) & (op <= codes.POSTERIZE):
+        threshold, keep = colour.bit_settings(op, value)
+        image = colour.switch_bits(image, threshold, keep)
+    elif op == codes.EQUALIZE:
+        image = _through_tables(image, valid, True, RECIPE.channels)
+    elif op == codes.AUTOCONTRAST:
+        image = _through_tables(image, valid, False, RECIPE.channels)
+    elif op == codes.CUTOUT:
+        top, left, side = geometry.cutout_box(values_ptr, height, width)
+        covered = geometry.within(x - left, side) & geometry.within(y - top, side)
+        paint: tl.constexpr = codes.CUTOUT_RGB if RECIPE.channels == 3 else codes.CUTOUT_GREY
+        image = tl.where(covered, paint, image)
+    elif RECIPE.hue:
+        if op == codes.HUE:
+            r, g, b = colour.shift_hue(byte(image, 0), byte(image, 1), byte(image, 2), value)
+            image = r | g << 8 | b << 16
+    return image
+
+
+@triton.jit(
+    do_not_specialize=[
+        *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
+        *("out_height", "out_width", "slots", "first", "count"),
+    ],
+    do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
+)
+def one_program_kernel(
+    images_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    ops_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tensor,
+    stride_n: tl.tensor,
+    stride_c: tl.tensor,
+    stride_y: tl.tensor,
+    stride_x: tl.tensor,
+    source_height: tl.tensor,
+    source_width: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    pixels: tl.tensor,
+    out_height: tl.tensor,
+    out_width: tl.tensor,
+    out_pixels: tl.tensor,
+    slots: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    LAYOUT: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OUT_BLOCK: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> None:
+    """One program reads one image, applies all of its ops and writes it.
+
+    Threads exchange pixels only through gathers, reductions and histograms, whose barriers
+    Triton places. Every branch is on a scalar of the plan, so all threads reach each barrier.
+    """
+    number = tl.program_id(0).to(tl.int64)
+    ops_ptr += number * slots + first
+    values_ptr += (number * slots + first) * codes.VALUES
+    # Each op is loaded a step ahead, so that its latency hides behind other work.
+    op = tl.load(ops_ptr + RECIPE.before.slots)
+    value = tl.load(values_ptr + RECIPE.before.slots * codes.VALUES)
+
+    images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
+    flat, x, y = _positions(width, BLOCK)  # (BLOCK,)
+    source, source_x, source_y, inside = flat, x, y, flat < pixels
+    if RECIPE.before.slots:
+        source_x, source_y, seen = geometry.through_view(
+            ops_ptr, values_ptr, x, y, (height, width), (source_height, source_width), RECIPE.before
+        )
+        source, inside = source_y * source_width + source_x, inside & seen
+    images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
+    image = tl.zeros([BLOCK], tl.int32)  # red | green << 8 | blue << 16
+    for channel in tl.static_range(RECIPE.channels):
+        level = memory.to_level(tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside))
+        if RECIPE.before.crop >= 0:
+            level = tl.where(inside, level, RECIPE.before.fill[channel])
+        image |= level << (8 * channel)
+
+    ops_ptr += RECIPE.before.slots
+    values_ptr += RECIPE.before.slots * codes.VALUES
+    while count > 0:
+        count -= 1
+        next_op = tl.load(ops_ptr + 1, count > 0, other=0)
+        next_value = tl.load(values_ptr + codes.VALUES, count > 0, other=0.0)
+        if op > codes.IDENTITY:
+            image = _apply_op(image, op, value, values_ptr, (flat, x, y, height, width), RECIPE)
+        op, value = next_op, next_value
+        ops_ptr += 1
+        values_ptr += codes.VALUES
+
+    out_flat, out_x, out_y = _positions(out_width, OUT_BLOCK)  # (OUT_BLOCK,)
+    if RECIPE.after.slots:
+        from_x, from_y, shown = geometry.through_view(
+            ops_ptr,
+            values_ptr,
+            out_x,
+            out_y,
+            (out_height, out_width),
+            (height, width),
+            RECIPE.after,
+        )
+        result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
+    else:
+        result = image
+    out_ptr += number * RECIPE.channels * out_pixels
+    plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
+    dtype: tl.constexpr = images_ptr.dtype.element_ty
+    for channel in tl.static_range(RECIPE.channels):
+        stored = memory.from_level(byte(result, channel), dtype)
+        if RECIPE.after.crop >= 0:
+            stored = tl.where(shown, stored, RECIPE.after.fill[channel])
+        place = out_flat, out_x, out_y, out_pixels
+        memory.store_channel(out_ptr, stored, place, plan, channel, dtype, RECIPE)
+
+
+def launch(
+    images: torch.Tensor,
+    index: torch.Tensor | None,
+    ops: torch.Tensor,
+    values: torch.Tensor,
+    out: torch.Tensor,
+    run: Run,
+) -> None:
+    rows, _, source_height, source_width = images.shape
+    (height, width), (out_height, out_width) = run.size, run.out_size
+    pixels, out_pixels = height * width, out_height * out_width
+    block, out_block, warps = settings.one_program(pixels, out_pixels, run.recipe)
+    one_program_kernel[(out.shape[0],)](
+        *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
+        *(height, width, pixels, out_height, out_width, out_pixels),
+        *(ops.shape[1], run.first, run.count, memory.layout_of(images), block, out_block),
+        run.recipe,
+        num_warps=warps,
+        enable_fp_fusion=False,
+    )

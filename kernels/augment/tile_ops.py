@@ -1,0 +1,140 @@
+"""What a pass does to a tile once it is in registers. See `tile_reads` for words and `grid`.
+
+A table of statistics has 256 int32 for each channel, all zero to begin with. Equalize counts in
+them. Autocontrast keeps 255 - min and max in the first two. Contrast spreads the luma of its
+tiles over the first 256, so that no sum overflows.
+"""
+
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import codes, colour, geometry
+from uniaug_gpu.kernels.augment.colour import EVERY_BYTE, byte
+from uniaug_gpu.kernels.augment.tile_reads import pack, unpack
+
+
+@triton.jit
+def _luma(words: tuple, CHANNELS: tl.constexpr) -> tl.tensor:
+    grey = words[0]
+    if CHANNELS == 3:
+        grey = tl.zeros_like(grey)
+        for lane in tl.static_range(4):
+            level = colour.luma(byte(words[0], lane), byte(words[1], lane), byte(words[2], lane))
+            grey |= level << (8 * lane)
+    return grey
+
+
+@triton.jit
+def _paint(words: tuple, keep: tl.tensor, COLOUR: tl.constexpr) -> tuple:
+    out: tuple = ()
+    for channel in tl.static_range(3):
+        paint = byte(tl.full([], COLOUR, tl.int32), channel) * EVERY_BYTE
+        out += ((words[channel] & keep) | (paint & ~keep),)
+    return out
+
+
+@triton.jit
+def measure(
+    words: tuple,
+    op: tl.tensor,
+    table_ptr: tl.tensor,
+    valid: tl.tensor,
+    tile: tl.tensor,
+    CHANNELS: tl.constexpr,
+) -> None:
+    """Add a tile to its image's statistics. Only the next launch reads them, so no fence is due."""
+    if op == codes.EQUALIZE:
+        for channel in tl.static_range(CHANNELS):
+            counts = tl.histogram(unpack(words[channel]), 256, mask=valid)
+            tl.atomic_add(table_ptr + 256 * channel + tl.arange(0, 256), counts, sem="relaxed")
+    elif op == codes.AUTOCONTRAST:
+        for channel in tl.static_range(CHANNELS):
+            level = unpack(words[channel])
+            ends = tl.join(tl.where(valid, 255 - level, 0), tl.where(valid, level, 0))
+            tl.atomic_max(
+                table_ptr + 256 * channel + tl.arange(0, 2), tl.max(ends, 0), sem="relaxed"
+            )
+    else:
+        total = tl.sum(tl.where(valid, unpack(_luma(words, CHANNELS)), 0), 0)
+        tl.atomic_add(table_ptr + tile % 256, total, sem="relaxed")
+
+
+@triton.jit
+def _looked_up(
+    words: tuple, table_ptr: tl.tensor, EQUALIZE: tl.constexpr, CHANNELS: tl.constexpr
+) -> tuple:
+    out: tuple = ()
+    for channel in tl.static_range(3):
+        own_ptr = table_ptr + 256 * (channel % CHANNELS)
+        if EQUALIZE:
+            table = colour.equalize_table(tl.load(own_ptr + tl.arange(0, 256)))
+        else:
+            table = colour.autocontrast_table(255 - tl.load(own_ptr), tl.load(own_ptr + 1))
+        out += (pack(tl.gather(table, unpack(words[channel]), 0)),)
+    return out
+
+
+@triton.jit
+def _hue(words: tuple, turn: tl.tensor) -> tuple:
+    red, green, blue = colour.shift_hue(unpack(words[0]), unpack(words[1]), unpack(words[2]), turn)
+    return pack(red), pack(green), pack(blue)
+
+
+@triton.jit
+def _outside_cutout(values_ptr: tl.tensor, first: tl.tensor, grid: tuple) -> tl.tensor:
+    top, left, side = geometry.cutout_box(values_ptr, grid[0], grid[1])
+    keep = tl.zeros_like(first)
+    for lane in tl.static_range(4):
+        y = geometry.row_of(first + lane, grid[3], grid[4])
+        x = first + lane - y * grid[1]
+        covered = geometry.within(x - left, side) & geometry.within(y - top, side)
+        keep |= tl.where(covered, 0, 255) << (8 * lane)
+    return keep
+
+
+@triton.jit
+def apply_op(
+    words: tuple,
+    op: tl.tensor,
+    value: tl.tensor,
+    values_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    inside: tl.tensor,
+    start: tl.tensor,
+    grid: tuple,
+    RECIPE: tl.constexpr,
+) -> tuple:
+    """One op of a pass. The reader has done sharpness, and all of a map but its fill."""
+    if geometry.moves_pixels(op):
+        words = _paint(words, inside, RECIPE.fill)
+    elif (op >= codes.INVERT) & (op <= codes.POSTERIZE):
+        threshold, keep = colour.bit_settings(op, value)
+        words = (
+            colour.switch_bits(words[0], threshold, keep),
+            colour.switch_bits(words[1], threshold, keep),
+            colour.switch_bits(words[2], threshold, keep),
+        )
+    elif (op >= codes.CONTRAST) & (op <= codes.BRIGHTNESS):
+        base = tl.zeros_like(inside)
+        if op == codes.COLOR:
+            base = _luma(words, RECIPE.channels)
+        elif op == codes.CONTRAST:
+            total = tl.sum(tl.load(table_ptr + tl.arange(0, 256)).to(tl.int64), 0)
+            base += colour.rounded_mean(total, grid[2]) * EVERY_BYTE
+        words = (
+            colour.blend(base, words[0], value, 4),
+            colour.blend(base, words[1], value, 4),
+            colour.blend(base, words[2], value, 4),
+        )
+    elif op == codes.EQUALIZE:
+        words = _looked_up(words, table_ptr, True, RECIPE.channels)
+    elif op == codes.AUTOCONTRAST:
+        words = _looked_up(words, table_ptr, False, RECIPE.channels)
+    elif op == codes.CUTOUT:
+        outside = _outside_cutout(values_ptr, start + 4 * tl.arange(0, inside.shape[0]), grid)
+        paint: tl.constexpr = codes.CUTOUT_RGB if RECIPE.channels == 3 else codes.CUTOUT_GREY
+        words = _paint(words, outside, paint)
+    elif RECIPE.hue:
+        if op == codes.HUE:
+            words = _hue(words, value)
+    return words

@@ -1,0 +1,89 @@
+"""Runs with no 8-bit op: gather, crop, flip, light, normalise and erase, rounding nothing."""
+
+import torch
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import codes, geometry, memory, settings
+from uniaug_gpu.kernels.augment.runs import Run
+
+
+@triton.jit(
+    do_not_specialize=[
+        *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
+        *("magic", "shift", "tiles", "slots", "first"),
+    ],
+    do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
+)
+def view_kernel(
+    images_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    ops_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tensor,
+    stride_n: tl.tensor,
+    stride_c: tl.tensor,
+    stride_y: tl.tensor,
+    stride_x: tl.tensor,
+    source_height: tl.tensor,
+    source_width: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    pixels: tl.tensor,
+    magic: tl.tensor,
+    shift: tl.tensor,
+    tiles: tl.tensor,
+    slots: tl.tensor,
+    first: tl.tensor,
+    LAYOUT: tl.constexpr,
+    BLOCK: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> None:
+    """One program writes BLOCK consecutive pixels of one output image, in all channels."""
+    number = (tl.program_id(0) // tiles).to(tl.int64)
+    ops_ptr += number * slots + first
+    values_ptr += (number * slots + first) * codes.VALUES
+    flat = tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
+    y = geometry.row_of(flat, magic, shift)
+    x = flat - y * width
+    source, source_x, source_y, inside = flat, x, y, flat < pixels
+    if RECIPE.after.slots:
+        source_x, source_y, seen = geometry.through_view(
+            ops_ptr, values_ptr, x, y, (height, width), (source_height, source_width), RECIPE.after
+        )
+        source, inside = source_y * source_width + source_x, inside & seen
+    images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
+    images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
+    out_ptr += number * RECIPE.channels * pixels
+    plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
+    dtype: tl.constexpr = images_ptr.dtype.element_ty
+    loaded: tuple = ()
+    for channel in tl.static_range(RECIPE.channels):  # all loads are in flight before a store
+        loaded += (tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside),)
+    for channel in tl.static_range(RECIPE.channels):
+        value = loaded[channel].to(tl.float32)
+        if RECIPE.after.crop >= 0:
+            value = tl.where(inside, value, RECIPE.after.fill[channel])
+        memory.store_channel(out_ptr, value, (flat, x, y, pixels), plan, channel, dtype, RECIPE)
+
+
+def launch(
+    images: torch.Tensor,
+    index: torch.Tensor | None,
+    ops: torch.Tensor,
+    values: torch.Tensor,
+    out: torch.Tensor,
+    run: Run,
+) -> None:
+    rows, _, source_height, source_width = images.shape
+    height, width = run.out_size
+    block, warps = settings.VIEW
+    tiles = -(-height * width // block)
+    view_kernel[(out.shape[0] * tiles,)](
+        *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
+        *(height, width, height * width, *geometry.row_divisor(width), tiles),
+        *(ops.shape[1], run.first, memory.layout_of(images), block, run.recipe),
+        num_warps=warps,
+        enable_fp_fusion=False,
+    )

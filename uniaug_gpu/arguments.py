@@ -1,0 +1,85 @@
+"""Checks of constructor arguments, in the forms that torchvision accepts."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+
+from uniaug_gpu.catalog import MAX_SIDE, is_number
+from uniaug_gpu.steps import Numbers, Size
+
+BACKENDS = ("auto", "triton", "torch", "kornia")
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+
+
+def one_of(name: str, value: Any, options: tuple[str, ...]) -> str:
+    """A string, or an enum whose value is one."""
+    chosen = getattr(value, "value", value)
+    if not isinstance(chosen, str) or chosen not in options:
+        listed = ", ".join(map(repr, options))
+        raise ValueError(f"{name}={chosen!r} is not supported; use one of {listed}")
+    return chosen
+
+
+def interpolation(value: Any, options: tuple[str, ...]) -> str:
+    chosen = getattr(value, "value", value)
+    if isinstance(chosen, int):
+        chosen = _PILLOW_FILTERS.get(chosen, chosen)
+    return one_of("interpolation", "nearest" if chosen == "nearest-exact" else chosen, options)
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be from {low} to {high}, got {value}")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float, high: float) -> float:
+    if not is_number(value):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not (low <= value <= high and math.isfinite(value)):
+        raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, got {value}")
+    return float(value)
+
+
+def listed(value: Any) -> list[Any]:
+    if isinstance(value, (np.ndarray, torch.Tensor)):
+        return value.flatten().tolist()
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def per_channel(name: str, value: Any) -> Numbers:
+    items = listed(0 if value is None else value)
+    if len(items) not in (1, 3) or not all(is_number(i) and abs(i) < 1e38 for i in items):
+        raise ValueError(
+            f"{name}={value!r} is not supported; give one finite number, or one for each channel"
+        )
+    return tuple(map(float, items))
+
+
+def interval(name: str, value: Any, low: float, high: float) -> tuple[float, float]:
+    items = listed(value)
+    if len(items) != 2:
+        raise ValueError(f"{name} must be a pair (low, high), got {value!r}")
+    first, last = (number(name, item, low, high) for item in items)
+    if first > last:
+        raise ValueError(f"{name} must be (low, high) with low <= high, got {value!r}")
+    return first, last
+
+
+def size(name: str, value: Any) -> Size:
+    items = [integer(name, item, 1, MAX_SIDE) for item in listed(value)]
+    if len(items) not in (1, 2):
+        raise ValueError(f"{name} must be a side or (height, width), got {value!r}")
+    return items[0], items[-1]
+
+
+def refuse_inplace(inplace: bool) -> None:
+    if inplace:
+        raise ValueError("inplace=True is not supported: no step changes its input. Leave it out")

@@ -1,0 +1,110 @@
+"""Each image's affine map, cutout box, crop window and resampling weights.
+
+These mirror `kernels/augment/geometry.py` and `resize.py`. Values are finite: see `host_plan`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.augment.runs import Size, View
+
+
+class HostPlan(NamedTuple):
+    ops: np.ndarray  # (B, slots) int32
+    values: np.ndarray  # (B, slots, 4) float64
+
+    def part(self, rows: slice, first: int = 0) -> HostPlan:
+        return HostPlan(self.ops[rows, first:], self.values[rows, first:])
+
+
+def host_plan(ops: torch.Tensor, values: torch.Tensor) -> HostPlan:
+    finite = np.nan_to_num(values.detach().cpu().numpy())
+    return HostPlan(ops.cpu().numpy(), finite.astype(np.float64))
+
+
+def whole(values: np.ndarray) -> np.ndarray:
+    return values.clip(-65536, 65536).astype(np.int64)
+
+
+def affine(op: int, amount: np.ndarray, size: Size, bilinear: bool) -> np.ndarray:
+    """(6, n): the source is (a x + b y + c, d x + e y + f) at pixel centres."""
+    tall, wide = size
+    matrix = np.zeros((6, len(amount)))
+    a, b, c, d, e, f = matrix
+    a[:] = e[:] = 1
+    if op == codes.ROTATE:
+        angle = -np.radians(amount % 360)
+        a[:], b[:] = np.cos(angle), np.sin(angle)
+        if bilinear:
+            matrix[:2] = np.floor(matrix[:2] * 1e15 + 0.5) / 1e15
+        d[:], e[:] = -b, a
+        c[:] = a * (-wide / 2) + b * (-tall / 2) + wide / 2
+        f[:] = d * (-wide / 2) + e * (-tall / 2) + tall / 2
+    elif op in (codes.SHEAR_X, codes.SHEAR_Y):
+        (b if op == codes.SHEAR_X else d)[:] = amount
+    elif op == codes.HFLIP:
+        a[:], c[:] = -1, wide
+    elif op == codes.VFLIP:
+        e[:], f[:] = -1, tall
+    else:
+        side, offset = (wide, c) if op == codes.TRANSLATE_X else (tall, f)
+        exact = amount.clip(-1, 1) * side
+        offset[:] = np.floor(exact + 0.5)
+        if bilinear:  # a whole number of pixels stays one, though its float32 share is inexact
+            offset[:] = np.where((offset / side).astype(np.float32) == amount, offset, exact)
+    return matrix
+
+
+def fixed_affine(op: int, amount: np.ndarray, size: Size) -> np.ndarray:
+    """(6, n) int32: the map in 16.16 fixed point, from whole pixel positions."""
+    matrix = affine(op, amount, size, False)
+    matrix[2::3] = matrix[2::3] + matrix[0::3] / 2 + matrix[1::3] / 2
+    return np.floor(matrix.clip(-32767, 32767) * 65536 + 0.5).astype(np.int32)
+
+
+def cutout_boxes(values: np.ndarray, size: Size) -> np.ndarray:
+    """(n, 4): top, left, height and width."""
+    side = values[:, 0].clip(0, 1) * size[1]
+    top, left = (whole(values[:, 2 - n] * size[n] - side / 2).clip(0) for n in (0, 1))
+    painted = np.where(side > 0, whole(side) + 1, 0)
+    return np.stack([top, left, painted, painted], 1)
+
+
+def view_axis(plan: HostPlan, view: View, axis: int, source: int, out: int) -> np.ndarray:
+    """(B, out): where each output row (axis 0) or column (axis 1) lies in the unpadded source."""
+    places, side = np.broadcast_to(np.arange(out), (len(plan.ops), out)), out
+    for slot in reversed(range(view.slots)):
+        if slot == view.crop:
+            places, side = places + whole(plan.values[:, slot, axis, None]), source
+        elif (flipped := plan.ops[:, slot, None] == codes.VFLIP - axis).any():
+            places = np.where(flipped, side - 1 - places, places)
+    return places
+
+
+def resize_weights(
+    box: np.ndarray, side: int, flipped: np.ndarray, out: int, cubic: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """(taps, B, out) source positions and float64 weights, for (B, 2) starts and lengths."""
+    start = whole(box[:, :1]).clip(0, side - 1)
+    length = whole(box[:, 1:]).clip(1, side - start)
+    scale = length / out
+    stretch = np.maximum(scale, 1)
+    support = stretch * (2 if cubic else 1)
+    centre = (np.where(flipped[:, None], np.arange(out)[::-1], np.arange(out)) + 0.5) * scale
+    low = (centre - support + 0.5).astype(np.int64).clip(0)
+    high = np.minimum((centre + support + 0.5).astype(np.int64), length)
+    places = low + np.arange((high - low).max())[:, None, None]
+    x = np.abs((places - centre + 0.5) * (1 / stretch))
+    if cubic:
+        far = np.where(x < 2, (((x - 5) * x + 8) * x - 4) * -0.5, 0)
+        weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, far)
+    else:
+        weights = (1 - x).clip(0)
+    weights *= places < high
+    total = np.add.accumulate(weights)[-1]  # in order, as Pillow sums them
+    return start + np.minimum(places, high - 1), weights / np.where(total == 0, 1, total)
