@@ -1,0 +1,190 @@
+"""Masked attention against plain PyTorch, SDPA's back ends and FlexAttention.
+
+Every rival reads the same views of a packed projection, and builds its mask beforehand. Inputs
+always require gradients, so "forward" is the forward pass of training.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from uniaug_gpu.attention import masked_attention
+from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, rotation
+from uniaug_gpu.masks import AttentionMask
+
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+_HEADS = 4
+_MASKS = {
+    "global": ("global",) * _HEADS,
+    "local": ("local",) * _HEADS,
+    "sparse": ("sparse",) * _HEADS,
+    "mixed": ("local", "local", "global", "global"),
+}
+# Side of the patch grid, head size, batch on a GPU, batch on a CPU.
+_SHAPES = ((8, 32, 256, 32), (14, 32, 256, 8), (16, 32, 256, 8), (32, 64, 32, 1))
+_TOLERANCE = {torch.float16: 5e-3, torch.float32: 1e-4}  # of an error's norm over the result's
+_FORCED = "its whole-call time includes selecting the back end"
+
+
+@dataclass(frozen=True)
+class _Problem:
+    side: int
+    kinds: tuple[str, ...]
+    inputs: list[tuple[Tensor, Tensor, Tensor, Tensor]]  # q, k, v and the upstream gradient
+
+    @functools.cached_property
+    def mask(self) -> AttentionMask | None:
+        """None where every head is global, which is the fastest way to say so to SDPA."""
+        if self.kinds == _MASKS["global"]:
+            return None
+        return AttentionMask.for_grid(self.side, self.kinds, device=self.inputs[0][0].device)
+
+    @functools.cached_property
+    def bias(self) -> Tensor | None:
+        """The additive mask, with rows padded so that SDPA need not pad them on each call."""
+        if self.mask is None:
+            return None
+        q = self.inputs[0][0]
+        tokens = q.shape[2]
+        padded = q.new_zeros(1, _HEADS, tokens, tokens + -tokens % 16)
+        return padded[..., :tokens].masked_fill_(~self.mask.allowed, -torch.inf)
+
+
+def _inputs(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> list:
+    batch, heads, tokens, dim = shape
+    generator = torch.Generator(device).manual_seed(0)
+    random = functools.partial(torch.randn, dtype=dtype, device=device, generator=generator)
+    sets = []
+    for _ in range(rotation(3 * batch * heads * tokens * dim * dtype.itemsize, device)):
+        packed = random(batch, tokens, 3, heads, dim).permute(2, 0, 3, 1, 4)
+        sets.append((*packed, random(batch, tokens, heads, dim).transpose(1, 2)))
+    return sets
+
+
+def _plain(bias: Tensor | None) -> Attend:
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        scores = q * q.shape[3] ** -0.5 @ k.mT
+        return (scores if bias is None else scores + bias).softmax(-1) @ v
+
+    return attend
+
+
+def _sdpa(bias: Tensor | None, backend: SDPBackend | None) -> Attend:
+    if backend is None:
+        return lambda q, k, v: scaled_dot_product_attention(q, k, v, bias)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        with sdpa_kernel(backend):
+            return scaled_dot_product_attention(q, k, v, bias)
+
+    return attend
+
+
+def _flex(problem: _Problem, block: int) -> Attend:
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    side, device = problem.side, problem.inputs[0][0].device
+    if device.type != "cuda":
+        raise Unavailable("FlexAttention has no backward pass on a CPU")
+    # Arithmetic, so that it loads no mask. Captured tensors let one compilation serve all kinds.
+    reach, parity = (
+        torch.tensor(values, dtype=torch.int32, device=device)
+        for values in (
+            [1 if kind == "local" else side for kind in problem.kinds],
+            [kind == "sparse" for kind in problem.kinds],
+        )
+    )
+
+    def linked(sample: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        down = (query + side - 1) // side - (key + side - 1) // side
+        across = (query + side - 1) % side - (key + side - 1) % side
+        near = (down.abs() <= reach[head]) & (across.abs() <= reach[head])
+        return near & ((down | across) & parity[head] == 0) | (query == 0) | (key == 0)
+
+    tokens = side * side + 1
+    blocks = create_block_mask(linked, None, _HEADS, tokens, tokens, device, BLOCK_SIZE=block)
+    small = {"fwd_BLOCK_M": block, "fwd_BLOCK_N": block, "FORCE_USE_FLEX_ATTENTION": True}
+    options: Any = None if block == 128 else small
+    compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
+    return lambda q, k, v: compiled(q, k, v, block_mask=blocks, kernel_options=options)
+
+
+def _run(attend: Attend, inputs: tuple[Tensor, ...], backward: bool) -> tuple[Tensor, ...]:
+    # Fresh leaves, since autograd ties a leaf to the stream of its first use, unlike a capture.
+    q, k, v = (x.detach().requires_grad_() for x in inputs[:3])
+    out = attend(q, k, v)
+    return (out, *torch.autograd.grad(out, (q, k, v), inputs[3])) if backward else (out,)
+
+
+def _prepare(
+    name: str, build: Callable[[], Attend], problem: _Problem, bias: Tensor | None, backward: bool
+) -> Call:
+    """Check the first sample against float64 attention under `bias`, and return the timed call."""
+    attend, inputs = build(), problem.inputs
+    try:
+        with warnings.catch_warnings(), torch._dynamo.config.patch(recompile_limit=64):
+            warnings.simplefilter("ignore")  # SDPA warns about each back end that it rules out
+            found = _run(attend, inputs[0], backward)
+    except RuntimeError as error:
+        if name == "uniaug" or isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise Unavailable(str(error).strip().splitlines()[0][:120]) from None
+    exact = _run(_plain(bias), tuple(x[:1].double() for x in inputs[0]), backward)
+    for mine, right in zip(found, exact, strict=True):
+        distance = ((mine[:1] - right).norm() / right.norm()).item()
+        if not distance < _TOLERANCE[mine.dtype]:
+            raise AssertionError(f"{name} differs from float64 attention by {distance:.2g}")
+    return lambda count: _run(attend, inputs[count % len(inputs)], backward)
+
+
+def _rivals(problem: _Problem, backward: bool, quick: bool) -> Iterator[Rival]:
+    on_gpu, bias = problem.inputs[0][0].is_cuda, problem.bias
+
+    def rival(name: str, build: Callable[[], Attend], note: str = "", masked: bool = True) -> Rival:
+        used = bias if masked else None
+        return Rival(name, lambda: _prepare(name, build, problem, used, backward), note, True)
+
+    ours = functools.partial(masked_attention, mask=problem.mask)
+    yield rival("uniaug", lambda: ours, "" if on_gpu else "on a CPU this is SDPA")
+    yield rival("plain PyTorch", lambda: _plain(bias))
+    yield rival("SDPA", lambda: _sdpa(bias, None), "its own choice of back end")
+    backends = {"math": SDPBackend.MATH}
+    if on_gpu:
+        backends |= {"efficient": SDPBackend.EFFICIENT_ATTENTION}
+        backends |= {"cuDNN": SDPBackend.CUDNN_ATTENTION}
+    for name, backend in backends.items():
+        yield rival(f"SDPA {name}", functools.partial(_sdpa, bias, backend), _FORCED)
+    if not quick:
+        yield rival("FlexAttention", lambda: _flex(problem, 128), "compiled")
+        # Larger heads have no backward kernel for blocks of 64, short of a long search.
+        if problem.inputs[0][0].shape[3] < 64:
+            yield rival("FlexAttention, blocks of 64", lambda: _flex(problem, 64), "compiled")
+    note = _FORCED if bias is None else f"a yardstick that ignores the mask; {_FORCED}"
+    yield rival("flash, unmasked", lambda: _sdpa(None, SDPBackend.FLASH_ATTENTION), note, False)
+
+
+def cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    """Each shape with each mask, forward and then forward plus backward."""
+    on_gpu = device.type == "cuda"
+    dtype = torch.float16 if on_gpu else torch.float32
+    for side, dim, gpu_batch, cpu_batch in _SHAPES[:2] if quick else _SHAPES:
+        tokens = side * side + 1
+        shape = gpu_batch if on_gpu else cpu_batch, _HEADS, tokens, dim
+        inputs = _inputs(shape, dtype, device)
+        for mask in ("local", "mixed") if quick else _MASKS:
+            problem = _Problem(side, _MASKS[mask], inputs)
+            for backward in (False, True):
+                name = (
+                    f"{tokens} tokens, {mask}, {'forward and backward' if backward else 'forward'}"
+                )
+                yield Case("attention", name, shape, dtype, list(_rivals(problem, backward, quick)))

@@ -1,0 +1,1 @@
+"""Fused masked attention. `layout` and `settings` can be imported without Triton."""

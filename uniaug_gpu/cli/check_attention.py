@@ -1,0 +1,42 @@
+"""The attention part of `uniaug check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from uniaug_gpu.attention import masked_attention
+from uniaug_gpu.masks import AttentionMask
+
+# The most that an error's norm may be, over the norm of the float64 result.
+_TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+
+
+def _results(inputs: Tensor, mask: AttentionMask, backend: str) -> Tensor:
+    """The output and the three gradients, for q, k, v and an upstream gradient, all stacked."""
+    q, k, v = (x.detach().requires_grad_() for x in inputs[:3])
+    out = masked_attention(q, k, v, mask, backend=backend)
+    return torch.stack((out.detach(), *torch.autograd.grad(out, (q, k, v), inputs[3])))
+
+
+def checks(device: torch.device) -> Iterator[tuple[str, bool]]:
+    """Run the kernels on `device`, and yield what was checked and whether it passed."""
+    generator = torch.Generator().manual_seed(0)
+    cases = [(8, torch.float16), (8, torch.float32), (14, torch.float16)]
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
+        cases.append((8, torch.bfloat16))
+    for side, dtype in cases:
+        tokens = side * side + 1
+        allowed = AttentionMask.for_grid(side, ["local", "sparse", "global"]).allowed
+        allowed[:, :, -1] = False
+        inputs = torch.randn(4, 1, 3, tokens, 32, generator=generator).to(dtype)
+        exact = _results(inputs.double(), AttentionMask(allowed), "torch")
+        on_device = inputs.to(device), AttentionMask(allowed.to(device))
+        found, again = (_results(*on_device, "triton").cpu() for _ in range(2))
+        error = (found - exact).flatten(1).norm(dim=1) / exact.flatten(1).norm(dim=1)
+        name = f"attention, {tokens} tokens, {str(dtype).removeprefix('torch.')}"
+        yield f"{name}: output and gradients match float64", bool(error.max() < _TOLERANCE[dtype])
+        yield f"{name}: a fully masked row is zero", not found[:2, :, :, -1].any()
+        yield f"{name}: a second run gives the same bits", torch.equal(found, again)
