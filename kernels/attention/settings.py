@@ -66,26 +66,29 @@ class _Entry:
 
 
 def default_settings(arch: int, dtype: torch.dtype, tokens: int, head_size: int) -> Settings:
-    """Settings that fit any GPU from sm_75 up, without spilling."""
+    """Settings that fit any GPU from sm_75 up.
+
+    Where the cap is 255 registers, it stops ptxas from spilling a few to raise the occupancy.
+    """
     if arch < 80:
         # Without tensor cores a product keeps its operands in registers, so tiles must be small.
-        if head_size <= 32:
-            return Settings(Tiles(32, 16), Tiles(32, 16), False)
-        if head_size <= 64:
-            return Settings(Tiles(32, 16), Tiles(32, 16, warps=8), False)
-        return Settings(Tiles(16, 16), Tiles(16, 16, warps=8), False)
-    if dtype == torch.float32:
-        # Each operand is split in two for three TF32 products.
-        tiles = Tiles(32, 32) if head_size <= 32 else Tiles(32 if head_size <= 64 else 16, 16)
-        return Settings(tiles, tiles, True)
-    if tokens <= WHOLE_TOKENS and head_size <= 64:
+        rows, warps = (32, 4) if head_size <= 64 else (16, 8)
+        forward = backward = Tiles(rows, 16, warps=warps, registers=255)
+    elif dtype == torch.float32:
+        # Each operand is split in two, for three TF32 products.
+        rows = 64 if head_size <= 32 else 32 if head_size <= 64 else 16
+        forward = backward = Tiles(rows, 16, 16 if rows == 64 else 0, registers=255)
+    elif tokens <= WHOLE_TOKENS and head_size <= (64 if arch == 90 or tokens <= CELL else 32):
         rows = 16 if tokens <= 16 else 32 if tokens <= 32 else 64
-        tiles = Tiles(rows, 0, warps=rows // 16)
-        return Settings(tiles, tiles, True)
-    if head_size <= 64:
-        tiles = Tiles(64, 32, 64, stages=2)
-        return Settings(tiles, tiles, True)
-    return Settings(Tiles(64, 32, 32, stages=2), Tiles(64, 16, 16, stages=2), True)
+        forward = backward = Tiles(rows, 0, warps=rows // 16)
+    elif head_size > 64:
+        forward = Tiles(64, 32, 16, stages=2, registers=255)
+        backward = Tiles(64, 16, 16, registers=255)
+    elif tokens <= WHOLE_TOKENS:
+        forward = backward = Tiles(64, 16, 16, stages=2, registers=255)
+    else:
+        forward = backward = Tiles(64, 32, 64 if head_size <= 32 else 32, stages=2)
+    return Settings(forward, backward, tensor_cores=arch >= 80)
 
 
 def user_table() -> Path:
