@@ -1,7 +1,9 @@
 """Per-image augmentation of whole batches on the GPU, byte-identical to Pillow."""
 
+from uniaug_gpu.attention import masked_attention
 from uniaug_gpu.compose import Compose
 from uniaug_gpu.functional import apply, chosen_backend
+from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.policies import (
     AutoAugment,
@@ -28,6 +30,7 @@ from uniaug_gpu.transforms import (
 __version__ = "0.1.0"
 __all__ = [
     "RANGES",
+    "AttentionMask",
     "AutoAugment",
     "CenterCrop",
     "ColorJitter",
@@ -49,4 +52,5 @@ __all__ = [
     "UniformAugment",
     "apply",
     "chosen_backend",
+    "masked_attention",
 ]
