@@ -42,7 +42,7 @@ def switch_bits(word: tl.tensor, threshold: tl.tensor, keep: tl.tensor) -> tl.te
 
 
 @triton.jit
-def bit_settings(op: tl.tensor, value: tl.tensor) -> tuple:
+def bit_settings(op: tl.tensor, value: tl.tensor) -> tl.tuple:
     """Invert, solarize or posterize, as the arguments of `switch_bits`."""
     threshold = tl.where(op == codes.SOLARIZE, tl.ceil(clamp(value, 0.0, 256.0)).to(tl.int32), 0)
     bits = tl.where(op == codes.POSTERIZE, clamp(value, 0.0, 8.0).to(tl.int32), 8)
@@ -96,7 +96,7 @@ def equalize_table(counts: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def shift_hue(red: tl.tensor, green: tl.tensor, blue: tl.tensor, turn: tl.tensor) -> tuple:
+def shift_hue(red: tl.tensor, green: tl.tensor, blue: tl.tensor, turn: tl.tensor) -> tl.tuple:
     """Pillow's round trip through 8-bit HSV. Hue needs its mix of float32 and float64."""
     high = tl.maximum(red, tl.maximum(green, blue))
     chroma = high - tl.minimum(red, tl.minimum(green, blue))

@@ -9,12 +9,13 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.augment.geometry import cos_sin
 
 BLOCK = 64
 
 
 @triton.jit
-def _bits(stream: tuple, slot: tl.tensor, block: tl.tensor) -> tuple:
+def _bits(stream: tl.tuple, slot: tl.tensor, block: tl.tensor) -> tl.tuple:
     seed, image, call = stream
     zero = tl.zeros_like(image)
     low, high = zero + call.to(tl.uint32), zero + (call >> 32).to(tl.uint32)
@@ -35,8 +36,8 @@ def _below(bits: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _choice(
-    stream: tuple, slot: tl.tensor, row_ptr: tl.tensor, table_ptr: tl.tensor, live_ptr: tl.tensor
-) -> tuple:
+    stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, table_ptr: tl.tensor, live_ptr: tl.tensor
+) -> tl.tuple:
     tall, wide = tl.load(row_ptr + 1), tl.load(row_ptr + 2)
     choices = tl.load(row_ptr + 4)
     if live_ptr is not None:
@@ -66,7 +67,7 @@ def _choice(
 
 
 @triton.jit
-def _box(stream: tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tuple:
+def _box(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple:
     top_bits, left_bits, _, _ = _bits(stream, slot, 0)
     top = tl.load(row_ptr + 4) + _below(top_bits, tl.load(row_ptr + 5))
     left = tl.load(row_ptr + 6) + _below(left_bits, tl.load(row_ptr + 7))
@@ -83,8 +84,8 @@ def _rounded(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _area(
-    stream: tuple, slot: tl.tensor, row_ptr: tl.tensor, tall: tl.tensor, wide: tl.tensor
-) -> tuple:
+    stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, tall: tl.tensor, wide: tl.tensor
+) -> tl.tuple:
     """torchvision's search for a box of random area and aspect, and its centred fallback."""
     op = tl.load(row_ptr + 3).to(tl.int32)
     least, most = tl.load(row_ptr + 10), tl.load(row_ptr + 11)
@@ -115,18 +116,15 @@ def _area(
 
 
 @triton.jit
-def _lighting(stream: tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tuple:
+def _lighting(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple:
     bits = _bits(stream, slot, 0)
     # Box and Muller's transform, to three normal deviates.
-    radius, turn = (
-        tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[0]))),
-        _share(bits[1]) * 6.283185307179586,
-    )
-    first, second = radius * tl.cos(turn), radius * tl.sin(turn)
-    third = tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[2]))) * tl.cos(
-        _share(bits[3]) * 6.283185307179586
-    )
-    out: tuple = (tl.full(first.shape, codes.LIGHTING, tl.int32),)
+    radius = tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[0])))
+    cos, sin = cos_sin(_share(bits[1]) * 6.283185307179586)
+    first, second = radius * cos, radius * sin
+    radius = tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[2])))
+    third = radius * cos_sin(_share(bits[3]) * 6.283185307179586)[0]
+    out: tl.tuple = (tl.full(first.shape, codes.LIGHTING, tl.int32),)
     for channel in tl.static_range(3):
         weights_ptr = row_ptr + 1 + 3 * channel
         offset = first * tl.load(weights_ptr) + second * tl.load(weights_ptr + 1)
@@ -179,7 +177,7 @@ def draw_kernel(
     place = image * tl.num_programs(1) + column
     tl.store(ops_ptr + place, op, mask)
     drawn = a, b, c, d
-    for entry in tl.static_range(codes.VALUES):
+    for entry in tl.static_range(len(drawn)):
         value = tl.where(op == codes.SKIP, 0.0, drawn[entry].to(tl.float32))
         tl.store(values_ptr + place * codes.VALUES + entry, value, mask)
 

@@ -28,9 +28,38 @@ def row_of(flat: tl.tensor, magic: tl.tensor, shift: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def unhoisted(value: tl.tensor, counter: tl.tensor) -> tl.tensor:
+    """`value`, made to look as if it depended on a loop's small counter.
+
+    Otherwise LLVM moves the set-up of every op in front of the loop over ops, where all images
+    pay for it in time and registers. Triton's own switch for that hangs its interpreter.
+    """
+    return value + (counter >> 30)
+
+
+@triton.jit
 def whole(value: tl.tensor) -> tl.tensor:
     """A plan's count of pixels as an integer that cannot overflow when added to a position."""
     return clamp(value, -65536.0, 65536.0).to(tl.int32)
+
+
+@triton.jit
+def cos_sin(angle: tl.tensor) -> tl.tuple:
+    """For float64 radians within a few turns of zero, to about one unit in the last place.
+
+    libdevice's pair also serves huge angles, which costs a stack frame and 40 registers.
+    """
+    quarters = tl.floor(angle * 0.6366197723675814 + 0.5)
+    rest = angle - quarters * 1.5707963267341256 - quarters * 6.077100506506192e-11  # pi / 2
+    square = rest * rest
+    even, odd = tl.zeros_like(rest) + 1.0, tl.zeros_like(rest) + 1.0
+    for n in tl.static_range(16, 0, -2):  # Taylor's series, nested from the inside
+        even = 1.0 - square * (1 / (n * (n - 1))) * even
+        odd = 1.0 - square * (1 / (n * (n + 1))) * odd
+    odd *= rest
+    turn = quarters.to(tl.int32)
+    cos, sin = tl.where(turn & 1 == 0, even, -odd), tl.where(turn & 1 == 0, odd, even)
+    return tl.where(turn & 2 == 0, cos, -cos), tl.where(turn & 2 == 0, sin, -sin)
 
 
 @triton.jit
@@ -41,7 +70,7 @@ def _to_15_decimals(value: tl.tensor) -> tl.tensor:
 @triton.jit
 def affine(
     op: tl.tensor, value: tl.tensor, height: tl.tensor, width: tl.tensor, BILINEAR: tl.constexpr
-) -> tuple:
+) -> tl.tuple:
     """Float64 (a, b, c, d, e, f): the source is (a x + b y + c, d x + e y + f) at pixel centres."""
     amount = value.to(tl.float64)
     tall, wide = tl.cast(height, tl.float64), tl.cast(width, tl.float64)
@@ -50,7 +79,7 @@ def affine(
     if op == codes.ROTATE:
         degrees = amount - tl.floor(amount / 360.0) * 360.0
         angle = -(clamp(degrees, 0.0, 360.0) * 0.017453292519943295)
-        a, b = tl.cos(angle), tl.sin(angle)
+        a, b = cos_sin(angle)
         if BILINEAR:  # 16.16 fixed point cannot see this rounding
             a, b = _to_15_decimals(a), _to_15_decimals(b)
         d, e = -b, a
@@ -81,7 +110,7 @@ def _fixed(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def fixed_affine(op: tl.tensor, value: tl.tensor, height: tl.tensor, width: tl.tensor) -> tuple:
+def fixed_affine(op: tl.tensor, value: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
     """The map in 16.16 fixed point, over (flat index, row), which spares computing the column."""
     a, b, c, d, e, f = affine(op, value, height, width, False)
     x_step, y_step = _fixed(a), _fixed(d)
@@ -96,22 +125,22 @@ def fixed_affine(op: tl.tensor, value: tl.tensor, height: tl.tensor, width: tl.t
 
 
 @triton.jit
-def mapped(matrix: tuple, flat: tl.tensor, row: tl.tensor) -> tuple:
+def mapped(matrix: tl.tuple, flat: tl.tensor, row: tl.tensor) -> tl.tuple:
     x = (matrix[0] * flat + matrix[1] * row + matrix[2]) >> 16
     return x, (matrix[3] * flat + matrix[4] * row + matrix[5]) >> 16
 
 
 @triton.jit
 def nearest(
-    matrix: tuple, flat: tl.tensor, row: tl.tensor, height: tl.tensor, width: tl.tensor
-) -> tuple:
+    matrix: tl.tuple, flat: tl.tensor, row: tl.tensor, height: tl.tensor, width: tl.tensor
+) -> tl.tuple:
     """The source's flat index, and whether it lies in the image."""
     x, y = mapped(matrix, flat, row)
     return y * width + x, within(x, width) & within(y, height)
 
 
 @triton.jit
-def _neighbours(position: tl.tensor, size: tl.tensor) -> tuple:
+def _neighbours(position: tl.tensor, size: tl.tensor) -> tl.tuple:
     inside = (position >= 0.0) & (position < tl.cast(size, tl.float64))
     centred = tl.where(inside, position, 0.5) - 0.5
     floor = tl.floor(centred)
@@ -121,8 +150,8 @@ def _neighbours(position: tl.tensor, size: tl.tensor) -> tuple:
 
 @triton.jit
 def bilinear_taps(
-    matrix: tuple, flat: tl.tensor, row: tl.tensor, height: tl.tensor, width: tl.tensor
-) -> tuple:
+    matrix: tl.tuple, flat: tl.tensor, row: tl.tensor, height: tl.tensor, width: tl.tensor
+) -> tl.tuple:
     """Four flat indices in the image, two float64 weights, and whether to use them."""
     x, y = (flat - row * width).to(tl.float64) + 0.5, row.to(tl.float64) + 0.5
     left, right, across, x_inside = _neighbours(matrix[0] * x + matrix[1] * y + matrix[2], width)
@@ -133,14 +162,14 @@ def bilinear_taps(
 
 
 @triton.jit
-def bilinear_mix(levels: tuple, across: tl.tensor, down: tl.tensor) -> tl.tensor:
+def bilinear_mix(levels: tl.tuple, across: tl.tensor, down: tl.tensor) -> tl.tensor:
     top = levels[0].to(tl.float64) + (levels[1] - levels[0]).to(tl.float64) * across
     bottom = levels[2].to(tl.float64) + (levels[3] - levels[2]).to(tl.float64) * across
     return (top + (bottom - top) * down).to(tl.int32)
 
 
 @triton.jit
-def cutout_box(values_ptr: tl.tensor, height: tl.tensor, width: tl.tensor) -> tuple:
+def cutout_box(values_ptr: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
     """(top, left, side) in pixels. The box slides in at the top and left, and paints both ends."""
     tall, wide = tl.cast(height, tl.float64), tl.cast(width, tl.float64)
     side = clamp(tl.load(values_ptr), 0.0, 1.0).to(tl.float64) * wide
@@ -165,13 +194,13 @@ def through_view(
     values_ptr: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
-    size: tuple,
-    source_size: tuple,
+    size: tl.tuple,
+    source_size: tl.tuple,
     VIEW: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """Walk crop and flips backwards to a source (x, y), and say where it is not constant fill."""
     height, width = size
-    for slot in tl.static_range(VIEW.slots - 1, -1, -1):
+    for slot in tl.static_range(tl.constexpr(VIEW.slots - 1), -1, -1):
         if slot == VIEW.crop:
             y += whole(tl.load(values_ptr + slot * codes.VALUES))
             x += whole(tl.load(values_ptr + slot * codes.VALUES + 1))

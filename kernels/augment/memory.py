@@ -20,7 +20,7 @@ def source_row(index_ptr: tl.tensor, image: tl.tensor, rows: tl.tensor) -> tl.te
 
 @triton.jit
 def offsets(
-    flat: tl.tensor, x: tl.tensor, y: tl.tensor, strides: tuple, LAYOUT: tl.constexpr
+    flat: tl.tensor, x: tl.tensor, y: tl.tensor, strides: tl.tuple, LAYOUT: tl.constexpr
 ) -> tl.tensor:
     """Where a pixel's first channel lies. `strides` are for channels, rows and columns."""
     if LAYOUT == codes.PLANAR:
@@ -72,8 +72,8 @@ def from_level(level: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 def store_channel(
     out_ptr: tl.tensor,
     value: tl.tensor,
-    place: tuple,
-    plan: tuple,
+    place: tl.tuple,
+    plan: tl.tuple,
     CHANNEL: tl.constexpr,
     DTYPE: tl.constexpr,
     RECIPE: tl.constexpr,
@@ -92,7 +92,7 @@ def store_channel(
             value = narrow(value + offset, DTYPE).to(tl.float32)
     if RECIPE.finish.normalize:
         value = value * RECIPE.finish.scale[CHANNEL] + RECIPE.finish.shift[CHANNEL]
-    for erase in tl.static_range(RECIPE.finish.erases):
+    for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):
         box_ptr = values_ptr + (RECIPE.finish.lighting + erase) * codes.VALUES
         drawn = tl.load(ops_ptr + RECIPE.finish.lighting + erase) == codes.ERASE
         tall = tl.where(drawn, tl.maximum(whole(tl.load(box_ptr + 2)), 0), 0)

@@ -10,10 +10,9 @@ from uniaug_gpu.kernels.augment.runs import Run
 
 
 @triton.jit
-def _positions(width: tl.tensor, BLOCK: tl.constexpr) -> tuple:
-    flat = tl.arange(0, BLOCK)
-    y = geometry.row_of(flat, ((1 << 30) - 1 + width) // width, 0)  # exact while BLOCK <= 2^16
-    return flat, flat - y * width, y
+def _column_row(flat: tl.tensor, width: tl.tensor, magic: tl.tensor) -> tl.tuple:
+    y = geometry.row_of(flat, magic, 0)
+    return flat - y * width, y
 
 
 @triton.jit
@@ -26,16 +25,17 @@ def _luma(image: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _move(
-    image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tuple, RECIPE: tl.constexpr
+    image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tl.tuple, RECIPE: tl.constexpr
 ) -> tl.tensor:
-    flat, _, y, height, width = grid
+    flat, width, height, magic = grid
+    _, y = _column_row(flat, width, magic)
     if RECIPE.bilinear:
         matrix = geometry.affine(op, value, height, width, True)
         taps, across, down, inside = geometry.bilinear_taps(matrix, flat, y, height, width)
         a, b = tl.gather(image, taps[0], 0), tl.gather(image, taps[1], 0)
         c, d = tl.gather(image, taps[2], 0), tl.gather(image, taps[3], 0)
         moved = tl.zeros_like(image)
-        for lane in tl.static_range(RECIPE.channels):
+        for lane in tl.static_range(tl.constexpr(RECIPE.channels)):
             levels = byte(a, lane), byte(b, lane), byte(c, lane), byte(d, lane)
             moved |= geometry.bilinear_mix(levels, across, down) << (8 * lane)
     else:
@@ -46,8 +46,9 @@ def _move(
 
 
 @triton.jit
-def _smoothed(image: tl.tensor, grid: tuple, CHANNELS: tl.constexpr) -> tl.tensor:
-    flat, x, y, height, width = grid
+def _smoothed(image: tl.tensor, grid: tl.tuple, CHANNELS: tl.constexpr) -> tl.tensor:
+    flat, width, height, magic = grid
+    x, y = _column_row(flat, width, magic)
     last: tl.constexpr = image.shape[0] - 1
     # Ten bits a channel hold the sum of a column of three, so four gathers do for nine taps.
     spread = byte(image, 0) | byte(image, 1) << 10 | byte(image, 2) << 20
@@ -85,10 +86,10 @@ def _apply_op(
     op: tl.tensor,
     value: tl.tensor,
     values_ptr: tl.tensor,
-    grid: tuple,
+    grid: tl.tuple,
     RECIPE: tl.constexpr,
 ) -> tl.tensor:
-    flat, x, y, height, width = grid
+    flat, width, height, magic = grid
     valid = flat < height * width
     if geometry.moves_pixels(op):
         image = _move(image, op, value, grid, RECIPE)
@@ -111,6 +112,7 @@ def _apply_op(
         image = _through_tables(image, valid, False, RECIPE.channels)
     elif op == codes.CUTOUT:
         top, left, side = geometry.cutout_box(values_ptr, height, width)
+        x, y = _column_row(flat, width, magic)
         covered = geometry.within(x - left, side) & geometry.within(y - top, side)
         paint: tl.constexpr = codes.CUTOUT_RGB if RECIPE.channels == 3 else codes.CUTOUT_GREY
         image = tl.where(covered, paint, image)
@@ -124,7 +126,7 @@ def _apply_op(
 @triton.jit(
     do_not_specialize=[
         *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
-        *("out_height", "out_width", "slots", "first", "count"),
+        *("magic", "out_height", "out_width", "out_magic", "slots", "first", "count"),
     ],
     do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
 )
@@ -144,12 +146,15 @@ def one_program_kernel(
     height: tl.tensor,
     width: tl.tensor,
     pixels: tl.tensor,
+    magic: tl.tensor,
     out_height: tl.tensor,
     out_width: tl.tensor,
     out_pixels: tl.tensor,
+    out_magic: tl.tensor,
     slots: tl.tensor,
     first: tl.tensor,
     count: tl.tensor,
+    SIDE: tl.constexpr,
     LAYOUT: tl.constexpr,
     BLOCK: tl.constexpr,
     OUT_BLOCK: tl.constexpr,
@@ -160,6 +165,9 @@ def one_program_kernel(
     Threads exchange pixels only through gathers, reductions and histograms, whose barriers
     Triton places. Every branch is on a scalar of the plan, so all threads reach each barrier.
     """
+    if SIDE:
+        height, width, pixels, magic = SIDE, SIDE, SIDE * SIDE, -(-(1 << 30) // SIDE)
+        out_height, out_width, out_pixels, out_magic = height, width, pixels, magic
     number = tl.program_id(0).to(tl.int64)
     ops_ptr += number * slots + first
     values_ptr += (number * slots + first) * codes.VALUES
@@ -168,16 +176,23 @@ def one_program_kernel(
     value = tl.load(values_ptr + RECIPE.before.slots * codes.VALUES)
 
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
-    flat, x, y = _positions(width, BLOCK)  # (BLOCK,)
+    flat = tl.arange(0, BLOCK)
+    x, y = _column_row(flat, width, magic)
     source, source_x, source_y, inside = flat, x, y, flat < pixels
     if RECIPE.before.slots:
         source_x, source_y, seen = geometry.through_view(
-            ops_ptr, values_ptr, x, y, (height, width), (source_height, source_width), RECIPE.before
+            ops_ptr,
+            values_ptr,
+            x,
+            y,
+            (height, width),
+            (source_height, source_width),
+            tl.constexpr(RECIPE.before),
         )
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
     image = tl.zeros([BLOCK], tl.int32)  # red | green << 8 | blue << 16
-    for channel in tl.static_range(RECIPE.channels):
+    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         level = memory.to_level(tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside))
         if RECIPE.before.crop >= 0:
             level = tl.where(inside, level, RECIPE.before.fill[channel])
@@ -190,12 +205,14 @@ def one_program_kernel(
         next_op = tl.load(ops_ptr + 1, count > 0, other=0)
         next_value = tl.load(values_ptr + codes.VALUES, count > 0, other=0.0)
         if op > codes.IDENTITY:
-            image = _apply_op(image, op, value, values_ptr, (flat, x, y, height, width), RECIPE)
+            grid = geometry.unhoisted(flat, count), width, height, magic
+            image = _apply_op(image, op, value, values_ptr, grid, RECIPE)
         op, value = next_op, next_value
         ops_ptr += 1
         values_ptr += codes.VALUES
 
-    out_flat, out_x, out_y = _positions(out_width, OUT_BLOCK)  # (OUT_BLOCK,)
+    out_flat = tl.arange(0, OUT_BLOCK)
+    out_x, out_y = _column_row(out_flat, out_width, out_magic)
     if RECIPE.after.slots:
         from_x, from_y, shown = geometry.through_view(
             ops_ptr,
@@ -204,7 +221,7 @@ def one_program_kernel(
             out_y,
             (out_height, out_width),
             (height, width),
-            RECIPE.after,
+            tl.constexpr(RECIPE.after),
         )
         result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
     else:
@@ -212,7 +229,7 @@ def one_program_kernel(
     out_ptr += number * RECIPE.channels * out_pixels
     plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
     dtype: tl.constexpr = images_ptr.dtype.element_ty
-    for channel in tl.static_range(RECIPE.channels):
+    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         stored = memory.from_level(byte(result, channel), dtype)
         if RECIPE.after.crop >= 0:
             stored = tl.where(shown, stored, RECIPE.after.fill[channel])
@@ -232,10 +249,13 @@ def launch(
     (height, width), (out_height, out_width) = run.size, run.out_size
     pixels, out_pixels = height * width, out_height * out_width
     block, out_block, warps = settings.one_program(pixels, out_pixels, run.recipe)
+    side = settings.compiled_side(run.size) if run.size == run.out_size else 0
     one_program_kernel[(out.shape[0],)](
         *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
-        *(height, width, pixels, out_height, out_width, out_pixels),
-        *(ops.shape[1], run.first, run.count, memory.layout_of(images), block, out_block),
+        # These magic numbers need no shift, and are exact while width * BLOCK <= 2^30.
+        *(height, width, pixels, -(-(1 << 30) // width)),
+        *(out_height, out_width, out_pixels, -(-(1 << 30) // out_width)),
+        *(ops.shape[1], run.first, run.count, side, memory.layout_of(images), block, out_block),
         run.recipe,
         num_warps=warps,
         enable_fp_fusion=False,

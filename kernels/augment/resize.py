@@ -30,7 +30,7 @@ def _filter(distance: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def clamped_span(start_ptr: tl.tensor, side: tl.tensor) -> tuple:
+def clamped_span(start_ptr: tl.tensor, side: tl.tensor) -> tl.tuple:
     """The start and length of a plan's box on one axis, forced into the image."""
     start = tl.minimum(tl.maximum(whole(tl.load(start_ptr)), 0), side - 1)
     return start, tl.minimum(tl.maximum(whole(tl.load(start_ptr + 2)), 1), side - start)
@@ -104,19 +104,19 @@ def weights_kernel(
 def _weighted_sums(
     source_ptr: tl.tensor,
     mask: tl.tensor,
-    strides: tuple,
+    strides: tl.tuple,
     weights_ptr: tl.tensor,
     count: tl.tensor,
     pitch: tl.tensor,
     CHANNELS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """Filter a (rows, columns) tile. `strides` are for channels and taps."""
     fixed: tl.constexpr = source_ptr.dtype.element_ty == tl.uint8
     zero = tl.full(mask.shape, 1 << 21, tl.int32) if fixed else tl.zeros(mask.shape, tl.float32)
     sums, tap, most = (zero, zero, zero), pitch * 0, tl.max(count)
     while tap < most:
         weight = tl.load(weights_ptr + (2 + tap) * pitch, tap < count, other=0)
-        added: tuple = ()
+        added: tl.tuple = ()
         for channel in tl.static_range(3):
             plane_ptr = source_ptr + channel % CHANNELS * tl.cast(strides[0], tl.int64)
             value = tl.load(plane_ptr, mask & (tap < count), other=0).to(zero.dtype)
@@ -124,7 +124,7 @@ def _weighted_sums(
         sums = added
         source_ptr += strides[1]
         tap += 1
-    out: tuple = ()
+    out: tl.tuple = ()
     for channel in tl.static_range(3):
         if fixed:
             out += (tl.minimum(tl.maximum(sums[channel] >> 22, 0), 255).to(tl.uint8),)
@@ -176,17 +176,17 @@ def across_kernel(
         y = top + tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
         x = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
         pitch = out_height + out_width
-        weights_ptr += number * (2 + taps) * pitch + out_height + x
-        start = tl.load(weights_ptr, x < out_width, other=0)
-        count = tl.load(weights_ptr + pitch, x < out_width, other=0)
+        own_ptr = weights_ptr + number * (2 + taps) * pitch + out_height + x
+        start = tl.load(own_ptr, x < out_width, other=0)
+        count = tl.load(own_ptr + pitch, x < out_width, other=0)
         mask = (y < top + length) & (x < out_width)
-        images_ptr += y.to(tl.int64) * stride_y + start.to(tl.int64) * stride_x
+        first_ptr = images_ptr + y.to(tl.int64) * stride_y + start.to(tl.int64) * stride_x
         sums = _weighted_sums(
-            images_ptr, mask, (stride_c, stride_x), weights_ptr, count, pitch, CHANNELS
+            first_ptr, mask, (stride_c, stride_x), own_ptr, count, pitch, CHANNELS
         )
-        middle_ptr += (first_row + y) * (CHANNELS * out_width) + x
+        row_ptr = middle_ptr + (first_row + y) * (CHANNELS * out_width) + x
         for channel in tl.static_range(CHANNELS):
-            tl.store(middle_ptr + channel * out_width, sums[channel], mask)
+            tl.store(row_ptr + channel * out_width, sums[channel], mask)
 
 
 @triton.jit(do_not_specialize=["height", "out_height", "taps"])

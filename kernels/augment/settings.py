@@ -1,6 +1,6 @@
 """Block sizes and warps of the augmentation kernels, as pure functions of the problem."""
 
-from uniaug_gpu.kernels.augment.runs import Recipe
+from uniaug_gpu.kernels.augment.runs import Recipe, Size
 
 ONE_PROGRAM_PIXELS = 4096  # the largest image that one program holds
 VIEW = 1024, 4  # pixels a program, warps
@@ -8,6 +8,15 @@ BY_LANE = False
 TILED = 512, 4
 TILED_SLOW = 256, 4
 PER_THREAD = 4
+
+
+def compiled_side(size: Size) -> int:
+    """The side of images that get a binary of their own, or 0 for the one that takes any size.
+
+    Training sizes are square multiples of 16. Leaving others out bounds the compilations that a
+    stream of differently sized images can cause.
+    """
+    return size[0] if size[0] == size[1] and size[0] % 16 == 0 else 0
 
 
 def _block(pixels: int) -> int:

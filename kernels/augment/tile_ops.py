@@ -14,7 +14,7 @@ from uniaug_gpu.kernels.augment.tile_reads import pack, unpack
 
 
 @triton.jit
-def _luma(words: tuple, CHANNELS: tl.constexpr) -> tl.tensor:
+def _luma(words: tl.tuple, CHANNELS: tl.constexpr) -> tl.tensor:
     grey = words[0]
     if CHANNELS == 3:
         grey = tl.zeros_like(grey)
@@ -25,8 +25,8 @@ def _luma(words: tuple, CHANNELS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _paint(words: tuple, keep: tl.tensor, COLOUR: tl.constexpr) -> tuple:
-    out: tuple = ()
+def _paint(words: tl.tuple, keep: tl.tensor, COLOUR: tl.constexpr) -> tl.tuple:
+    out: tl.tuple = ()
     for channel in tl.static_range(3):
         paint = byte(tl.full([], COLOUR, tl.int32), channel) * EVERY_BYTE
         out += ((words[channel] & keep) | (paint & ~keep),)
@@ -35,7 +35,7 @@ def _paint(words: tuple, keep: tl.tensor, COLOUR: tl.constexpr) -> tuple:
 
 @triton.jit
 def measure(
-    words: tuple,
+    words: tl.tuple,
     op: tl.tensor,
     table_ptr: tl.tensor,
     valid: tl.tensor,
@@ -61,9 +61,9 @@ def measure(
 
 @triton.jit
 def _looked_up(
-    words: tuple, table_ptr: tl.tensor, EQUALIZE: tl.constexpr, CHANNELS: tl.constexpr
-) -> tuple:
-    out: tuple = ()
+    words: tl.tuple, table_ptr: tl.tensor, EQUALIZE: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tuple:
+    out: tl.tuple = ()
     for channel in tl.static_range(3):
         own_ptr = table_ptr + 256 * (channel % CHANNELS)
         if EQUALIZE:
@@ -75,35 +75,42 @@ def _looked_up(
 
 
 @triton.jit
-def _hue(words: tuple, turn: tl.tensor) -> tuple:
+def _hue(words: tl.tuple, turn: tl.tensor) -> tl.tuple:
     red, green, blue = colour.shift_hue(unpack(words[0]), unpack(words[1]), unpack(words[2]), turn)
     return pack(red), pack(green), pack(blue)
 
 
 @triton.jit
-def _outside_cutout(values_ptr: tl.tensor, first: tl.tensor, grid: tuple) -> tl.tensor:
+def _cutout(
+    words: tl.tuple, values_ptr: tl.tensor, start: tl.tensor, grid: tl.tuple, CHANNELS: tl.constexpr
+) -> tl.tuple:
     top, left, side = geometry.cutout_box(values_ptr, grid[0], grid[1])
-    keep = tl.zeros_like(first)
-    for lane in tl.static_range(4):
-        y = geometry.row_of(first + lane, grid[3], grid[4])
-        x = first + lane - y * grid[1]
-        covered = geometry.within(x - left, side) & geometry.within(y - top, side)
-        keep |= tl.where(covered, 0, 255) << (8 * lane)
-    return keep
+    last_row = geometry.row_of(start + 4 * words[0].shape[0] - 1, grid[3], grid[4])
+    if (last_row >= top) & (geometry.row_of(start, grid[3], grid[4]) < top + side):
+        keep = tl.zeros_like(words[0])
+        for lane in tl.static_range(4):
+            flat = start + 4 * tl.arange(0, words[0].shape[0]) + lane
+            y = geometry.row_of(flat, grid[3], grid[4])
+            covered = geometry.within(flat - y * grid[1] - left, side) & geometry.within(
+                y - top, side
+            )
+            keep |= tl.where(covered, 0, 255) << (8 * lane)
+        words = _paint(words, keep, codes.CUTOUT_RGB if CHANNELS == 3 else codes.CUTOUT_GREY)
+    return words
 
 
 @triton.jit
 def apply_op(
-    words: tuple,
+    words: tl.tuple,
     op: tl.tensor,
     value: tl.tensor,
     values_ptr: tl.tensor,
     table_ptr: tl.tensor,
     inside: tl.tensor,
     start: tl.tensor,
-    grid: tuple,
+    grid: tl.tuple,
     RECIPE: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """One op of a pass. The reader has done sharpness, and all of a map but its fill."""
     if geometry.moves_pixels(op):
         words = _paint(words, inside, RECIPE.fill)
@@ -131,9 +138,7 @@ def apply_op(
     elif op == codes.AUTOCONTRAST:
         words = _looked_up(words, table_ptr, False, RECIPE.channels)
     elif op == codes.CUTOUT:
-        outside = _outside_cutout(values_ptr, start + 4 * tl.arange(0, inside.shape[0]), grid)
-        paint: tl.constexpr = codes.CUTOUT_RGB if RECIPE.channels == 3 else codes.CUTOUT_GREY
-        words = _paint(words, outside, paint)
+        words = _cutout(words, values_ptr, start, grid, RECIPE.channels)
     elif RECIPE.hue:
         if op == codes.HUE:
             words = _hue(words, value)

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from uniaug_gpu.kernels.augment import colour, geometry, memory
 from uniaug_gpu.kernels.augment.colour import EVEN_BYTES, byte
-from uniaug_gpu.kernels.augment.geometry import row_of, within
+from uniaug_gpu.kernels.augment.geometry import row_of
 
 
 @triton.jit
@@ -33,31 +33,28 @@ def pack(levels: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _plane(source: tuple, CHANNEL: tl.constexpr, CHANNELS: tl.constexpr) -> tl.tensor:
+def _plane(source: tl.tuple, CHANNEL: tl.constexpr, CHANNELS: tl.constexpr) -> tl.tensor:
     return source[0] + CHANNEL % CHANNELS * tl.cast(source[1][0], tl.int64)
 
 
 @triton.jit
-def _levels(
-    plane_ptr: tl.tensor,
-    flat: tl.tensor,
-    mask: tl.tensor,
-    strides: tuple,
-    grid: tuple,
-    LAYOUT: tl.constexpr,
+def _pointers(
+    plane_ptr: tl.tensor, flat: tl.tensor, strides: tl.tuple, grid: tl.tuple, LAYOUT: tl.constexpr
 ) -> tl.tensor:
     y = row_of(flat, grid[3], grid[4])  # dropped unless the layout is strided
-    place = memory.offsets(flat, flat - y * grid[1], y, strides, LAYOUT)
-    return memory.to_level(tl.load(plane_ptr + place, mask))
+    return plane_ptr + memory.offsets(flat, flat - y * grid[1], y, strides, LAYOUT)
 
 
 @triton.jit
-def _words(plane_ptr: tl.tensor, at: tl.tensor, count: tl.tensor) -> tl.tensor:
-    return tl.load(plane_ptr.to(tl.pointer_type(tl.int32)) + at, (at >= 0) & (at < count))
+def _levels(
+    plane_ptr: tl.tensor, flat: tl.tensor, strides: tl.tuple, grid: tl.tuple, LAYOUT: tl.constexpr
+) -> tl.tensor:
+    """Gather pixels that lie in the image. Masks would cost more than the loads themselves."""
+    return memory.to_level(tl.load(_pointers(plane_ptr, flat, strides, grid, LAYOUT)))
 
 
 @triton.jit
-def _deinterleave(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tuple:
+def _deinterleave(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tuple:
     """Three words of RGBR GBRG BRGB to RRRR, GGGG and BBBB."""
     return (
         byte(a, 0) | byte(a, 3) << 8 | byte(b, 2) << 16 | byte(c, 1) << 24,
@@ -68,9 +65,9 @@ def _deinterleave(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tuple:
 
 @triton.jit
 def plain(
-    source: tuple, grid: tuple, start: tl.tensor, TILE: tl.constexpr, CHANNELS: tl.constexpr
-) -> tuple:
-    out: tuple = ()
+    source: tl.tuple, grid: tl.tuple, start: tl.tensor, TILE: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tuple:
+    out: tl.tuple = ()
     at = start // 4 + tl.arange(0, TILE.words)
     if TILE.interleaved_words:
         word_ptr = source[0].to(tl.pointer_type(tl.int32)) + 3 * at
@@ -85,134 +82,160 @@ def plain(
                 out += (tl.load(plane_ptr.to(tl.pointer_type(tl.int32)) + at, at < grid[2] // 4),)
             else:
                 flat = start + tl.arange(0, 4 * TILE.words)
-                out += (
-                    pack(_levels(plane_ptr, flat, flat < grid[2], source[1], grid, TILE.layout)),
-                )
+                pixel_ptr = _pointers(plane_ptr, flat, source[1], grid, TILE.layout)
+                out += (pack(memory.to_level(tl.load(pixel_ptr, flat < grid[2]))),)
     return out
 
 
 @triton.jit
+def _mapped_pixels(
+    source: tl.tuple,
+    grid: tl.tuple,
+    flat: tl.tensor,
+    matrix: tl.tuple,
+    LAYOUT: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> tl.tuple:
+    at, inside = geometry.nearest(matrix, flat, row_of(flat, grid[3], grid[4]), grid[0], grid[1])
+    at = tl.where(inside, at, 0)
+    out: tl.tuple = ()
+    for channel in tl.static_range(3):
+        out += (_levels(_plane(source, channel, CHANNELS), at, source[1], grid, LAYOUT),)
+    return out + (tl.where(inside, 255, 0),)
+
+
+@triton.jit
 def nearest(
-    source: tuple,
-    grid: tuple,
+    source: tl.tuple,
+    grid: tl.tuple,
     start: tl.tensor,
-    matrix: tuple,
+    matrix: tl.tuple,
     TILE: tl.constexpr,
     CHANNELS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """Three words, and a fourth that is 255 in the bytes that came from the image."""
-    out: tuple = ()
+    zero = tl.full([TILE.words], 0, tl.int32)
+    out = zero, zero, zero, zero
     if TILE.by_lane:
-        zero = tl.zeros([TILE.words], tl.int32)
-        red, green, blue, seen = zero, zero, zero, zero
         for lane in tl.static_range(4):
             flat = start + 4 * tl.arange(0, TILE.words) + lane
-            at, inside = geometry.nearest(
-                matrix, flat, row_of(flat, grid[3], grid[4]), grid[0], grid[1]
+            r, g, b, seen = _mapped_pixels(source, grid, flat, matrix, TILE.layout, CHANNELS)
+            out = (
+                out[0] + (r << (8 * lane)),
+                out[1] + (g << (8 * lane)),
+                out[2] + (b << (8 * lane)),
+                out[3] + (seen << (8 * lane)),
             )
-            red += _levels(
-                _plane(source, 0, CHANNELS), at, inside, source[1], grid, TILE.layout
-            ) << (8 * lane)
-            green += _levels(
-                _plane(source, 1, CHANNELS), at, inside, source[1], grid, TILE.layout
-            ) << (8 * lane)
-            blue += _levels(
-                _plane(source, 2, CHANNELS), at, inside, source[1], grid, TILE.layout
-            ) << (8 * lane)
-            seen += tl.where(inside, 255, 0) << (8 * lane)
-        out = red, green, blue, seen
     else:
         flat = start + tl.arange(0, 4 * TILE.words)
-        at, inside = geometry.nearest(
-            matrix, flat, row_of(flat, grid[3], grid[4]), grid[0], grid[1]
+        r, g, b, seen = _mapped_pixels(source, grid, flat, matrix, TILE.layout, CHANNELS)
+        even, odd = tl.split(
+            tl.reshape(r + (g << 8) + (b << 16) + (seen << 24), [TILE.words, 2, 2])
         )
-        for channel in tl.static_range(3):
-            plane_ptr = _plane(source, channel, CHANNELS)
-            out += (pack(_levels(plane_ptr, at, inside, source[1], grid, TILE.layout)),)
-        out += (pack(tl.where(inside, 255, 0)),)
+        p0, p2 = tl.split(even)
+        p1, p3 = tl.split(odd)
+        rb01 = (p0 & EVEN_BYTES) | ((p1 & EVEN_BYTES) << 8)
+        rb23 = (p2 & EVEN_BYTES) | ((p3 & EVEN_BYTES) << 8)
+        ga01 = ((p0 >> 8) & EVEN_BYTES) | (p1 & ~EVEN_BYTES)
+        ga23 = ((p2 >> 8) & EVEN_BYTES) | (p3 & ~EVEN_BYTES)
+        out = (
+            (rb01 & 0xFFFF) | (rb23 << 16),
+            (ga01 & 0xFFFF) | (ga23 << 16),
+            ((rb01 >> 16) & 0xFFFF) | (rb23 & -65536),
+            ((ga01 >> 16) & 0xFFFF) | (ga23 & -65536),
+        )
     return out
 
 
 @triton.jit
 def bilinear(
-    source: tuple,
-    grid: tuple,
+    source: tl.tuple,
+    grid: tl.tuple,
     start: tl.tensor,
-    matrix: tuple,
+    matrix: tl.tuple,
     TILE: tl.constexpr,
     CHANNELS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """As `nearest`, with a float64 matrix."""
     flat = start + tl.arange(0, 4 * TILE.words)
     row = row_of(flat, grid[3], grid[4])
     taps, across, down, inside = geometry.bilinear_taps(matrix, flat, row, grid[0], grid[1])
-    out: tuple = ()
+    out: tl.tuple = ()
     for channel in tl.static_range(3):
         plane_ptr = _plane(source, channel, CHANNELS)
-        levels: tuple = ()
+        levels: tl.tuple = ()
         for tap in tl.static_range(4):
-            levels += (_levels(plane_ptr, taps[tap], inside, source[1], grid, TILE.layout),)
+            levels += (_levels(plane_ptr, taps[tap], source[1], grid, TILE.layout),)
         out += (pack(geometry.bilinear_mix(levels, across, down)),)
     out += (pack(tl.where(inside, 255, 0)),)
     return out
 
 
 @triton.jit
-def _sharpen(
+def _row_of_six(
     plane_ptr: tl.tensor,
-    strides: tuple,
-    grid: tuple,
-    start: tl.tensor,
-    factor: tl.tensor,
-    interior: tl.tensor,
+    strides: tl.tuple,
+    grid: tl.tuple,
+    at: tl.tensor,
+    sides: tl.tuple,
+    ROW: tl.constexpr,
     TILE: tl.constexpr,
-) -> tl.tensor:
-    width, pixels = grid[1], grid[2]
-    at = start // 4 + tl.arange(0, TILE.words)
+) -> tl.tuple:
+    """The word that lies ROW rows below word `at`, and the pixels to its left and right."""
+    flat = 4 * at + ROW * grid[1]
+    if TILE.word_rows:
+        moved = at + ROW * (grid[1] // 4)
+        word_ptr = plane_ptr.to(tl.pointer_type(tl.int32)) + moved
+        word = tl.load(word_ptr, (moved >= 0) & (moved < grid[2] // 4))
+        byte_ptr = plane_ptr + 4 * at + ROW * grid[1]
+        left, right = tl.load(byte_ptr - 1, sides[0]), tl.load(byte_ptr + 4, sides[1])
+    else:
+        six: tl.tuple = ()
+        for lane in tl.static_range(-1, 5):
+            place = tl.minimum(tl.maximum(flat + lane, 0), grid[2] - 1)
+            six += (_levels(plane_ptr, place, strides, grid, TILE.layout),)
+        left, word, right = six[0], six[1] | six[2] << 8 | six[3] << 16 | six[4] << 24, six[5]
+    return left.to(tl.int32), word, right.to(tl.int32)
+
+
+@triton.jit
+def _smoothed(above: tl.tuple, level: tl.tuple, below: tl.tuple) -> tl.tensor:
     # Sums down the three rows, in 16-bit halves: `even` for pixels 0 and 2, `odd` for 1 and 3.
-    zero = tl.zeros_like(at)
-    even, odd, left, right, centre = zero, zero, zero, zero, zero
-    for row in tl.static_range(-1, 2):
-        flat = 4 * at + row * width
-        if TILE.reads_words and TILE.word_rows:
-            word = _words(plane_ptr, at + row * (width // 4), pixels // 4)
-        else:
-            word = zero
-            for lane in tl.static_range(4):
-                mask = within(flat + lane, pixels)
-                level = _levels(plane_ptr, flat + lane, mask, strides, grid, TILE.layout)
-                word |= level << (8 * lane)
-        even += word & EVEN_BYTES
-        odd += (word >> 8) & EVEN_BYTES
-        left += _levels(plane_ptr, flat - 1, within(flat - 1, pixels), strides, grid, TILE.layout)
-        right += _levels(plane_ptr, flat + 4, within(flat + 4, pixels), strides, grid, TILE.layout)
-        if row == 0:
-            centre = word
-    for_even = even + odd + (odd << 16) + left + 4 * (centre & EVEN_BYTES)
-    for_odd = even + odd + (even >> 16) + (right << 16) + 4 * ((centre >> 8) & EVEN_BYTES)
+    own_even, own_odd = level[1] & EVEN_BYTES, (level[1] >> 8) & EVEN_BYTES
+    even = own_even + (above[1] & EVEN_BYTES) + (below[1] & EVEN_BYTES)
+    odd = own_odd + ((above[1] >> 8) & EVEN_BYTES) + ((below[1] >> 8) & EVEN_BYTES)
+    left, right = above[0] + level[0] + below[0], above[2] + level[2] + below[2]
+    for_even = even + odd + (odd << 16) + left + 4 * own_even
+    for_odd = even + odd + (even >> 16) + (right << 16) + 4 * own_odd
     base = colour.smooth(for_even & 0xFFFF) | colour.smooth(for_odd & 0xFFFF) << 8
-    base |= colour.smooth(for_even >> 16) << 16 | colour.smooth(for_odd >> 16) << 24
-    return colour.blend((base & interior) | (centre & ~interior), centre, factor, 4)
+    return base | colour.smooth(for_even >> 16) << 16 | colour.smooth(for_odd >> 16) << 24
 
 
 @triton.jit
 def sharpened(
-    source: tuple,
-    grid: tuple,
+    source: tl.tuple,
+    grid: tl.tuple,
     start: tl.tensor,
     factor: tl.tensor,
     TILE: tl.constexpr,
     CHANNELS: tl.constexpr,
-) -> tuple:
-    interior = tl.zeros([TILE.words], tl.int32)
+) -> tl.tuple:
+    at = start // 4 + tl.arange(0, TILE.words)
+    interior, y = tl.zeros_like(at), row_of(4 * at, grid[3], grid[4])
+    inner: tl.tuple = ()
     for lane in tl.static_range(4):
-        flat = start + 4 * tl.arange(0, TILE.words) + lane
-        y = row_of(flat, grid[3], grid[4])
-        x = flat - y * grid[1]
-        inner = (x > 0) & (x < grid[1] - 1) & (y > 0) & (y < grid[0] - 1)
-        interior |= tl.where(inner, 255, 0) << (8 * lane)
-    out: tuple = ()
+        if not TILE.word_rows:
+            y = row_of(4 * at + lane, grid[3], grid[4])
+        x = 4 * at + lane - y * grid[1]
+        inner += ((x > 0) & (x < grid[1] - 1) & (y > 0) & (y < grid[0] - 1),)
+        interior |= tl.where(inner[lane], 255, 0) << (8 * lane)
+    sides = inner[0], inner[3]
+    out: tl.tuple = ()
     for channel in tl.static_range(3):
         plane_ptr = _plane(source, channel, CHANNELS)
-        out += (_sharpen(plane_ptr, source[1], grid, start, factor, interior, TILE),)
+        above = _row_of_six(plane_ptr, source[1], grid, at, sides, -1, TILE)
+        level = _row_of_six(plane_ptr, source[1], grid, at, sides, 0, TILE)
+        below = _row_of_six(plane_ptr, source[1], grid, at, sides, 1, TILE)
+        base = (_smoothed(above, level, below) & interior) | (level[1] & ~interior)
+        out += (colour.blend(base, level[1], factor, 4),)
     return out

@@ -36,6 +36,7 @@ class Tile(NamedTuple):
     """The compile-time facts of a launch. A word is four uint8 pixels, moved as one int32."""
 
     words: int
+    side: int  # of dense square images, which turns most addresses into constants; otherwise 0
     layout: int  # of what it reads
     planes: bool  # it reads uint8 planes that are aligned as the scratch's are
     rereads: bool  # the input is such planes, so a pass that only measures need not copy it
@@ -50,15 +51,15 @@ class Tile(NamedTuple):
 
 @triton.jit
 def _read(
-    source: tuple,
-    grid: tuple,
+    source: tl.tuple,
+    grid: tl.tuple,
     start: tl.tensor,
     reader: tl.tensor,
     record_ptr: tl.tensor,
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
-) -> tuple:
-    inside = tl.zeros([TILE.words], tl.int32)
+) -> tl.tuple:
+    inside = tl.full([TILE.words], 0, tl.int32)
     if reader == codes.SKIP:
         red, green, blue = tile_reads.plain(source, grid, start, TILE, RECIPE.channels)
     else:
@@ -73,7 +74,7 @@ def _read(
                 source, grid, start, exact, TILE, RECIPE.channels
             )
         else:
-            matrix: tuple = ()
+            matrix: tl.tuple = ()
             for entry in tl.static_range(6):
                 matrix += (tl.load(record_ptr + schedule.MATRIX + entry),)
             red, green, blue, inside = tile_reads.nearest(
@@ -85,7 +86,7 @@ def _read(
 @triton.jit
 def _write_planes(
     planes_ptr: tl.tensor,
-    words: tuple,
+    words: tl.tuple,
     start: tl.tensor,
     pixels: tl.tensor,
     TILE: tl.constexpr,
@@ -103,7 +104,7 @@ def _write_planes(
 
 @triton.jit
 def _write_interleaved(
-    out_ptr: tl.tensor, words: tuple, start: tl.tensor, pixels: tl.tensor
+    out_ptr: tl.tensor, words: tl.tuple, start: tl.tensor, pixels: tl.tensor
 ) -> None:
     r, g, b = words
     at = start // 4 + tl.arange(0, r.shape[0])
@@ -149,6 +150,10 @@ def tiled_kernel(
     RECIPE: tl.constexpr,
 ) -> None:
     """One program does pass `step` for 4 * TILE.words consecutive pixels of one image."""
+    if TILE.side:
+        height, width, pixels = TILE.side, TILE.side, TILE.side * TILE.side
+        tiles = (pixels - 1) // (4 * TILE.words) + 1
+        stride_c = pixels if TILE.layout == codes.PLANAR else 1
     number = tl.program_id(0) // tiles
     tile = tl.program_id(0) - number * tiles
     number = number.to(tl.int64)
@@ -183,8 +188,9 @@ def tiled_kernel(
         while slot < end:
             own_ptr = values_ptr + slot * codes.VALUES
             if op > codes.IDENTITY:
+                here = geometry.unhoisted(start, slot)
                 words = tile_ops.apply_op(
-                    words, op, value, own_ptr, known_ptr, inside, start, grid, RECIPE
+                    words, op, value, own_ptr, known_ptr, inside, here, grid, RECIPE
                 )
             slot += 1
             op = tl.load(ops_ptr + slot, slot < end, other=0)
@@ -201,7 +207,7 @@ def tiled_kernel(
             y = geometry.row_of(flat, magic, shift)
             place = flat, flat - y * width, y, pixels
             plan = ops_ptr + finish_slot, values_ptr + finish_slot * codes.VALUES
-            for channel in tl.static_range(RECIPE.channels):
+            for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
                 stored = memory.from_level(unpack(words[channel]), DTYPE)
                 memory.store_channel(out_ptr, stored, place, plan, channel, DTYPE, RECIPE)
 
@@ -228,6 +234,9 @@ def launch(
     aligned = in_bytes and whole_words and (images.data_ptr() | stride_n) % 16 == 0
     planar_words = aligned and layout == codes.PLANAR and (channels == 1 or stride_c % 16 == 0)
     rereads = planar_words or (in_bytes and layout == codes.PLANAR and not whole_words)
+    dense = layout == codes.INTERLEAVED or (
+        layout == codes.PLANAR and (channels == 1 or stride_c == pixels)
+    )
     unfinished = in_bytes and recipe.finish == Finish()
 
     work = schedule.launch(ops, values, run)
@@ -242,6 +251,7 @@ def launch(
             tiles = -(-pixels // (4 * words))
             tile = Tile(
                 words=words,
+                side=settings.compiled_side(run.size) if dense or (planes and not rereads) else 0,
                 layout=codes.PLANAR if planes else layout,
                 planes=planes,
                 rereads=rereads,

@@ -50,7 +50,13 @@ def view_kernel(
     source, source_x, source_y, inside = flat, x, y, flat < pixels
     if RECIPE.after.slots:
         source_x, source_y, seen = geometry.through_view(
-            ops_ptr, values_ptr, x, y, (height, width), (source_height, source_width), RECIPE.after
+            ops_ptr,
+            values_ptr,
+            x,
+            y,
+            (height, width),
+            (source_height, source_width),
+            tl.constexpr(RECIPE.after),
         )
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
@@ -58,10 +64,12 @@ def view_kernel(
     out_ptr += number * RECIPE.channels * pixels
     plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
     dtype: tl.constexpr = images_ptr.dtype.element_ty
-    loaded: tuple = ()
-    for channel in tl.static_range(RECIPE.channels):  # all loads are in flight before a store
+    loaded: tl.tuple = ()
+    for channel in tl.static_range(
+        tl.constexpr(RECIPE.channels)
+    ):  # all loads are in flight before a store
         loaded += (tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside),)
-    for channel in tl.static_range(RECIPE.channels):
+    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         value = loaded[channel].to(tl.float32)
         if RECIPE.after.crop >= 0:
             value = tl.where(inside, value, RECIPE.after.fill[channel])
