@@ -78,7 +78,8 @@ def masked_attention(
             bool tensor is prepared anew on each call, an `AttentionMask` only once. A query that
             attends nothing gives zeros, and zero gradients.
         scale: 1 / sqrt(head size) by default.
-        backend: "triton" for the kernels, "torch" for SDPA, or "auto" for the kernels on CUDA.
+        backend: "triton" for the kernels, "torch" for SDPA, or "auto" for the kernels on CUDA,
+            apart from shapes where a tuned table records that SDPA was faster.
 
     Returns:
         A tensor of q's shape and dtype.
@@ -88,12 +89,26 @@ def masked_attention(
         raise TypeError(f"scale must be a float or None, not {type(scale).__name__}")
     q, k, v = _checked_inputs(q, k, v)
     allowed = None if mask is None else _checked_mask(mask, q)
-    if not attention_triton.takes(q, backend):
-        return attention_torch.attend(q, k, v, allowed, scale)
+    if not attention_triton.takes(q, allowed is not None, backend):
+        rows_attend = isinstance(mask, AttentionMask) and mask._every_row_attends
+        return attention_torch.attend(q, k, v, allowed, scale, rows_attend)
     if allowed is None:
         packed = None
     elif isinstance(mask, AttentionMask) and q.shape[2] in allowed.shape[2:]:
         packed = mask._packed
     else:
         packed = pack_mask(allowed, q.shape[2])
-    return attention_triton.attention(q, k, v, packed, scale)[0]
+    return attention_triton.attend(q, k, v, packed, scale)
+
+
+def projected_attention(qkv: Tensor, mask: AttentionMask | None, backend: str) -> Tensor:
+    """The ViT's `masked_attention`, from a projection (batch, tokens, 3, heads, head size).
+
+    The kernels write its gradient in one piece, so autograd need not copy three together.
+    """
+    check_backend(backend)
+    joined = qkv.flatten(2, 3).transpose(1, 2)
+    if attention_triton.takes(joined, mask is not None, backend):
+        return attention_triton.attend_joined(joined, None if mask is None else mask._packed)
+    q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
+    return masked_attention(q, k, v, mask, backend="torch")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -81,7 +82,21 @@ class AttentionMask(nn.Module):
             )
         copy = allowed.clone(memory_format=torch.contiguous_format)
         self.register_buffer("_allowed", copy, persistent=False)
-        self.register_buffer("_packed", pack_mask(copy, max(queries, keys)), persistent=False)
+        self.register_buffer("_packed", pack_mask(allowed, max(queries, keys)), persistent=False)
+        # Spares SDPA the handling of empty rows. Finding out on a GPU would take a host sync.
+        readable = type(copy) is Tensor and copy.is_cpu and not torch.compiler.is_compiling()
+        self._every_row_attends = readable and bool(copy.any(-1).all())
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> AttentionMask:
+        """Follow the device only: `to_empty` and `type` would garble what the kernels read."""
+        device = fn(self._allowed.new_empty(0)).device
+        if self._allowed.is_meta and device.type != "meta":
+            raise ValueError("an AttentionMask on the meta device has no contents; build it anew")
+        return super()._apply(lambda buffer: buffer.to(device), recurse)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the bool tensor alone, so it outlives any change to the packed form."""
+        return type(self), (self._allowed,), {"_every_row_attends": self._every_row_attends}
 
     @property
     def allowed(self) -> Tensor:
@@ -118,7 +133,9 @@ class AttentionMask(nn.Module):
         if not kinds or any(name not in KINDS for name in kinds):
             raise ValueError(f"kind must be one of {KINDS}, or one for each head, not {kind!r}")
         patterns = [_pattern(name, shape, radius, stride, int(bool(class_token))) for name in kinds]
-        return cls(torch.stack(patterns).to(device or torch.get_default_device()))
+        return cls(torch.stack(patterns)).to(
+            torch.get_default_device() if device is None else device
+        )
 
     def extra_repr(self) -> str:
         return f"shape={tuple(self._allowed.shape)}"

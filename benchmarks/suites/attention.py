@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,26 +18,33 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from uniaug_gpu.attention import masked_attention
+from uniaug_gpu.backends.attention_triton import takes
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, rotation
 from uniaug_gpu.masks import AttentionMask
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-_HEADS = 4
+HEADS = 4
 _MASKS = {
-    "global": ("global",) * _HEADS,
-    "local": ("local",) * _HEADS,
-    "sparse": ("sparse",) * _HEADS,
+    "global": ("global",) * HEADS,
+    "local": ("local",) * HEADS,
+    "sparse": ("sparse",) * HEADS,
     "mixed": ("local", "local", "global", "global"),
 }
 # Side of the patch grid, head size, batch on a GPU, batch on a CPU.
-_SHAPES = ((8, 32, 256, 32), (14, 32, 256, 8), (16, 32, 256, 8), (32, 64, 32, 1))
-_TOLERANCE = {torch.float16: 5e-3, torch.float32: 1e-4}  # of an error's norm over the result's
+_SHAPES = ((8, 32, 256, 16), (14, 32, 256, 4), (16, 32, 256, 4), (32, 64, 32, 1))
+# The most that an error's norm may be, over the result's.
+_TOLERANCE = {torch.float16: 5e-3, torch.bfloat16: 2e-2, torch.float32: 1e-4}
 _FORCED = "its whole-call time includes selecting the back end"
 
 
+@functools.cache
+def _grid_mask(side: int, kinds: tuple[str, ...], device: torch.device) -> AttentionMask:
+    return AttentionMask.for_grid(side, kinds, device=device)
+
+
 @dataclass(frozen=True)
-class _Problem:
+class Problem:
     side: int
     kinds: tuple[str, ...]
     inputs: list[tuple[Tensor, Tensor, Tensor, Tensor]]  # q, k, v and the upstream gradient
@@ -47,7 +54,7 @@ class _Problem:
         """None where every head is global, which is the fastest way to say so to SDPA."""
         if self.kinds == _MASKS["global"]:
             return None
-        return AttentionMask.for_grid(self.side, self.kinds, device=self.inputs[0][0].device)
+        return _grid_mask(self.side, self.kinds, self.inputs[0][0].device)
 
     @functools.cached_property
     def bias(self) -> Tensor | None:
@@ -56,19 +63,41 @@ class _Problem:
             return None
         q = self.inputs[0][0]
         tokens = q.shape[2]
-        padded = q.new_zeros(1, _HEADS, tokens, tokens + -tokens % 16)
+        padded = q.new_zeros(1, HEADS, tokens, tokens + -tokens % 16)
         return padded[..., :tokens].masked_fill_(~self.mask.allowed, -torch.inf)
 
+    @functools.cached_property
+    def _exact(self) -> tuple[Tensor, ...]:
+        return run(_plain(self.bias), [_ends(x).double() for x in self.inputs[0]], backward=True)
 
-def _inputs(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> list:
+    def fault(self, found: Sequence[Tensor]) -> str | None:
+        """What is wrong with the first input's output, and with its gradients if they follow."""
+        for name, mine, right in zip(
+            ("output", "dq", "dk", "dv"), found, self._exact, strict=False
+        ):
+            distance = ((_ends(mine) - right).norm() / right.norm()).item()
+            if not distance < _TOLERANCE[mine.dtype]:
+                return f"its {name} differs from float64 attention by {distance:.2g}"
+        return None
+
+
+def _ends(batch: Tensor) -> Tensor:
+    """The first and last samples."""
+    return batch.detach()[:: max(1, len(batch) - 1)]
+
+
+def packed_inputs(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, sets: int | None = None
+) -> list:
+    """Sets of q, k, v and an upstream gradient: by default, more than the cache holds."""
     batch, heads, tokens, dim = shape
     generator = torch.Generator(device).manual_seed(0)
     random = functools.partial(torch.randn, dtype=dtype, device=device, generator=generator)
-    sets = []
-    for _ in range(rotation(3 * batch * heads * tokens * dim * dtype.itemsize, device)):
+    inputs = []
+    for _ in range(sets or rotation(3 * batch * heads * tokens * dim * dtype.itemsize, device)):
         packed = random(batch, tokens, 3, heads, dim).permute(2, 0, 3, 1, 4)
-        sets.append((*packed, random(batch, tokens, heads, dim).transpose(1, 2)))
-    return sets
+        inputs.append((*packed, random(batch, tokens, heads, dim).transpose(1, 2)))
+    return inputs
 
 
 def _plain(bias: Tensor | None) -> Attend:
@@ -90,7 +119,7 @@ def _sdpa(bias: Tensor | None, backend: SDPBackend | None) -> Attend:
     return attend
 
 
-def _flex(problem: _Problem, block: int) -> Attend:
+def _flex(problem: Problem, block: int) -> Attend:
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     side, device = problem.side, problem.inputs[0][0].device
@@ -112,65 +141,65 @@ def _flex(problem: _Problem, block: int) -> Attend:
         return near & ((down | across) & parity[head] == 0) | (query == 0) | (key == 0)
 
     tokens = side * side + 1
-    blocks = create_block_mask(linked, None, _HEADS, tokens, tokens, device, BLOCK_SIZE=block)
+    blocks = create_block_mask(linked, None, HEADS, tokens, tokens, device, BLOCK_SIZE=block)
     small = {"fwd_BLOCK_M": block, "fwd_BLOCK_N": block, "FORCE_USE_FLEX_ATTENTION": True}
     options: Any = None if block == 128 else small
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
     return lambda q, k, v: compiled(q, k, v, block_mask=blocks, kernel_options=options)
 
 
-def _run(attend: Attend, inputs: tuple[Tensor, ...], backward: bool) -> tuple[Tensor, ...]:
+def run(attend: Attend, inputs: Sequence[Tensor], backward: bool) -> tuple[Tensor, ...]:
     # Fresh leaves, since autograd ties a leaf to the stream of its first use, unlike a capture.
     q, k, v = (x.detach().requires_grad_() for x in inputs[:3])
     out = attend(q, k, v)
     return (out, *torch.autograd.grad(out, (q, k, v), inputs[3])) if backward else (out,)
 
 
-def _prepare(
-    name: str, build: Callable[[], Attend], problem: _Problem, bias: Tensor | None, backward: bool
-) -> Call:
-    """Check the first sample against float64 attention under `bias`, and return the timed call."""
+def _prepare(name: str, build: Callable[[], Attend], problem: Problem, backward: bool) -> Call:
+    """Check a rival against float64 attention, and return the call to time."""
     attend, inputs = build(), problem.inputs
     try:
         with warnings.catch_warnings(), torch._dynamo.config.patch(recompile_limit=64):
             warnings.simplefilter("ignore")  # SDPA warns about each back end that it rules out
-            found = _run(attend, inputs[0], backward)
+            found = run(attend, inputs[0], backward)
     except RuntimeError as error:
-        if name == "uniaug" or isinstance(error, torch.OutOfMemoryError):
+        if name.startswith("uniaug") or isinstance(error, torch.OutOfMemoryError):
             raise
         raise Unavailable(str(error).strip().splitlines()[0][:120]) from None
-    exact = _run(_plain(bias), tuple(x[:1].double() for x in inputs[0]), backward)
-    for mine, right in zip(found, exact, strict=True):
-        distance = ((mine[:1] - right).norm() / right.norm()).item()
-        if not distance < _TOLERANCE[mine.dtype]:
-            raise AssertionError(f"{name} differs from float64 attention by {distance:.2g}")
-    return lambda count: _run(attend, inputs[count % len(inputs)], backward)
+    if fault := problem.fault(found):
+        raise AssertionError(f"{name}: {fault}")
+    return lambda count: run(attend, inputs[count % len(inputs)], backward)
 
 
-def _rivals(problem: _Problem, backward: bool, quick: bool) -> Iterator[Rival]:
-    on_gpu, bias = problem.inputs[0][0].is_cuda, problem.bias
+def _rivals(problem: Problem, backward: bool, quick: bool) -> Iterator[Rival]:
+    q, bias = problem.inputs[0][0], problem.bias
 
-    def rival(name: str, build: Callable[[], Attend], note: str = "", masked: bool = True) -> Rival:
-        used = bias if masked else None
-        return Rival(name, lambda: _prepare(name, build, problem, used, backward), note, True)
+    def rival(
+        name: str, build: Callable[[], Attend], note: str = "", on: Problem = problem,
+        graph: bool = True,
+    ) -> Rival:  # fmt: skip
+        return Rival(name, lambda: _prepare(name, build, on, backward), note, graph)
 
     ours = functools.partial(masked_attention, mask=problem.mask)
-    yield rival("uniaug", lambda: ours, "" if on_gpu else "on a CPU this is SDPA")
-    yield rival("plain PyTorch", lambda: _plain(bias))
+    fused = takes(q, bias is not None, "auto")
+    yield rival("uniaug", lambda: ours, "" if fused else "here this is SDPA")
+    if q.is_cuda and not fused:
+        yield rival("uniaug, kernels only", lambda: functools.partial(ours, backend="triton"))
+    # These take the GPU far longer than the host, so a graph would only time them twice.
+    yield rival("plain PyTorch", lambda: _plain(bias), graph=q.shape[2] < 100)
+    yield rival("SDPA math", lambda: _sdpa(bias, SDPBackend.MATH), _FORCED, graph=q.shape[2] < 100)
     yield rival("SDPA", lambda: _sdpa(bias, None), "its own choice of back end")
-    backends = {"math": SDPBackend.MATH}
-    if on_gpu:
-        backends |= {"efficient": SDPBackend.EFFICIENT_ATTENTION}
-        backends |= {"cuDNN": SDPBackend.CUDNN_ATTENTION}
-    for name, backend in backends.items():
-        yield rival(f"SDPA {name}", functools.partial(_sdpa, bias, backend), _FORCED)
+    if q.is_cuda:
+        yield rival("SDPA efficient", lambda: _sdpa(bias, SDPBackend.EFFICIENT_ATTENTION), _FORCED)
+        yield rival("SDPA cuDNN", lambda: _sdpa(bias, SDPBackend.CUDNN_ATTENTION), _FORCED)
     if not quick:
         yield rival("FlexAttention", lambda: _flex(problem, 128), "compiled")
         # Larger heads have no backward kernel for blocks of 64, short of a long search.
-        if problem.inputs[0][0].shape[3] < 64:
+        if q.shape[3] < 64:
             yield rival("FlexAttention, blocks of 64", lambda: _flex(problem, 64), "compiled")
     note = _FORCED if bias is None else f"a yardstick that ignores the mask; {_FORCED}"
-    yield rival("flash, unmasked", lambda: _sdpa(None, SDPBackend.FLASH_ATTENTION), note, False)
+    unmasked = replace(problem, kinds=_MASKS["global"])
+    yield rival("flash, unmasked", lambda: _sdpa(None, SDPBackend.FLASH_ATTENTION), note, unmasked)
 
 
 def cases(device: torch.device, quick: bool) -> Iterator[Case]:
@@ -179,12 +208,30 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     dtype = torch.float16 if on_gpu else torch.float32
     for side, dim, gpu_batch, cpu_batch in _SHAPES[:2] if quick else _SHAPES:
         tokens = side * side + 1
-        shape = gpu_batch if on_gpu else cpu_batch, _HEADS, tokens, dim
-        inputs = _inputs(shape, dtype, device)
+        shape = gpu_batch if on_gpu else cpu_batch, HEADS, tokens, dim
+        inputs = packed_inputs(shape, dtype, device)
         for mask in ("local", "mixed") if quick else _MASKS:
-            problem = _Problem(side, _MASKS[mask], inputs)
+            problem = Problem(side, _MASKS[mask], inputs)
             for backward in (False, True):
                 name = (
                     f"{tokens} tokens, {mask}, {'forward and backward' if backward else 'forward'}"
                 )
                 yield Case("attention", name, shape, dtype, list(_rivals(problem, backward, quick)))
+
+
+def static_calls() -> dict[str, Callable[[], object]]:
+    """Forward and backward passes on CPU tensors, for a report that compiles but runs nothing."""
+
+    def call(side: int, dim: int, dtype: torch.dtype) -> object:
+        cpu = torch.device("cpu")
+        inputs = packed_inputs((2, HEADS, side * side + 1, dim), dtype, cpu, sets=1)[0]
+        mask = _grid_mask(side, _MASKS["mixed"], cpu)
+        return run(functools.partial(masked_attention, mask=mask, backend="triton"), inputs, True)
+
+    shapes = (8, 32, torch.float16), (8, 32, torch.float32), (14, 64, torch.float16)
+    return {
+        f"attention, {side * side + 1} tokens x {dim}, {str(dtype).removeprefix('torch.')}": (
+            functools.partial(call, side, dim, dtype)
+        )
+        for side, dim, dtype in shapes
+    }

@@ -33,6 +33,9 @@ def pack_mask(allowed: torch.Tensor, tokens: int) -> torch.Tensor:
     """
     lead, cells = lead_tokens(tokens), (tokens + CELL - 1) // CELL
     spare = cells * CELL - tokens
+    for dim in (0, 1):  # an expanded mask is packed once
+        if allowed.shape[dim] > 1 and allowed.stride(dim) == 0:
+            allowed = allowed.narrow(dim, 0, 1)
     links = allowed.expand(-1, -1, tokens, tokens).roll((-lead, -lead), (-2, -1))
     links = pad(links, (0, spare, 0, spare))
     links = torch.stack((links, links.mT), 2).unflatten(3, (cells, CELL))
@@ -48,9 +51,14 @@ def pack_mask(allowed: torch.Tensor, tokens: int) -> torch.Tensor:
     return torch.cat((header, listed, words.mT.flatten(-2)), -1)
 
 
+def token_major_strides(heads: int, tokens: int, dim: int) -> tuple[int, ...]:
+    """Of a (batch, heads, tokens, dim) tensor that is stored as (batch, tokens, heads, dim)."""
+    return tokens * heads * dim, dim, heads * dim, 1
+
+
 def _token_major(like: torch.Tensor, heads: int) -> torch.Tensor:
     batch, _, tokens, dim = like.shape
-    strides = tokens * heads * dim, dim, heads * dim, 1
+    strides = token_major_strides(heads, tokens, dim)
     return like.new_empty_strided((batch, heads, tokens, dim), strides)
 
 

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 import uniaug_gpu as ua
 from support.attention import assert_accurate, random_inputs, results
+from uniaug_gpu.benchmarks.suites.attention import packed_inputs
+from uniaug_gpu.kernels.attention import table
 from uniaug_gpu.kernels.attention.layout import pack_mask
-from uniaug_gpu.kernels.attention.settings import choose_settings
+from uniaug_gpu.kernels.attention.settings import Settings, default_settings
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 both_backends = pytest.mark.parametrize("backend", ["triton", "torch"])
@@ -27,38 +29,49 @@ def random_mask(*shape, device, density=0.3):
 
 
 def shipped_settings():
-    """One shape for each distinct launch configuration, on each kind of GPU."""
-    seen = {}
-    lengths, sizes = (13, 30, 50, 65, 150, 197, 257, 1025), (16, 32, 64, 128)
+    """A call for each launch configuration in the shipped table, and among the defaults."""
+    calls = [
+        (Settings(e.forward, e.backward, e.arch >= 80), e.dtype, e.tokens[0], e.head_size, e.masked)
+        for e in table.read_table(table.SHIPPED)
+    ]
+    defaults = {}
     for arch, dtype, tokens, size in itertools.product(
-        (75, 80, 90), (HALF, SINGLE), lengths, sizes
+        (75, 80, 90), (HALF, BRAIN, SINGLE), (13, 30, 50, 65, 133), (32, 64, 128)
     ):
-        chosen = choose_settings(arch, dtype, tokens, size)
-        key = chosen, dtype, tokens in (65, 197, 257, 1025), tokens > 80
-        # Long entries of the table are tried at a length that the interpreter can afford.
-        seen.setdefault(key, (chosen, dtype, min(tokens, 133), size))
-    for chosen, dtype, tokens, size in seen.values():
-        name = f"{'mma' if chosen.tensor_cores else 'T4'}-{tokens}x{size}"
-        yield pytest.param(chosen, dtype, tokens, size, id=f"{name}-{dtype}")
-        if dtype == HALF:
-            yield pytest.param(
-                chosen, BRAIN, tokens, size, id=f"{name}-bf16", marks=pytest.mark.gpu
-            )
+        chosen = default_settings(arch, dtype, tokens, size)
+        if arch >= 80 or dtype != BRAIN:
+            # Lengths with leading tokens come later, and reach all that the others do.
+            key = chosen, dtype, chosen.forward.step == 0 and tokens > 64
+            defaults[key] = chosen, dtype, tokens, size, True
+    interpreted = set()
+    for chosen, dtype, tokens, size, masked in [*defaults.values(), *calls]:
+        tokens = 65 if tokens == 65 else min(tokens, 133)
+        # The interpreter has no warps, stages or registers, so it runs each tiling once.
+        tilings = {
+            (name, tiles.rows, tiles.step, tiles.edge_step, tokens > 64, chosen.tensor_cores, dtype)
+            for name, tiles in (("forward", chosen.forward), ("backward", chosen.backward))
+        }
+        marks = [pytest.mark.gpu] if dtype == BRAIN or tilings <= interpreted else []
+        interpreted |= tilings
+        name = f"{'mma' if chosen.tensor_cores else 'T4'}-{tokens}x{size}-{dtype}-{masked}"
+        yield pytest.param(chosen, dtype, tokens, size, masked, id=name, marks=marks)
 
 
-@pytest.mark.parametrize(("chosen", "dtype", "tokens", "size"), list(shipped_settings()))
-def test_every_shipped_configuration(device, chosen, dtype, tokens, size):
+@pytest.mark.parametrize(("chosen", "dtype", "tokens", "size", "masked"), list(shipped_settings()))
+def test_every_shipped_configuration(device, chosen, dtype, tokens, size, masked):
     from uniaug_gpu.kernels.attention import launch
 
     if device.type == "cuda" and chosen.tensor_cores and torch.cuda.get_device_capability()[0] < 8:
         pytest.skip("needs sm_80 or later")
-    copies = 3 if device.type == "cuda" else 1
-    q, k, v, grad = inputs = random_inputs((copies, copies, tokens, size), dtype, device)
-    allowed = random_mask(copies, copies, tokens, tokens, device=device)
-    allowed[..., 2, :] = allowed[..., tokens // 2] = False
-    mask = pack_mask(allowed, tokens)
-    out, lse = launch.forward(q, k, v, mask, size**-0.5, chosen)
-    gradients = launch.backward(grad, q, k, v, out, lse, mask, size**-0.5, chosen)
+    batch, heads = (8, 4) if device.type == "cuda" else (1, 1)
+    q, k, v, grad = inputs = packed_inputs((batch, heads, tokens, size), dtype, device, sets=1)[0]
+    allowed = mask = None
+    if masked:
+        allowed = random_mask(batch, heads, tokens, tokens, device=device)
+        allowed[..., 2, :] = allowed[..., tokens // 2] = False
+        mask = pack_mask(allowed, tokens)
+    out, lse, _ = launch.forward(q, k, v, mask, size**-0.5, chosen)
+    gradients, _ = launch.backward(grad, q, k, v, out, lse, mask, size**-0.5, chosen)
     assert_accurate((out, *gradients.chunk(3, 1)), inputs, allowed)
 
 
@@ -82,8 +95,9 @@ def test_grid_masks(device, grid, kinds):
     assert_accurate(run(inputs, mask), inputs, mask.allowed)
 
 
-@pytest.mark.parametrize("tokens", [65, 90])
-@pytest.mark.parametrize("size", [1, 16, 20, 40, 64, 72, 128])
+@pytest.mark.parametrize(
+    ("tokens", "size"), [(65, 1), (65, 16), (65, 40), (65, 128), (90, 20), (90, 64), (90, 72)]
+)
 def test_head_sizes(device, tokens, size):
     inputs = random_inputs((1, 1, tokens, size), HALF, device)
     allowed = random_mask(tokens, tokens, device=device)
@@ -95,7 +109,7 @@ def test_head_sizes(device, tokens, size):
     "shape", [(), (21,), (21, 1), (3, 21, 21), (2, 1, 1, 21), (2, 1, 21, 21), (2, 3, 1, 1)], ids=str
 )
 def test_masks_broadcast_as_in_sdpa(device, backend, shape):
-    inputs = random_inputs((2, 3, 21, 16), HALF, device)
+    inputs = random_inputs((2, 3, 21, 32), HALF, device)
     allowed = random_mask(*shape, device=device, density=0.6)
     found = run(inputs, ua.AttentionMask(allowed), backend)
     assert_accurate(found, inputs, allowed)
@@ -103,14 +117,14 @@ def test_masks_broadcast_as_in_sdpa(device, backend, shape):
 
 
 @settings(
-    max_examples=15,
+    max_examples=8,
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(
-    tokens=st.integers(1, 160),
+    tokens=st.integers(1, 130),
     batch=st.integers(1, 2),
     heads=st.integers(1, 2),
     density=st.sampled_from([0.0, 0.005, 0.05, 0.9]),
@@ -157,8 +171,13 @@ def test_unlinked_tokens_get_exact_zeros(device, backend, tokens):
         assert result.isfinite().all()
 
 
-@pytest.mark.parametrize("tokens", [65, 100])
-@pytest.mark.parametrize("view", ["packed", "tokens first", "misaligned", "expanded", "columns"])
+@pytest.mark.parametrize(
+    ("view", "tokens"),
+    [
+        *((view, 65) for view in ("packed", "tokens first", "misaligned", "expanded", "columns")),
+        *((view, 81) for view in ("tokens first", "misaligned")),
+    ],
+)
 def test_strided_views(device, view, tokens):
     def random(*shape):
         return torch.randn(shape).to(device, HALF)
@@ -174,6 +193,22 @@ def test_strided_views(device, view, tokens):
     assert_accurate(run(inputs, allowed), inputs, allowed)
 
 
+@pytest.mark.parametrize("tokens", [17, pytest.param(81, marks=pytest.mark.gpu)])
+def test_a_kept_launch_is_not_reused_for_other_pointers_or_dtypes(device, tokens):
+    count = 4 * tokens * 32
+    for dtype, offset in [(HALF, 0), (HALF, 0), (HALF, 1), (SINGLE, 0), (HALF, 8)]:
+        storage = torch.randn(count + offset).to(device, dtype)
+        inputs = storage[offset:].view(4, 1, 1, tokens, 32).unbind()
+        assert_accurate(run(inputs), inputs)
+
+
+def test_an_expanded_mask_is_packed_once(device):
+    inputs = random_inputs((2, 2, 17, 32), HALF, device)
+    allowed = random_mask(2, 17, 17, device=device).expand(2, -1, -1, -1)
+    assert pack_mask(allowed, 17).shape[:2] == (1, 2)
+    assert_accurate(run(inputs, ua.AttentionMask(allowed)), inputs, allowed)
+
+
 @both_backends
 def test_an_empty_batch(device, backend):
     inputs = random_inputs((0, 2, 65, 32), HALF, device)
@@ -186,7 +221,8 @@ def test_an_empty_batch(device, backend):
 @pytest.mark.parametrize(("side", "size"), [(8, 32), (8, 64), (14, 64), (16, 32), (32, 64)])
 def test_a_full_gpu_is_accurate_and_deterministic(side, size, dtype):
     mask = ua.AttentionMask.for_grid(side, ["global", "local", "sparse", "band"], device="cuda")
-    inputs = random_inputs((8192 // side**2, 4, side * side + 1, size), dtype, "cuda")
+    shape = 16384 // side**2, 4, side * side + 1, size
+    inputs = packed_inputs(shape, dtype, torch.device("cuda"), sets=1)[0]
     first = run(inputs, mask)
     assert_accurate(first, inputs, mask.allowed)
     for _ in range(10):

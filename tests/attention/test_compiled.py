@@ -1,51 +1,82 @@
 """What the kernels compile to on each kind of GPU. Needs no GPU."""
 
+import itertools
+import os
+
 import pytest
 import torch
 
 import uniaug_gpu as ua
 from support.process import compiling
+from uniaug_gpu.benchmarks.suites.attention import packed_inputs
+from uniaug_gpu.kernels.attention import table
 
-SHAPES = {
-    75: [(65, 32, "bfloat16"), (197, 64, "float16"), (65, 128, "float32")],
-    80: [(65, 32, "bfloat16"), (65, 64, "float16"), (197, 128, "float32")],
-    90: [(65, 32, "bfloat16"), (197, 64, "bfloat16"), (100, 40, "float16")],
-}
+# Architecture, tokens, head size, dtype and whether there is a mask. The T4's are its largest.
+SAMPLE = [
+    (75, 65, 64, "bfloat16", True),
+    (75, 100, 128, "float32", True),
+    (80, 33, 40, "bfloat16", True),
+    (90, 65, 32, "bfloat16", True),
+]
 
 
-def compile_shapes(arch):
+def every_variant():
+    tuned = [
+        (e.arch, e.tokens[0] // 64 * 64 + 1, e.head_size, str(e.dtype)[6:], e.masked)
+        for e in table.read_table(table.SHIPPED)
+    ]
+    sizes = itertools.product((75, 80, 90), (65, 197), (16, 32, 64, 128), ("float16", "float32"))
+    return [*tuned, *((*size, True) for size in sizes)]
+
+
+def compile_calls(calls):
     from support.offline import capture
 
     report = []
-    for tokens, size, dtype in SHAPES[arch]:
-        mask = ua.AttentionMask(torch.ones(2, tokens, tokens, dtype=torch.bool))
+    for arch, tokens, size, dtype, masked in calls:
+        mask = ua.AttentionMask(torch.ones(4, tokens, tokens, dtype=torch.bool)) if masked else None
         with capture(arch) as launches:
-            for batch in (1, 16, 3):
-                q = torch.empty(batch, 2, tokens, size, dtype=getattr(torch, dtype))
-                out = ua.masked_attention(q.requires_grad_(), q, q, mask, backend="triton")
-                torch.autograd.grad(out, q, torch.empty_like(out))
+            for batch in (1, 16):
+                shape, cpu = (batch, 4, tokens, size), torch.device("cpu")
+                *qkv, grad = packed_inputs(shape, getattr(torch, dtype), cpu, sets=1)[0]
+                qkv = [x.requires_grad_() for x in qkv]
+                torch.autograd.grad(ua.masked_attention(*qkv, mask, backend="triton"), qkv, grad)
+                if arch < 90:  # disassembly is slow, and one architecture can show a recompilation
+                    break
+        kernels = {launch.kernel.hash: launch for launch in launches}.values()
+        opcodes = [name for kernel in kernels for name in kernel.opcodes()]
         report.append(
             {
-                "launches": len(launches) // 3,
-                "kernels": len({launch.kernel.hash for launch in launches}),
-                "stack": max(launch.stack_bytes for launch in launches),
-                "shared": max(launch.shared_bytes for launch in launches),
-                "with tensor cores": sum(bool(k.opcodes("HMMA", "HGMMA")) for k in launches) // 3,
-                "wide loads": all(128 in launch.widths("LDG", "LDGSTS") for launch in launches),
-                "atomics": sum(k.opcodes("ATOM", "ATOMG", "RED").total() for k in launches),
+                "kernels": len(kernels),
+                "stack": max(kernel.stack_bytes for kernel in kernels),
+                "shared": max(kernel.shared_bytes for kernel in kernels),
+                "with tensor cores": sum(bool(k.opcodes("HMMA", "HGMMA")) for k in kernels),
+                "wide loads": all(128 in k.widths("LDG", "LDGSTS") for k in kernels),
+                "atomics": any(name.startswith(("ATOM", "RED.")) for name in opcodes),
+                "bf16": any("BF16" in name for name in opcodes),
             }
         )
     return report
 
 
-@pytest.mark.parametrize("arch", SHAPES)
-def test_budgets(arch):
-    for shape, found in zip(SHAPES[arch], compiling(compile_shapes, arch), strict=True):
-        assert found["launches"] == (2 if shape[0] == 65 else 3), shape
-        assert found["kernels"] == found["launches"], f"{shape} recompiled for a new batch size"
-        assert found["stack"] == 0, shape
+def assert_within_budgets(calls):
+    for call, found in zip(calls, compiling(compile_calls, calls), strict=True):
+        arch, tokens = call[:2]
+        assert found["kernels"] == (2 if tokens <= 80 else 3), call
+        assert found["stack"] == 0, call
         # sm_86 and sm_89 use the settings of sm_80, and have 99 KiB.
-        assert found["shared"] <= {75: 64, 80: 99, 90: 227}[arch] * 1024, shape
-        assert found["with tensor cores"] == (0 if arch == 75 else 2), shape
-        assert found["wide loads"], shape
-        assert found["atomics"] == 0, shape
+        assert found["shared"] <= {75: 64, 80: 99, 90: 227}[arch] * 1024, call
+        assert found["with tensor cores"] == (0 if arch == 75 else 2), call
+        assert found["wide loads"], call
+        assert not found["atomics"], call
+        assert not (found["bf16"] and arch == 75), call
+
+
+def test_budgets():
+    assert_within_budgets(SAMPLE)
+
+
+@pytest.mark.skipif("UNIAUG_EXHAUSTIVE" not in os.environ, reason="slow: set UNIAUG_EXHAUSTIVE=1")
+@pytest.mark.parametrize("call", every_variant(), ids=str)
+def test_budgets_of_every_variant(call):
+    assert_within_budgets([call])

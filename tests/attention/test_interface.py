@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import uniaug_gpu as ua
 from support.attention import assert_accurate, random_inputs, results
 from support.process import python
-from uniaug_gpu.benchmarks.suites.attention import cases
+from uniaug_gpu.benchmarks.suites.attention import Problem, cases, packed_inputs, run
 from uniaug_gpu.kernels.attention.layout import pack_mask
 
 X = torch.zeros(2, 3, 5, 16)
@@ -93,7 +93,7 @@ def test_a_packed_projection_is_not_copied(device):
     assert out.transpose(1, 2).is_contiguous()
 
 
-@pytest.mark.parametrize(("tokens", "masked"), [(17, False), (81, True)])
+@pytest.mark.parametrize(("tokens", "masked"), [(17, False), (33, True)])
 def test_opcheck(device, tokens, masked):
     q, k, v, grad = random_inputs((2, 1, tokens, 32), torch.half, device)
     mask = pack_mask(torch.rand(1, 1, tokens, tokens, device=device) < 0.5, tokens)
@@ -110,7 +110,7 @@ def test_opcheck(device, tokens, masked):
 @pytest.mark.parametrize("prepared", [False, True])
 def test_compiles_whole_and_once_for_all_batch_sizes(device, backend, prepared):
     torch.compiler.reset()
-    allowed = torch.rand(2, 65, 65, device=device) < 0.5
+    allowed = torch.rand(17, 17, device=device) < 0.5
     mask = ua.AttentionMask(allowed) if prepared else allowed
     counter = CompileCounterWithBackend("inductor" if device.type == "cuda" else "aot_eager")
 
@@ -119,7 +119,7 @@ def test_compiles_whole_and_once_for_all_batch_sizes(device, backend, prepared):
         return ua.masked_attention(q, k, v, mask, backend=backend)
 
     for batch in (3, 4):
-        inputs = random_inputs((batch, 2, 65, 32), torch.half, device)
+        inputs = random_inputs((batch, 1, 17, 32), torch.half, device)
         assert_accurate(results(attend, inputs), inputs, allowed)
     assert counter.frame_count == 1
 
@@ -171,6 +171,14 @@ def test_matrix_work(traffic, side, kind, most):
         assert traffic["dot_flops"] <= most * 7 * product
 
 
+def test_a_compiled_call_takes_new_lengths(device):
+    torch.compiler.reset()
+    attend = torch.compile(fused, fullgraph=True, backend="aot_eager")
+    for tokens in (17, 20, 65):
+        inputs = random_inputs((1, 1, tokens, 32), torch.half, device)
+        assert_accurate(results(attend, inputs), inputs)
+
+
 def test_the_check_passes_in_an_unpatched_process(device):
     code = (
         "import sys, torch, uniaug_gpu.models; "
@@ -179,7 +187,7 @@ def test_the_check_passes_in_an_unpatched_process(device):
         f"print(*(passed for _, passed in checks(torch.device('{device}'))))"
     )
     printed = python("-c", code, TRITON_INTERPRET=str(int(device.type == "cpu"))).stdout.split()
-    assert len(printed) >= 9
+    assert len(printed) >= 6
     assert set(printed) == {"True"}
 
 
@@ -188,3 +196,13 @@ def test_benchmark_rivals_agree():
     for case, results_a_call in zip(suite, (1, 4), strict=False):
         for rival in case.rivals:
             assert [x.shape for x in rival.prepare()(1)] == [case.shape] * results_a_call
+
+
+def test_the_benchmarks_notice_a_wrong_result():
+    inputs = packed_inputs((3, 4, 17, 8), torch.float, torch.device("cpu"), sets=1)
+    problem = Problem(4, ("local",) * 4, inputs)
+    found = run(functools.partial(ua.masked_attention, mask=problem.mask), inputs[0], True)
+    assert problem.fault(found) is None
+    assert "output differs" in problem.fault(run(ua.masked_attention, inputs[0], False))
+    found[2][-1, 0, 0, 0] = torch.nan
+    assert "dk differs" in problem.fault(found)

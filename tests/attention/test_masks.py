@@ -62,6 +62,18 @@ def test_a_mask_follows_its_model_and_stays_out_of_checkpoints():
     assert ua.masked_attention(q, q, q, model.to("meta").mask, backend="triton").is_meta
 
 
+def test_a_pickle_does_not_depend_on_the_packed_form():
+    assert b"_packed" not in pickle.dumps(ua.AttentionMask.for_grid(2, "local"))
+
+
+def test_casting_or_emptying_a_model_leaves_its_mask_whole():
+    mask, twin = (ua.AttentionMask.for_grid(9, "local") for _ in range(2))
+    mask.type(torch.half).to_empty(device="cpu")
+    torch.testing.assert_close(list(mask.buffers()), list(twin.buffers()))
+    with pytest.raises(ValueError, match="meta device has no contents"):
+        mask.to("meta").to_empty(device="cpu")
+
+
 @pytest.mark.parametrize(
     ("allowed", "error", "message"),
     [

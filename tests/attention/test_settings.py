@@ -8,9 +8,10 @@ import torch
 import uniaug_gpu as ua
 from support.attention import assert_accurate, random_inputs, results
 from uniaug_gpu.backends import attention_triton
-from uniaug_gpu.kernels.attention.settings import Tiles, choose_settings, reload_tables
+from uniaug_gpu.kernels.attention.settings import Tiles
+from uniaug_gpu.kernels.attention.table import choose_settings, reload_tables
 
-SHAPE = {"arch": 80, "dtype": "float16", "head_size": 32, "tokens": [60, 70]}
+SHAPE = {"arch": 80, "dtype": "float16", "head_size": 32, "tokens": [60, 70], "masked": True}
 TILES = {"forward": {"rows": 16, "step": 64}, "backward": {"rows": 32, "step": 16, "edge_step": 32}}
 
 
@@ -20,12 +21,13 @@ def write(path, *entries):
 
 
 def test_an_entry_applies_to_its_own_shapes_and_overrides_the_shipped_table(user_table):
-    others = [(80, torch.half, 65, 32), (90, torch.float, 65, 32)]
-    others += [(90, torch.half, 71, 32), (90, torch.half, 65, 64)]
+    others = [(80, torch.half, 65, 32, True), (90, torch.float, 65, 32, True)]
+    others += [(90, torch.half, 71, 32, True), (90, torch.half, 65, 64, True)]
+    others += [(90, torch.half, 65, 32, False)]
     before = [choose_settings(*shape) for shape in others]
     write(user_table, SHAPE | TILES | {"arch": 90})
     for tokens in (60, 65, 70):
-        assert choose_settings(90, torch.half, tokens, 32).forward == Tiles(16, 64)
+        assert choose_settings(90, torch.half, tokens, 32, True).forward == Tiles(16, 64)
     assert [choose_settings(*shape) for shape in others] == before
 
 
@@ -41,13 +43,15 @@ def test_the_kernels_run_with_the_users_tiles(user_table, traffic):
 def test_only_auto_is_sent_to_sdpa(user_table, monkeypatch):
     monkeypatch.setattr(attention_triton, "uses_triton", lambda *_: True)
     monkeypatch.setattr(attention_triton, "_arch", lambda _: 80)
-    write(user_table, SHAPE | TILES | {"tokens": [61, 61]}, SHAPE | {"sdpa": True})
+    write(user_table, SHAPE | TILES | {"tokens": [61, 61]}, SHAPE | TILES | {"sdpa": True})
 
-    def takes(tokens, backend):
-        return attention_triton.takes(torch.empty(1, 1, tokens, 32, dtype=torch.half), backend)
+    def takes(tokens, backend, masked=True):
+        q = torch.empty(1, 1, tokens, 32, dtype=torch.half)
+        return attention_triton.takes(q, masked, backend)
 
     assert [takes(tokens, "auto") for tokens in (59, 60, 61, 70, 71)] == [1, 0, 1, 0, 1]
     assert takes(65, "triton")
+    assert takes(65, "auto", masked=False)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +61,9 @@ def test_only_auto_is_sent_to_sdpa(user_table, monkeypatch):
         ("[]", "list indices"),
         ('{"version": 2, "entries": []}', "its version is 2"),
         (SHAPE, "'forward' is missing"),
+        (SHAPE | TILES | {"tokens": [60, "70"]}, "must be whole numbers"),
+        (SHAPE | TILES | {"sdpa": "no"}, "must be true or false"),
+        (SHAPE | TILES | {"spda": True}, "unexpected keyword argument 'spda'"),
         (SHAPE | TILES | {"dtype": "int8"}, "dtype must be"),
         (SHAPE | TILES | {"forward": {"rows": 48, "step": 16}}, "rows must be one of"),
         (SHAPE | TILES | {"forward": {"rows": 32, "step": 0}}, "cannot hold 70 tokens"),
@@ -68,4 +75,4 @@ def test_a_bad_table_is_named(user_table, table, message):
     else:
         write(user_table, table)
     with pytest.raises(ValueError, match=f"attention.json is not an attention table: .*{message}"):
-        choose_settings(80, torch.half, 65, 32)
+        choose_settings(80, torch.half, 65, 32, True)

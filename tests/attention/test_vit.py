@@ -41,10 +41,10 @@ def test_weights_load_under_any_masks_and_the_masks_matter():
     assert not torch.allclose(plain(images), masked(images), atol=1e-3)
 
 
-@pytest.mark.parametrize("size", [(32, 32), (8, 20)])
-def test_back_ends_agree(device, size):
+@pytest.mark.parametrize(("size", "batch"), [((32, 32), 1), ((8, 20), 2)])
+def test_back_ends_agree(device, size, batch):
     model = small(image_size=size, masks=MIXED, backend="torch").to(device)
-    images = torch.randn(2, 3, *size, device=device)
+    images = torch.randn(batch, 3, *size, device=device)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         expected = logits_and_gradients(model, images)
         model.backend = "triton"
@@ -52,8 +52,8 @@ def test_back_ends_agree(device, size):
 
 
 def test_training_through_the_kernels_lowers_the_loss(device):
-    model = small(depth=2, masks=LocalHeads(1, 1), backend="triton").to(device)
-    images, labels = torch.randn(3, 3, 16, 16, device=device), torch.arange(3, device=device)
+    model = small(image_size=12, depth=2, masks=LocalHeads(1, 1), backend="triton").to(device)
+    images, labels = torch.randn(2, 3, 12, 12, device=device), torch.arange(2, device=device)
     # Only q, k and v learn, so all the progress comes through the kernels' gradients.
     optimiser = torch.optim.AdamW([block.qkv.weight for block in model.blocks], lr=3e-3)
     losses = []
@@ -83,11 +83,20 @@ def test_compiles_whole_under_autocast(device):
         torch.testing.assert_close(step(compiled), expected, atol=1e-2, rtol=1e-2)
 
 
-@pytest.mark.gpu
-def test_on_cuda_attention_is_the_kernel():
-    model = small(masks=MIXED).cuda()
+def test_the_projections_gradient_is_not_copied(device):
+    block = small(depth=1, masks="local").blocks[0].to(device)
+    tokens = torch.randn(2, 17, 64, device=device)
     with torch.autograd.profiler.profile() as profile:
-        logits_and_gradients(model, torch.randn(2, 3, 16, 16, device="cuda"))
+        block(tokens, "triton").backward(torch.ones_like(tokens))
+    assert not {"aten::clone", "aten::cat"} & {event.name for event in profile.function_events}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["vit-64", "vit-128"])
+def test_on_cuda_attention_is_the_kernel(name):
+    model = ViT.preset(name, masks=LocalHeads(2, 2)).cuda()
+    with torch.autograd.profiler.profile() as profile, torch.autocast("cuda", torch.half):
+        logits_and_gradients(model, torch.randn(2, 3, 32, 32, device="cuda"))
     names = {event.name for event in profile.function_events}
     assert {"uniaug::attention", "uniaug::attention_backward"} <= names
     assert "aten::scaled_dot_product_attention" not in names

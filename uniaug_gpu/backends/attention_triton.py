@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import warnings
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -13,7 +14,8 @@ from torch import Tensor
 
 from uniaug_gpu.backends.select import uses_triton
 from uniaug_gpu.kernels.attention.layout import empty_forward, empty_gradients
-from uniaug_gpu.kernels.attention.settings import DTYPES, MAX_HEAD_SIZE, routes
+from uniaug_gpu.kernels.attention.settings import DTYPES, MAX_HEAD_SIZE
+from uniaug_gpu.kernels.attention.table import routes
 
 _library = torch.library.Library("uniaug", "FRAGMENT")
 _library.define(
@@ -25,8 +27,12 @@ _library.define(
     "Tensor? mask, float? scale) -> Tensor",
     tags=[torch.Tag.pt2_compliant_tag],
 )
-attention = torch.ops.uniaug.attention.default
-attention_backward = torch.ops.uniaug.attention_backward.default
+_library.define(
+    "joined_attention(Tensor qkv, Tensor? mask) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
+)
+_attention = torch.ops.uniaug.attention.default
+_attention_backward = torch.ops.uniaug.attention_backward.default
+_joined_attention = torch.ops.uniaug.joined_attention.default
 
 
 @functools.cache
@@ -42,7 +48,7 @@ def _forward(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None
 ) -> tuple[Tensor, Tensor]:
     with torch.cuda.device(q.get_device()):
-        return _launchers().forward(q, k, v, mask, _scale(q, scale))
+        return _launchers().forward(q, k, v, mask, _scale(q, scale))[:2]
 
 
 def _backward(
@@ -50,19 +56,26 @@ def _backward(
     scale: float | None,
 ) -> Tensor:  # fmt: skip
     with torch.cuda.device(q.get_device()):
-        return _launchers().backward(grad, q, k, v, out, lse, mask, _scale(q, scale))
+        return _launchers().backward(grad, q, k, v, out, lse, mask, _scale(q, scale))[0]
+
+
+def _split(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    return inputs if len(inputs) == 3 else inputs[0].chunk(3, 1)
 
 
 class _Attention(torch.autograd.Function):
-    """The op's derivative. `torch.library.register_autograd` does this with more Python a call."""
+    """The op's derivative. `torch.library.register_autograd` does this with more Python a call.
+
+    `inputs` are q, k and v, or one tensor that joins them along the heads.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None
+        ctx: Any, mask: Tensor | None, scale: float | None, *inputs: Tensor
     ) -> tuple[Tensor, Tensor]:
         with torch._C._AutoDispatchBelowAutograd():
-            out, lse = attention(q, k, v, mask, scale)
-        ctx.save_for_backward(q, k, v, out, lse)
+            out, lse = _attention(*_split(inputs), mask, scale)
+        ctx.save_for_backward(out, lse, *inputs)
         # The mask skips the version check: DDP rewrites buffers in place before every forward.
         ctx.mask, ctx.scale = mask, scale
         ctx.mark_non_differentiable(lse)
@@ -71,10 +84,26 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        out, lse, *inputs = ctx.saved_tensors
         if grad is None:
-            return (None,) * 5
-        dqkv = attention_backward(grad, *ctx.saved_tensors, ctx.mask, ctx.scale)
-        return *dqkv.chunk(3, 1), None, None
+            return (None,) * (2 + len(inputs))
+        operands = grad, *_split(inputs), out, lse, ctx.mask, ctx.scale
+        if torch.is_grad_enabled():
+            dqkv = _attention_backward(*operands)
+        else:
+            with torch._C._AutoDispatchBelowAutograd():
+                dqkv = _attention_backward(*operands)
+        return None, None, *(dqkv.chunk(3, 1) if len(inputs) == 3 else (dqkv,))
+
+
+def _differentiable(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    return _Attention.apply(mask, scale, q, k, v)
+
+
+def _differentiable_joined(qkv: Tensor, mask: Tensor | None) -> Tensor:
+    return _Attention.apply(mask, None, qkv)[0]
 
 
 def _refuse_second_derivative(ctx: Any, grad: Tensor) -> None:
@@ -85,13 +114,27 @@ def _refuse_second_derivative(ctx: Any, grad: Tensor) -> None:
 
 
 _library.impl("attention", _forward, "CompositeExplicitAutograd")
-_library.impl("attention", _Attention.apply, "Autograd")
+_library.impl("attention", _differentiable, "Autograd")
+_library.impl("joined_attention", _differentiable_joined, "CompositeImplicitAutograd")
 _library.impl("attention_backward", _backward, "CompositeExplicitAutograd")
-torch.library.register_autograd(attention_backward, _refuse_second_derivative, lib=_library)
-torch.library.register_fake(attention, lambda q, *_: empty_forward(q), lib=_library)
+torch.library.register_autograd(_attention_backward, _refuse_second_derivative, lib=_library)
+torch.library.register_fake(_attention, lambda q, *_: empty_forward(q), lib=_library)
 torch.library.register_fake(
-    attention_backward, lambda _, q, *rest: empty_gradients(q), lib=_library
+    _attention_backward, lambda _, q, *rest: empty_gradients(q), lib=_library
 )
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
+    """`mask` is packed. Only a compiler needs the outer op, so eager calls save its dispatch."""
+    call = _attention if torch.compiler.is_compiling() else _differentiable
+    return call(q, k, v, mask, scale)[0]
+
+
+def attend_joined(qkv: Tensor, mask: Tensor | None) -> Tensor:
+    """As `attend`, for q, k and v joined along the heads, whose gradient then needs no copy."""
+    call = _joined_attention if torch.compiler.is_compiling() else _differentiable_joined
+    return call(qkv, mask)
+
 
 _LIMITS = (
     f"the attention kernels take float16, bfloat16 or float32, and head sizes up to {MAX_HEAD_SIZE}"
@@ -108,8 +151,8 @@ def _arch(index: int) -> int:
     return 10 * major + minor
 
 
-def _routes(index: int, dtype: torch.dtype) -> tuple[tuple[int, int, int, bool], ...]:
-    return routes(_arch(index), dtype)
+def _routes(index: int, dtype: torch.dtype, masked: bool) -> tuple[tuple[int, int, int, bool], ...]:
+    return routes(_arch(index), dtype, masked)
 
 
 # Dynamo runs these while tracing and keeps the result, as it does for `uses_triton`.
@@ -117,7 +160,7 @@ _warn_of_limits._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _routes._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def takes(q: Tensor, backend: str) -> bool:
+def takes(q: Tensor, masked: bool, backend: str) -> bool:
     """Whether the kernels run this call. "triton" runs them or raises; "auto" may decline."""
     device = q.device
     if not uses_triton(backend, device.type):
@@ -129,7 +172,7 @@ def takes(q: Tensor, backend: str) -> bool:
         _warn_of_limits()
         return False
     if backend == "auto":
-        for size, least, most, sdpa in _routes(device.index, q.dtype):
+        for size, least, most, sdpa in _routes(device.index, q.dtype, masked):
             if size == head_size and least <= tokens <= most:
                 return not sdpa
     return True

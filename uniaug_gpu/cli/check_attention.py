@@ -23,20 +23,24 @@ def _results(inputs: Tensor, mask: AttentionMask, backend: str) -> Tensor:
 
 def checks(device: torch.device) -> Iterator[tuple[str, bool]]:
     """Run the kernels on `device`, and yield what was checked and whether it passed."""
-    generator = torch.Generator().manual_seed(0)
+    generator, on_gpu = torch.Generator().manual_seed(0), device.type == "cuda"
     cases = [(8, torch.float16), (8, torch.float32), (14, torch.float16)]
-    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
+    if on_gpu and torch.cuda.get_device_capability(device)[0] >= 8:
         cases.append((8, torch.bfloat16))
+    # A race needs many programs to show. The interpreter runs them one by one, and slowly.
+    batch, kinds = (32, ["local", "sparse", "global"]) if on_gpu else (1, ["local"])
     for side, dtype in cases:
         tokens = side * side + 1
-        allowed = AttentionMask.for_grid(side, ["local", "sparse", "global"]).allowed
+        allowed = AttentionMask.for_grid(side, kinds).allowed
         allowed[:, :, -1] = False
-        inputs = torch.randn(4, 1, 3, tokens, 32, generator=generator).to(dtype)
+        inputs = torch.randn(4, batch, len(kinds), tokens, 32, generator=generator).to(dtype)
         exact = _results(inputs.double(), AttentionMask(allowed), "torch")
         on_device = inputs.to(device), AttentionMask(allowed.to(device))
-        found, again = (_results(*on_device, "triton").cpu() for _ in range(2))
+        found = _results(*on_device, "triton").cpu()
         error = (found - exact).flatten(1).norm(dim=1) / exact.flatten(1).norm(dim=1)
         name = f"attention, {tokens} tokens, {str(dtype).removeprefix('torch.')}"
         yield f"{name}: output and gradients match float64", bool(error.max() < _TOLERANCE[dtype])
         yield f"{name}: a fully masked row is zero", not found[:2, :, :, -1].any()
-        yield f"{name}: a second run gives the same bits", torch.equal(found, again)
+        if on_gpu:
+            again = _results(*on_device, "triton").cpu()
+            yield f"{name}: a second run gives the same bits", torch.equal(found, again)

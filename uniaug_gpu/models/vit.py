@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uniaug_gpu.attention import check_backend, masked_attention
+from uniaug_gpu.attention import check_backend, projected_attention
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.models.vit_config import PRESETS, ViTConfig
 
@@ -33,19 +33,16 @@ class _Block(nn.Module):
                 config.grid, kinds, radius=config.radius, stride=config.stride
             )
 
-    def _project(self, tokens: Tensor) -> list[Tensor]:
-        packed = self.qkv(self.attention_norm(tokens)).unflatten(2, (3, self.heads, -1))
-        # Unbinding before transposing lets autograd rebuild the packed gradient in one copy.
-        return [part.transpose(1, 2) for part in packed.unbind(2)]
+    def _project(self, tokens: Tensor) -> Tensor:
+        return self.qkv(self.attention_norm(tokens)).unflatten(2, (3, self.heads, -1))
 
     def forward(self, tokens: Tensor, backend: str) -> Tensor:
-        q, k, v = self._project(tokens)
-        mixed = masked_attention(q, k, v, self.mask, backend=backend)
+        mixed = projected_attention(self._project(tokens), self.mask, backend)
         tokens = tokens + self.projection(mixed.transpose(1, 2).flatten(2))
         return tokens + self.mlp(self.mlp_norm(tokens))
 
     def weights(self, tokens: Tensor) -> Tensor:
-        q, k, _ = self._project(tokens)
+        q, k, _ = self._project(tokens).permute(2, 0, 3, 1, 4)
         with torch.autocast(q.device.type, enabled=False):
             scores = q.float() @ k.float().mT * q.shape[3] ** -0.5
         if self.mask is not None:
