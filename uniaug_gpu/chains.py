@@ -69,9 +69,8 @@ class ChainReader:
         if not isinstance(entry, (list, tuple)) or len(entry) not in (2, 3):
             raise ValueError("an entry must be [op, probability, magnitude]")
         given, probability, magnitude = (*entry, None)[:3]
-        name = (
-            given if given in self.extra else _BY_LETTERS.get(str(given).lower().replace("_", ""))
-        )
+        letters = str(given).lower().replace("_", "")
+        name = given if str(given) in self.extra else _BY_LETTERS.get(letters)
         if name is None:
             raise ValueError(unknown_op(given, [*_NAMES, *self.extra]))
         probability = arguments.number("the probability", probability, 0, 1)

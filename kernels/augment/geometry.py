@@ -196,12 +196,14 @@ def through_view(
     y: tl.tensor,
     size: tl.tuple,
     source_size: tl.tuple,
-    VIEW: tl.constexpr,
+    SLOTS: tl.constexpr,
+    CROP: tl.constexpr,
+    PADDING: tl.constexpr,
 ) -> tl.tuple:
-    """Walk crop and flips backwards to a source (x, y), and say where it is not constant fill."""
+    """Walk a `runs.View` backwards to a source (x, y), and say where it is not constant fill."""
     height, width = size
-    for slot in tl.static_range(tl.constexpr(VIEW.slots - 1), -1, -1):
-        if slot == VIEW.crop:
+    for slot in tl.static_range(SLOTS - 1, -1, -1):
+        if slot == CROP:
             y += whole(tl.load(values_ptr + slot * codes.VALUES))
             x += whole(tl.load(values_ptr + slot * codes.VALUES + 1))
             height, width = source_size
@@ -209,8 +211,8 @@ def through_view(
             op = tl.load(ops_ptr + slot)
             x = tl.where(op == codes.HFLIP, width - 1 - x, x)
             y = tl.where(op == codes.VFLIP, height - 1 - y, y)
-    if VIEW.padding != codes.CONSTANT:
-        x, y = pad(x, width, VIEW.padding), pad(y, height, VIEW.padding)
+    if PADDING != codes.CONSTANT:
+        x, y = pad(x, width, PADDING), pad(y, height, PADDING)
     return x, y, within(x, width) & within(y, height)
 
 

@@ -187,7 +187,9 @@ def one_program_kernel(
             y,
             (height, width),
             (source_height, source_width),
-            tl.constexpr(RECIPE.before),
+            RECIPE.before.slots,
+            RECIPE.before.crop,
+            RECIPE.before.padding,
         )
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
@@ -221,7 +223,9 @@ def one_program_kernel(
             out_y,
             (out_height, out_width),
             (height, width),
-            tl.constexpr(RECIPE.after),
+            RECIPE.after.slots,
+            RECIPE.after.crop,
+            RECIPE.after.padding,
         )
         result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
     else:

@@ -16,13 +16,15 @@ from uniaug_gpu.kernels.augment.runs import Run
 # The record of one pass over one image: its length in int32, then its fields.
 RECORD = tl.constexpr(16)
 LEFT = tl.constexpr(0)  # passes after this one; negative once the image is finished
-FIRST = tl.constexpr(1)  # its slots, up to END
+FIRST = tl.constexpr(1)  # its slots, up to END, without the idle ones at each end
 END = tl.constexpr(2)
 READER = tl.constexpr(3)  # the op that decides how it reads, or SKIP
 READER_VALUE = tl.constexpr(4)  # the bits of that op's value
 MEASURE = tl.constexpr(5)  # the op that wants statistics of this pass's result, or SKIP
 CHANGED = tl.constexpr(6)  # 2 if the image was changed before this pass, plus 1 if it is in it
 MATRIX = tl.constexpr(8)  # six numbers from `geometry.fixed_affine`
+FIRST_OP = tl.constexpr(14)  # what slot FIRST holds, which spares most tiles a dependent load
+FIRST_VALUE = tl.constexpr(15)
 
 STATISTICS = tl.constexpr(768)  # int32 in a table: 256 for each channel
 RING = tl.constexpr(3)  # tables an image: one being read, one being filled, one being cleared
@@ -55,7 +57,7 @@ def schedule_kernel(
     ops_ptr += number * slots
     values_ptr += number * slots * codes.VALUES
     work_ptr += number * work_stride
-    slot, end, done = first, first + count, first * 0
+    slot, last, end, done = first, first, first + count, first * 0
     # `busy`: the pass has an op. `pinned`: it has one that no later map may join.
     reader, busy, pinned, changed = done, done, done, done
     while slot <= end:  # one step past the last slot, to close the last pass
@@ -66,14 +68,14 @@ def schedule_kernel(
         if (slot == end) | measures | (sharpens & (busy > 0)) | (moves & (pinned > 0)):
             record_ptr = work_ptr + done * RECORD
             tl.store(record_ptr + FIRST, first)
-            tl.store(record_ptr + END, slot)
+            tl.store(record_ptr + END, tl.where(busy > 0, last + 1, first))
             tl.store(record_ptr + READER, reader)
             tl.store(record_ptr + MEASURE, tl.where(measures, op, 0))
             tl.store(record_ptr + CHANGED, 2 * changed + busy)
             if measures & (done == 0):
                 clear_statistics(work_ptr + (count + 1) * RECORD)
             changed |= busy
-            first, done = slot, done + 1
+            done += 1
             reader, busy, pinned = done * 0, done * 0, done * 0
         if moves | sharpens:
             reader = op
@@ -83,7 +85,12 @@ def schedule_kernel(
                 matrix = geometry.fixed_affine(op, value, height, width)
                 for entry in tl.static_range(6):
                     tl.store(work_ptr + done * RECORD + MATRIX + entry, matrix[entry])
-        busy |= ((op > codes.IDENTITY) & (op <= codes.HUE)).to(tl.int32)
+        if (op > codes.IDENTITY) & (op <= codes.HUE):
+            if busy == 0:
+                first = slot
+                tl.store(work_ptr + done * RECORD + FIRST_OP, op)
+                tl.store(work_ptr + done * RECORD + FIRST_VALUE, value.to(tl.int32, bitcast=True))
+            busy, last = busy | 1, slot
         pinned |= busy if BILINEAR else (moves | sharpens | (op == codes.CUTOUT)).to(tl.int32)
         slot += 1
     step = done * 0

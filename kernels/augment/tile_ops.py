@@ -109,9 +109,13 @@ def apply_op(
     inside: tl.tensor,
     start: tl.tensor,
     grid: tl.tuple,
+    MEASURED: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
-    """One op of a pass. The reader has done sharpness, and all of a map but its fill."""
+    """One op of a pass. The reader has done sharpness, and all of a map but its fill.
+
+    A first pass is not `MEASURED`, so its binary leaves out the ops that need statistics.
+    """
     if geometry.moves_pixels(op):
         words = _paint(words, inside, RECIPE.fill)
     elif (op >= codes.INVERT) & (op <= codes.POSTERIZE):
@@ -125,21 +129,24 @@ def apply_op(
         base = tl.zeros_like(inside)
         if op == codes.COLOR:
             base = _luma(words, RECIPE.channels)
-        elif op == codes.CONTRAST:
-            total = tl.sum(tl.load(table_ptr + tl.arange(0, 256)).to(tl.int64), 0)
-            base += colour.rounded_mean(total, grid[2]) * EVERY_BYTE
+        elif MEASURED:
+            if op == codes.CONTRAST:
+                total = tl.sum(tl.load(table_ptr + tl.arange(0, 256)).to(tl.int64), 0)
+                base += colour.rounded_mean(total, grid[2]) * EVERY_BYTE
         words = (
             colour.blend(base, words[0], value, 4),
             colour.blend(base, words[1], value, 4),
             colour.blend(base, words[2], value, 4),
         )
-    elif op == codes.EQUALIZE:
-        words = _looked_up(words, table_ptr, True, RECIPE.channels)
-    elif op == codes.AUTOCONTRAST:
-        words = _looked_up(words, table_ptr, False, RECIPE.channels)
     elif op == codes.CUTOUT:
         words = _cutout(words, values_ptr, start, grid, RECIPE.channels)
-    elif RECIPE.hue:
-        if op == codes.HUE:
-            words = _hue(words, value)
+    else:
+        if MEASURED:
+            if op == codes.EQUALIZE:
+                words = _looked_up(words, table_ptr, True, RECIPE.channels)
+            elif op == codes.AUTOCONTRAST:
+                words = _looked_up(words, table_ptr, False, RECIPE.channels)
+        if RECIPE.hue:
+            if op == codes.HUE:
+                words = _hue(words, value)
     return words

@@ -1,4 +1,4 @@
-"""The three ways in which a pass reads a tile. Each gives red, green and blue words.
+"""The ways in which a pass reads a tile. Each gives red, green and blue words.
 
 A word holds four consecutive pixels of one channel. A one-channel image goes through all three
 colours, and the compiler drops the two that are never stored. Arguments:
@@ -144,6 +144,36 @@ def nearest(
             ((rb01 >> 16) & 0xFFFF) | (rb23 & -65536),
             ((ga01 >> 16) & 0xFFFF) | (ga23 & -65536),
         )
+    return out
+
+
+@triton.jit
+def _funnel(low: tl.tensor, high: tl.tensor, bits: tl.tensor) -> tl.tensor:
+    """The word that starts `bits` into a pair of words."""
+    pair = high.to(tl.int64) << 32 | low.to(tl.uint32, bitcast=True).to(tl.int64)
+    return (pair >> bits.to(tl.int64)).to(tl.int32)
+
+
+@triton.jit
+def shifted(
+    source: tl.tuple,
+    grid: tl.tuple,
+    start: tl.tensor,
+    matrix: tl.tuple,
+    TILE: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> tl.tuple:
+    """As `nearest`, for a map that slides whole rows: two aligned words hold each four pixels."""
+    flat = start + 4 * tl.arange(0, TILE.words)
+    x, y = geometry.mapped(matrix, flat, row_of(flat, grid[3], grid[4]))
+    across, seen = grid[1] // 4, geometry.within(y, grid[0])
+    low, high = seen & geometry.within(x >> 2, across), seen & geometry.within((x >> 2) + 1, across)
+    at, bits = y * across + (x >> 2), (x & 3) * 8
+    out: tl.tuple = ()
+    for channel in tl.static_range(3):
+        word_ptr = _plane(source, channel, CHANNELS).to(tl.pointer_type(tl.int32)) + at
+        out += (_funnel(tl.load(word_ptr, low), tl.load(word_ptr + 1, high), bits),)
+    out += (_funnel(tl.where(low, -1, 0), tl.where(high, -1, 0), bits),)
     return out
 
 

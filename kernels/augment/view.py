@@ -56,7 +56,9 @@ def view_kernel(
             y,
             (height, width),
             (source_height, source_width),
-            tl.constexpr(RECIPE.after),
+            RECIPE.after.slots,
+            RECIPE.after.crop,
+            RECIPE.after.padding,
         )
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
@@ -65,9 +67,8 @@ def view_kernel(
     plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     loaded: tl.tuple = ()
-    for channel in tl.static_range(
-        tl.constexpr(RECIPE.channels)
-    ):  # all loads are in flight before a store
+    # All loads are in flight before a store.
+    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         loaded += (tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside),)
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         value = loaded[channel].to(tl.float32)

@@ -55,7 +55,7 @@ def _draw(
     device: torch.device,
 ) -> tuple[Tensor, Tensor]:
     slots = _slots(key)
-    if not (batch and slots):
+    if not (batch and slots) or device.type == "meta":
         return _empty_plan(state, live, sizes, key, batch, height, width, first_slot, device)
     place = *_whereabouts(batch), first_slot
     return engine(name).draw(

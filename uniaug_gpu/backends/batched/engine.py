@@ -58,6 +58,7 @@ def _apply_group(
     moves = op <= codes.VFLIP
     doubles = op == codes.HUE or (moves and recipe.bilinear)
     most = piece_values(work.numel(), work.device) // (4 if doubles else 1)
+    most //= 8 if len(work) <= 2 and work[0].numel() > most else 1  # its copy leaves little room
     bands = list(spans(height, channels * width, most))
     for piece in spans(len(rows), channels * height * width, most):
         chosen = on(rows[piece], work)

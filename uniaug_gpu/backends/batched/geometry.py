@@ -53,14 +53,18 @@ def nearest(images: Tensor, op: int, values: np.ndarray, fill: Tensor, whole: bo
     y, x = np.arange(height, dtype=np.int32), np.arange(width, dtype=np.int32)
     if whole and images.is_cpu and op in (codes.SHEAR_X, codes.TRANSLATE_X, codes.TRANSLATE_Y):
         return lambda _: _windows(images, (e * y + f) >> 16, (b * y + c) >> 16, width, fill)
-    source = framed(images, fill)
+    source = framed(images, fill) if whole else images  # a frame would copy a huge image
     x_across, y_across = on(a * x, images)[:, None], on(d * x, images)[:, None]
     x_down, y_down = on(b * y + c, images)[:, :, None], on(e * y + f, images)[:, :, None]
 
     def band(rows: slice) -> Tensor:
         from_x = (x_down[:, rows] + x_across).bitwise_right_shift_(16).clamp_(-1, width)
         from_y = (y_down[:, rows] + y_across).bitwise_right_shift_(16).clamp_(-1, height)
-        return _gathered(source, from_x.add_(from_y, alpha=width + 2).add_(width + 3))
+        if whole:
+            return _gathered(source, from_x.add_(from_y, alpha=width + 2).add_(width + 3))
+        inside = (from_x >= 0) & (from_x < width) & (from_y >= 0) & (from_y < height)
+        places = from_x.add_(from_y, alpha=width).mul_(inside)
+        return torch.where(inside[:, None], _gathered(source, places), fill)
 
     return band
 
