@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import subprocess
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -39,6 +40,10 @@ class Row:
     commit: str = ""
     command: str = ""
     version: int = ROW_VERSION
+
+
+def case_title(name: str, shape: Sequence[int], dtype: str) -> str:
+    return f"{name}, {'x'.join(map(str, shape))} {dtype}"
 
 
 def append_row(path: Path, row: Row) -> None:

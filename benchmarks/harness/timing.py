@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from uniaug_gpu.benchmarks.harness.rows import Row, device_name
+from uniaug_gpu.benchmarks.harness.rows import Row, case_title, device_name
 
 Call = Callable[[int], Any]  # given a running count, with which it rotates its inputs
 _CALLS_A_GRAPH = 16
@@ -31,6 +31,7 @@ class Rival:
     note: str = ""
     capturable: bool = False  # free of host syncs, so a CUDA graph can give its device time
     uses_torch_memory: bool = True
+    backlog: int = 0  # results that its workers prepare ahead, which a turn must not get for free
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Case:
     shape: Sequence[int]  # the batch comes first
     dtype: torch.dtype
     rivals: Sequence[Rival]
+
+    @property
+    def title(self) -> str:
+        return case_title(self.name, self.shape, str(self.dtype).removeprefix("torch."))
 
 
 def rotation(nbytes: int, device: torch.device) -> int:
@@ -51,6 +56,7 @@ def rotation(nbytes: int, device: torch.device) -> int:
 class _Timer:
     call: Call
     device: torch.device
+    backlog: int
     counter: itertools.count[int] = field(default_factory=itertools.count)
     calls: int = 1
     graph: torch.cuda.CUDAGraph | None = None
@@ -78,7 +84,11 @@ class _Timer:
         self.graph.replay()
 
     def sample(self) -> None:
-        self.host_us.append(1e6 * self.seconds(self.calls))
+        if self.backlog:
+            self.seconds(self.backlog)
+        each = self.seconds(self.calls)
+        self.host_us.append(1e6 * each)
+        time.sleep(each * self.backlog)  # its workers must be idle before another rival's turn
         if self.graph is not None:
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             self.graph.replay()  # keeps the GPU busy while the timed replay is queued
@@ -116,7 +126,7 @@ def _summary(samples: list[float]) -> tuple[float | None, float | None]:
 def measure(case: Case, device: torch.device, *, rounds: int, seconds: float) -> list[Row]:
     """Give each rival `rounds` turns of about `seconds`, interleaved so that drift hits all alike.
 
-    A rival so slow that one call outlasts ten turns gets three turns.
+    A rival so slow that its shortest turn lasts ten times that gets three turns.
     """
     rows: list[Row] = []
     timers: dict[int, tuple[_Timer, int]] = {}
@@ -126,18 +136,18 @@ def measure(case: Case, device: torch.device, *, rounds: int, seconds: float) ->
         row = replace(row, device=device_name(device), threads=torch.get_num_threads())
         try:
             start = time.perf_counter()
-            timer = _Timer(rival.prepare(), device)
+            timer = _Timer(rival.prepare(), device, rival.backlog)
             timer.seconds(1)
             row = replace(row, first_call_s=round(time.perf_counter() - start, 4))
-            once = timer.seconds(1)
-            if once < seconds:
+            once = timer.seconds(max(1, 2 * rival.backlog))
+            if once < seconds and not rival.backlog:
                 once = timer.seconds(3)
-            timer.calls = min(max(1, round(seconds / once)), 256)
+            timer.calls = max(min(max(1, round(seconds / once)), 256), rival.backlog)
             if rival.uses_torch_memory:
                 row = replace(row, peak_bytes=timer.peak_bytes())
             if rival.capturable and device.type == "cuda":
                 timer.capture()
-            timers[place] = timer, rounds if once < 10 * seconds else min(rounds, 3)
+            timers[place] = timer, rounds if once * timer.calls < 10 * seconds else min(rounds, 3)
         except Unavailable as error:
             row = replace(row, status=f"unavailable: {error}")
         except torch.OutOfMemoryError:

@@ -1,0 +1,1 @@
+"""Offline searches for launch settings."""
