@@ -10,8 +10,7 @@ HAS_GPU = torch.cuda.is_available()
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
-if "PYTEST_XDIST_WORKER" in os.environ:
-    torch.set_num_threads(1)
+torch.set_num_threads(1)  # tests run side by side, and waiting threads spin
 
 
 def pytest_runtest_setup(item):
@@ -20,11 +19,15 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def traffic():
-    """Checks the bounds of every interpreted access, and counts bytes and matrix work."""
+def interpreter():
     if HAS_GPU or not HAS_TRITON:
         pytest.skip("needs Triton's interpreter, which the tests use only when there is no GPU")
-    from support.interpreter import checked
+
+
+@pytest.fixture
+def traffic(interpreter):
+    """Checks the bounds of every interpreted access, and counts bytes and matrix work."""
+    from uniaug_gpu.benchmarks.static.interpreter import checked
 
     with checked() as counts:
         yield counts

@@ -19,6 +19,7 @@ from unittest import mock
 import numpy as np
 import torch
 import triton.language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
 
@@ -45,6 +46,7 @@ def checked() -> Iterator[Counter[str]]:
     touched: dict[tuple[str, int], list[np.ndarray]] = {}
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
     to_host, patch_tensor = executor._init_args_hst, interpreter._patch_lang_tensor
+    patch_language, patched = interpreter._patch_lang, set[frozenset[int]]()
     convert, real_dot = interpreter._implicit_cvt, builder.create_dot
 
     def settle() -> None:
@@ -60,6 +62,7 @@ def checked() -> Iterator[Counter[str]]:
 
     def start(self: Any, args: Any, kwargs: Any) -> Any:
         settle()
+        patched.clear()
         args, kwargs = to_host(self, args, kwargs)
         spans[:] = _spans([*args, *kwargs.values()])
         traffic["launches"] += 1
@@ -88,6 +91,13 @@ def checked() -> Iterator[Counter[str]]:
         patch_tensor(tensor, scope)  # 3.6 calls int() on a 1-D array, which numpy 2.4 rejects
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
+    def patch_once(function: Any) -> Any:
+        # Each call of a device function would patch the whole language again, which is slow.
+        modules = frozenset(id(v) for v in function.__globals__.values() if v is tl or v is tl.core)
+        if modules not in patched:
+            patched.add(modules)
+            return patch_language(function)
+
     def narrow_floats(arg: Any) -> Any:
         if not isinstance(arg, float):
             return convert(arg)
@@ -100,6 +110,9 @@ def checked() -> Iterator[Counter[str]]:
             mock.patch.object(executor, "_init_args_hst", start),
             mock.patch.object(interpreter, "_patch_lang_tensor", patch_index),
             mock.patch.object(interpreter, "_implicit_cvt", narrow_floats),
+            mock.patch.object(interpreter, "_patch_lang", patch_once),
+            # It would do each integer operation again in 64 bits, for an assertion that is off.
+            mock.patch.object(TritonSemantic, "binary_op_sanitize_overflow_impl", lambda *_: None),
             mock.patch.object(builder, "create_dot", dot),
             guard("create_masked_load", "loaded", 0, 1),
             guard("create_masked_store", "stored", 0, 2),

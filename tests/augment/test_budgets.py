@@ -1,0 +1,131 @@
+"""Launches, spills, bytes moved and scratch memory. None of this is a timing."""
+
+import pytest
+import torch
+
+import uniaug_gpu as ua
+from support.images import MEAN, STD, mixed
+from support.process import compiling
+from uniaug_gpu.benchmarks.harness.timing import cpu_peak_bytes
+from uniaug_gpu.benchmarks.suites.augment import TYPICAL_ROWS, cifar_pipeline
+
+
+def zeros(size, dtype=torch.uint8, count=16, channels=3):
+    return torch.zeros(count, channels, *size, dtype=dtype)
+
+
+def main_calls():
+    policy = ua.UniformAugment(backend="triton")
+    pipeline = ua.Compose(cifar_pipeline(), backend="triton")
+    yield "32", lambda: policy(zeros((32, 32)))
+    yield "224", lambda: policy(zeros((224, 224)))
+    yield "pipeline", lambda: pipeline(zeros((32, 32)), index=torch.arange(8))
+
+
+def other_calls():
+    """Between them, every kernel and every compile-time branch."""
+    jitter, last = ua.ColorJitter(0.1, hue=0.1), torch.channels_last
+    finish = ua.PCALighting(), ua.Normalize(MEAN, STD, dtype=torch.bfloat16), ua.RandomErasing()
+    crop = ua.RandomCrop(20, 2, padding_mode="reflect")
+    steps = [ua.RandomResizedCrop(72), ua.RandAugment(1, interpolation="bilinear"), jitter, crop]
+    steps += [ua.RandomVerticalFlip(), ua.SubPolicies([[]], interpolation="bilinear"), jitter]
+    whole = ua.Compose([*steps, crop, *finish], seed=0, backend="triton")
+    listed = [zeros((9, 9), torch.bfloat16)[0]] * 2
+    yield "everything", lambda: whole(listed, masks=listed)
+    policy = ua.Compose([ua.RandomResizedCrop(68), ua.RandAugment(1)], backend="triton")
+    yield "channels_last", lambda: policy(zeros((9, 9)).contiguous(memory_format=last))
+    fused = ua.Compose([ua.RandAugment(1), ua.Normalize(0, 1), ua.Cutout(2)], backend="triton")
+    yield "strided grey", lambda: fused(zeros((67, 130), torch.float16, channels=1)[..., ::2])
+
+
+def compiled(arch, calls):
+    from uniaug_gpu.benchmarks.static.offline import capture
+
+    found = {}
+    for name, call in globals()[calls]():
+        with capture(arch) as launches:
+            call()
+        found[name] = [
+            {
+                "name": launch.kernel.name,
+                "stack": launch.stack_bytes,
+                "fits": launch.fits,
+                "fuses": launch.kernel.metadata.enable_fp_fusion,
+                "loads": list(launch.widths("LDG")),
+                "stores": list(launch.widths("STG")),
+                "bf16": "BF16" in launch.sass,
+            }
+            for launch in launches
+        ]
+    return found
+
+
+@pytest.mark.parametrize("arch", [75, 80, 90])
+def test_launches_spills_and_access_widths(arch):
+    found = compiling(compiled, arch, "main_calls")
+    # torch adds one launch to each, for the seed.
+    assert [len(found[name]) + 1 for name in ("32", "224", "pipeline")] == [3, 6, 3]
+    for launch in (launch for launches in found.values() for launch in launches):
+        assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
+    assert 128 in found["224"][2]["loads"]
+    assert 128 in found["224"][2]["stores"]
+    assert min(found["32"][1]["stores"]) >= 32
+
+
+def test_every_variant_fits_a_t4():
+    launches = [x for own in compiling(compiled, 75, "other_calls").values() for x in own]
+    assert len({launch["name"] for launch in launches}) == 9
+    for launch in launches:
+        assert launch["stack"] <= 64, launch
+        assert (launch["fits"], launch["fuses"], launch["bf16"]) == (True, False, False), launch
+
+
+def binaries():
+    from uniaug_gpu.benchmarks.static.offline import capture
+
+    with capture(90) as launches:
+        for size in ((32, 32), (224, 224)):
+            for count, num_ops in ((1, 1), (16, 2), (37, 5)):
+                images = zeros(size, count=count)
+                ua.UniformAugment(num_ops, backend="triton")(images)
+                ua.RandAugment(num_ops, backend="triton")(images)
+    return len({launch.kernel.hash for launch in launches})
+
+
+def test_new_draws_batch_sizes_and_policies_compile_nothing():
+    assert compiling(binaries) == len(["draw", "one program", "schedule", "first", "later"])
+
+
+@pytest.mark.parametrize(("side", "most"), [(32, 1.05), (96, 1.4)])
+def test_bytes_over_one_read_and_one_write(interpreter, side, most):
+    from uniaug_gpu.benchmarks.static.interpreter import checked
+
+    images, plan = mixed(len(TYPICAL_ROWS), 3, (side, side)), ua.Plan.from_list(TYPICAL_ROWS)
+    with checked() as counts:
+        ua.apply(images, plan, backend="triton")
+    assert 2 * images.nbytes <= counts["distinct"] <= most * 2 * images.nbytes
+
+
+def test_bytes_of_the_cifar_pipeline(interpreter):
+    from uniaug_gpu.benchmarks.static.interpreter import checked
+
+    pipeline = ua.Compose(cifar_pipeline(), backend="triton")
+    with checked() as counts:
+        out = pipeline(mixed(100), index=torch.randperm(100)[:16])
+    assert counts["distinct"] <= 1.1 * 1.5 * out.nbytes
+
+
+@pytest.mark.parametrize("shape", [(2560, 32, 32), (64, 224, 224), (1, 2048, 2048)])
+@pytest.mark.parametrize("backend", ["torch", pytest.param("triton", marks=pytest.mark.gpu)])
+def test_scratch_is_at_most_one_batch_and_tables(backend, shape):
+    images = mixed(min(shape[0], 64), 3, shape[1:]).repeat(-(-shape[0] // 64), 1, 1, 1)
+    policy = ua.UniformAugment(12 if shape[0] == 1 else 2, seed=0, backend=backend)
+    if backend == "torch":
+        peak = cpu_peak_bytes(lambda: policy(images))
+    else:
+        images = images.cuda()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        policy(images)
+        peak = torch.cuda.max_memory_allocated() - before
+    assert images.nbytes <= peak <= 2.1 * images.nbytes  # the first batch is the output

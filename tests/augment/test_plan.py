@@ -1,0 +1,64 @@
+"""Plans as lists and files."""
+
+import json
+import pickle
+
+import pytest
+import torch
+
+import uniaug_gpu as ua
+from support.images import MEAN, STD, mixed
+
+ROWS = [[("rotate", 12.5), ("equalize",)], [], [("cutout", 0.25, 0.5, 0.75)]]
+VERSION_1 = (
+    '{"format": "uniaug_gpu.Plan", "version": 1, "custom": [], '
+    '"rows": [[["rotate", 12.5], ["equalize"]], [], [["cutout", 0.25, 0.5, 0.75]]]}'
+)
+
+
+def pipeline():
+    around = ua.RandomCrop(28), ua.RandomHorizontalFlip(), ua.Normalize(MEAN, STD), ua.Cutout(8)
+    return ua.Compose([ua.UniformAugment(), ua.ColorJitter(hue=0.2), *around])
+
+
+def test_ragged_rows_come_back():
+    plan = ua.Plan.from_list(json.loads(json.dumps(ROWS)))
+    assert (plan.tolist(), len(plan)) == (ROWS, 3)
+    assert plan[2].tolist() == plan[2:].tolist() == ROWS[2:]
+    assert "('rotate', 12.5)" in repr(plan)
+
+
+@pytest.mark.parametrize("build", [ua.UniformAugment, ua.AutoAugment, pipeline])
+def test_a_sampled_plan_replays_from_a_list_a_file_and_a_pickle(build, tmp_path):
+    module, images = build(), mixed(20)
+    plan = module.sample(images)
+    plan.save(tmp_path / "plan.json")
+    listed = ua.Plan.from_list(json.loads(json.dumps(plan.tolist())))
+    for other in (listed, ua.Plan.load(tmp_path / "plan.json"), pickle.loads(pickle.dumps(plan))):
+        assert torch.equal(module(images, plan=other), module(images, plan=plan))
+
+
+def test_sample_is_one_draw_like_a_call():
+    images, called, sampled = mixed(20), ua.UniformAugment(seed=3), ua.UniformAugment(seed=3)
+    for _ in range(2):
+        assert torch.equal(called(images), ua.apply(images, sampled.sample(images)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_version_1_file_opens(tmp_path, encoding):
+    (tmp_path / "plan.json").write_text(VERSION_1, encoding=encoding)
+    assert ua.Plan.load(tmp_path / "plan.json").tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (VERSION_1.replace('"version": 1', '"version": 99'), "newer uniaug_gpu"),
+        (VERSION_1[:-9], "line 1"),
+        ('{"rows": []}', "not a saved plan"),
+    ],
+)
+def test_other_files_are_named(tmp_path, text, message):
+    (tmp_path / "plan.json").write_text(text)
+    with pytest.raises(ValueError, match=rf"plan\.json: .*{message}"):
+        ua.Plan.load(tmp_path / "plan.json")

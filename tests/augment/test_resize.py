@@ -1,0 +1,86 @@
+"""RandomResizedCrop against Pillow and torchvision."""
+
+import pytest
+import torch
+from PIL import Image
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as F
+
+import uniaug_gpu as ua
+from support.images import assert_same, mixed
+from uniaug_gpu.reference import from_pillow, to_pillow
+
+MODES = ["bilinear", "bicubic"]
+
+
+def boxes(plan):
+    return plan.values[:, 0].int().tolist()
+
+
+def by_pillow(images, plan, size, mode):
+    results = []
+    for image, (top, left, height, width) in zip(images, boxes(plan), strict=True):
+        picture = to_pillow(image).crop((left, top, left + width, top + height))
+        for target in ((size[1], height), size[::-1]):  # Pillow 13 may choose the other order
+            picture = picture.resize(target, Image.Resampling[mode.upper()])
+        results.append(from_pillow(picture))
+    return torch.stack(results)
+
+
+def by_torchvision(images, plan, size, mode):
+    pairs = zip(images, boxes(plan), strict=True)
+    return torch.stack(
+        [F.resized_crop(i, *b, list(size), InterpolationMode(mode)) for i, b in pairs]
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("channels", "source", "size"),
+    [(3, (60, 45), (12, 16)), (1, (9, 14), (20, 35)), (3, (1, 1), (2, 3))],
+)
+def test_uint8_equals_pillow_and_is_near_torchvision(engine, mode, channels, source, size):
+    images = mixed(3 if engine.interpreted else 40, channels, source)
+    crop = ua.RandomResizedCrop(size, interpolation=mode, backend=engine.backend)
+    plan = crop.sample(images.to(engine.device))
+    found = crop(images.to(engine.device), plan=plan)
+    assert_same(found, by_pillow(images, plan, size, mode))
+    assert_same(found, by_torchvision(images, plan, size, mode), within=2)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_floats_are_not_rounded(engine, mode):
+    images = torch.randn(2, 3, 30, 24).contiguous(memory_format=torch.channels_last)
+    crop = ua.RandomResizedCrop((10, 18), interpolation=mode, backend=engine.backend)
+    plan = crop.sample(images.to(engine.device))
+    found = crop(images.to(engine.device), plan=plan)
+    assert_same(found, by_torchvision(images, plan, (10, 18), mode), within=2e-5)
+    assert found.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_list_of_different_sizes(engine):
+    sizes = [(20, 31), (44, 9), (20, 31), (5, 60)]
+    images = [mixed(2, 3, size, seed)[seed % 2] for seed, size in enumerate(sizes)]
+    steps = [ua.RandomResizedCrop(12), ua.RandomHorizontalFlip(1), ua.RandAugment(0)]
+    pipeline, there = (
+        ua.Compose(steps, backend=engine.backend),
+        [i.to(engine.device) for i in images],
+    )
+    plan = pipeline.sample(there)
+    for (height, width), (top, left, tall, wide) in zip(sizes, boxes(plan), strict=True):
+        assert 0 <= top < top + tall <= height
+        assert 0 <= left < left + wide <= width
+    assert_same(pipeline(there, plan=plan), by_pillow(images, plan, (12, 12), "bilinear").flip(3))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+def test_at_imagenet_size(mode):
+    images, crop = mixed(32, 3, (375, 500)), ua.RandomResizedCrop(224, interpolation=mode)
+    plan = crop.sample(images.cuda())
+    assert_same(crop(images.cuda(), plan=plan), by_pillow(images, plan, (224, 224), mode))
+
+
+def test_a_list_must_agree_in_channels():
+    with pytest.raises(ValueError, match=r"image 1 is \(1, 8, 8\)"):
+        ua.RandomResizedCrop(4)([torch.zeros(3, 8, 8), torch.zeros(1, 8, 8)])
