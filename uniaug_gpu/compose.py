@@ -63,6 +63,6 @@ class Compose(Augmentation):
 
     def _parts(self) -> list[nn.Module]:
         parts: list[nn.Module] = []
-        for step in self.transforms:
+        for step in self._modules["transforms"]._modules.values():  # type: ignore[union-attr]
             parts += step._parts() if isinstance(step, Compose) else [step]
         return parts

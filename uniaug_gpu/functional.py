@@ -16,7 +16,8 @@ from uniaug_gpu.catalog import NAMES
 from uniaug_gpu.inputs import Batch
 from uniaug_gpu.kernels.augment import codes
 from uniaug_gpu.plan import Plan
-from uniaug_gpu.spaces import CustomOp, custom_ops as named_ops
+from uniaug_gpu.spaces import CustomOp
+from uniaug_gpu.spaces import custom_ops as named_ops
 from uniaug_gpu.steps import Ops, register
 
 Fill = float | Sequence[float] | None

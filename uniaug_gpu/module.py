@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from uniaug_gpu import arguments, functional, steps
 from uniaug_gpu.backends import custom_ops
+from uniaug_gpu.backends.tape import Tape, form_of
 from uniaug_gpu.inputs import Batch, check_images
 from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.augment.launches import recording
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.spaces import CustomOp
 
+_MOST_TAPES = 32
 _instances = itertools.count(1)
 
 
@@ -60,6 +63,7 @@ class Augmentation(nn.Module):
         vars(self).update(shown)
         self._shown = (*shown, "seed")
         self._instance = next(_instances)
+        self._tapes: dict[Hashable, Tape] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_shown", ()):
@@ -71,7 +75,7 @@ class Augmentation(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         # A copy, since sending a tensor to a spawned worker would make all workers share it.
         state = None if self.state is None else self.state.clone()
-        return super().__getstate__() | {"_buffers": {"state": state}}
+        return super().__getstate__() | {"_buffers": {"state": state}, "_tapes": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_instance": next(_instances)})
@@ -105,10 +109,41 @@ class Augmentation(nn.Module):
             ignore_index: the label of pixels that come from outside the mask.
         """
         parts = self._parts()
+        form = (
+            None if plan is not None or masks is not None else form_of(images, index, self.backend)
+        )
+        if form is not None:
+            form = form, *parts, *[part.training for part in parts]
+            if (tape := self._tapes.get(form)) is not None:
+                inputs = self._inputs(parts, images, index)  # type: ignore[arg-type]
+                out = tape.play(inputs)
+                self._advance(inputs[2])
+                return out
         batch = Batch(images, masks, index, ignore_index, self.backend, _takes_lists(parts))
         widths = None if plan is None else _replayed_widths(plan, batch, parts)
         items = _segments(parts, widths)
-        state = self._draw_state(parts, batch.images.device) if plan is None else None
+        if form is None or not _only_launches(items):
+            state = self._draw_state(parts, batch.images.device) if plan is None else None
+            self._run_all(items, batch, state, plan)
+            return batch.result()
+        inputs = self._inputs(parts, batch.images, index)
+        with recording() as launches:
+            self._run_all(items, batch, inputs[2], None)
+        if launches:
+            if len(self._tapes) >= _MOST_TAPES:
+                self._tapes.clear()
+            self._tapes[form] = Tape(launches, inputs, batch.images)
+        return batch.images
+
+    def _inputs(self, parts: list[nn.Module], images: Tensor, index: Tensor | None) -> list[Any]:
+        """The tensors that a tape takes anew at each call."""
+        device = images.device
+        live = [part._live_table(device) for part in parts if part._is_live]  # type: ignore[operator]
+        return [images, index, self._draw_state(parts, device), *live]
+
+    def _run_all(
+        self, items: list[Any], batch: Batch, state: Tensor | None, plan: Plan | None
+    ) -> None:
         for item in items:
             if not isinstance(item, _Segment):
                 self._call_foreign(item, batch)
@@ -121,7 +156,6 @@ class Augmentation(nn.Module):
                 self._run(item, batch, plan.ops[:, own], plan.values[:, own], plan.custom, True)
         self._gather(batch)
         self._advance(state)
-        return batch.result()
 
     def sample(self, images: Tensor | Sequence[Tensor], *, index: Tensor | None = None) -> Plan:
         """Draw a plan, as a call would. Only the shape and device of `images` are used.
@@ -287,6 +321,13 @@ class Transform(Augmentation):
 
 def _takes_lists(parts: list[nn.Module]) -> bool:
     return bool(parts) and isinstance(parts[0], Transform) and parts[0]._takes_lists
+
+
+def _only_launches(items: list[Any]) -> bool:
+    """Whether the work is one segment, with none of the user's code and no tables to join."""
+    if len(items) != 1 or not isinstance(items[0], _Segment):
+        return False
+    return not items[0].parts[0]._extra and sum(part._is_live for part in items[0].parts) <= 1
 
 
 def _special(parts: list[nn.Module]) -> tuple[int, ...]:

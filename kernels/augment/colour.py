@@ -1,8 +1,8 @@
 """Pillow's arithmetic for the ops that leave pixels in place.
 
 A word is an int32 of packed bytes: the channels of one pixel on the one-program path, four
-pixels of one channel on the tiled path. Every kernel that uses these must be launched with
-`enable_fp_fusion=False`, since Pillow on x86-64 rounds after each multiplication.
+pixels of one channel on the tiled path. They are exact only because `launches.start` turns
+fused multiply-adds off.
 """
 
 import triton

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.augment import codes, launches
 from uniaug_gpu.kernels.augment.geometry import cos_sin
 
 BLOCK = 64
@@ -193,9 +193,10 @@ def launch(
 ) -> None:
     """`state` is the seed, then perhaps a call count. `place` is (salt, first image, first slot)."""
     (batch, slots), (salt, first_image, first_slot) = ops.shape, place
-    draw_kernel[(-(-batch // BLOCK), slots)](
+    launches.start(
+        draw_kernel,
+        (-(-batch // BLOCK), slots),
         *(state, table, live, sizes, ops, values, salt, first_image, batch, first_slot),
         *(state.shape[0] == 2, BLOCK),
-        num_warps=BLOCK // 32,
-        enable_fp_fusion=False,
+        warps=BLOCK // 32,
     )

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, colour, geometry, memory, settings
+from uniaug_gpu.kernels.augment import codes, colour, geometry, launches, memory, settings
 from uniaug_gpu.kernels.augment.colour import byte
 from uniaug_gpu.kernels.augment.runs import Run
 
@@ -254,13 +254,14 @@ def launch(
     pixels, out_pixels = height * width, out_height * out_width
     block, out_block, warps = settings.one_program(pixels, out_pixels, run.recipe)
     side = settings.compiled_side(run.size) if run.size == run.out_size else 0
-    one_program_kernel[(out.shape[0],)](
+    launches.start(
+        one_program_kernel,
+        (out.shape[0],),
         *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
         # These magic numbers need no shift, and are exact while width * BLOCK <= 2^30.
         *(height, width, pixels, -(-(1 << 30) // width)),
         *(out_height, out_width, out_pixels, -(-(1 << 30) // out_width)),
         *(ops.shape[1], run.first, run.count, side, memory.layout_of(images), block, out_block),
         run.recipe,
-        num_warps=warps,
-        enable_fp_fusion=False,
+        warps=warps,
     )

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, memory
+from uniaug_gpu.kernels.augment import codes, launches, memory
 from uniaug_gpu.kernels.augment.geometry import whole
 from uniaug_gpu.kernels.augment.runs import Resize, most_taps
 
@@ -245,24 +245,27 @@ def launch(
     fixed, taps = out.dtype == torch.uint8, most_taps((height, width), resize)
     weights = ops.new_empty((batch, 2 + taps, out_height + out_width))
     middle = out.new_empty((all_rows, channels, out_width), dtype=None if fixed else torch.float32)
-    weights_kernel[(batch, -(-max(resize.out_size) // WEIGHTS_BLOCK), 2)](
+    launches.start(
+        weights_kernel,
+        (batch, -(-max(resize.out_size) // WEIGHTS_BLOCK), 2),
         *(ops, values, shapes, weights, height, width, out_height, out_width, slots, resize.first),
         *(taps, resize.flips, resize.cubic, fixed, WEIGHTS_BLOCK),
-        num_warps=WEIGHTS_BLOCK // 32,
-        enable_fp_fusion=False,
+        warps=WEIGHTS_BLOCK // 32,
     )
     strides = images.stride() if shapes is None else (0, images.stride(0), 0, 1)
     rows, columns, warps = ACROSS
-    across_kernel[(batch, -(-height // rows), -(-out_width // columns))](
+    launches.start(
+        across_kernel,
+        (batch, -(-height // rows), -(-out_width // columns)),
         *(images, index, values, shapes, weights, middle, images.shape[0], *strides, height),
         *(out_height, out_width, slots, resize.first, taps, channels, rows, columns),
-        num_warps=warps,
-        enable_fp_fusion=False,
+        warps=warps,
     )
     rows, columns, warps = DOWN
-    down_kernel[(batch, -(-out_height // rows), -(-out_width // columns))](
+    launches.start(
+        down_kernel,
+        (batch, -(-out_height // rows), -(-out_width // columns)),
         *(middle, shapes, weights, out, height, out_height, out_width, taps, channels),
         *(resize.channels_last, rows, columns),
-        num_warps=warps,
-        enable_fp_fusion=False,
+        warps=warps,
     )

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry
+from uniaug_gpu.kernels.augment import codes, geometry, launches
 from uniaug_gpu.kernels.augment.runs import Run
 
 # The record of one pass over one image: its length in int32, then its fields.
@@ -104,9 +104,10 @@ def launch(ops: torch.Tensor, values: torch.Tensor, run: Run) -> torch.Tensor:
     batch, slots = ops.shape
     stride = (run.count + 1) * RECORD.value + min(run.count, RING.value) * STATISTICS.value
     work = torch.empty((batch, stride), dtype=torch.int32, device=ops.device)
-    schedule_kernel[(batch,)](
+    launches.start(
+        schedule_kernel,
+        (batch,),
         *(ops, values, work, stride, *run.size, slots, run.first, run.count, run.recipe.bilinear),
-        num_warps=1,
-        enable_fp_fusion=False,
+        warps=1,
     )
     return work

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, memory
+from uniaug_gpu.kernels.augment import codes, geometry, launches, memory
 from uniaug_gpu.kernels.augment.geometry import whole, within
 from uniaug_gpu.kernels.augment.resize import clamped_span
 
@@ -103,10 +103,11 @@ def launch(
     batch, planes, height, width = out.shape
     strides = masks.stride() if shapes is None else (0, masks.stride(0), 0, 1)
     tiles = -(-height * width // BLOCK)
-    segmentation_kernel[(batch * tiles,)](
+    launches.start(
+        segmentation_kernel,
+        (batch * tiles,),
         *(masks, index, shapes, ops, values, moves, out, masks.shape[0], *strides, planes),
         *(height, width, *geometry.row_divisor(width), tiles, ops.shape[1], moves.shape[0], ignore),
         BLOCK,
-        num_warps=4,
-        enable_fp_fusion=False,
+        warps=4,
     )

@@ -6,7 +6,15 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, memory, schedule, settings, tile_pass
+from uniaug_gpu.kernels.augment import (
+    codes,
+    geometry,
+    launches,
+    memory,
+    schedule,
+    settings,
+    tile_pass,
+)
 from uniaug_gpu.kernels.augment.runs import Finish, Run
 from uniaug_gpu.kernels.augment.tile_pass import Tile
 
@@ -151,9 +159,10 @@ def launch(
             source = scratch, None, batch, channels * pixels, pixels, width, 1
         tiles = -(-pixels // (4 * tile.words))
         group = own.group(step, batch * tiles)
-        tiled_kernel[(-(-batch // group) * tiles,)](
+        launches.start(
+            tiled_kernel,
+            (-(-batch // group) * tiles,),
             *(*source, *common, tiles, group, step, _DTYPES[images.dtype], tile, run.recipe),
-            num_warps=how.warps,
-            maxnreg=how.registers or None,
-            enable_fp_fusion=False,
+            warps=how.warps,
+            registers=how.registers,
         )

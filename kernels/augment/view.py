@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, memory, settings
+from uniaug_gpu.kernels.augment import codes, geometry, launches, memory, settings
 from uniaug_gpu.kernels.augment.runs import Run
 
 
@@ -89,10 +89,11 @@ def launch(
     height, width = run.out_size
     block, warps = settings.VIEW
     tiles = -(-height * width // block)
-    view_kernel[(out.shape[0] * tiles,)](
+    launches.start(
+        view_kernel,
+        (out.shape[0] * tiles,),
         *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
         *(height, width, height * width, *geometry.row_divisor(width), tiles),
         *(ops.shape[1], run.first, memory.layout_of(images), block, run.recipe),
-        num_warps=warps,
-        enable_fp_fusion=False,
+        warps=warps,
     )

@@ -31,7 +31,7 @@ def engine(name: str) -> Any:
     return importlib.import_module(_ENGINES[name])
 
 
-def _whereabouts(batch: int) -> tuple[int, int]:
+def whereabouts(batch: int) -> tuple[int, int]:
     """A DataLoader worker's addition to the seed, and this rank's place in the global batch."""
     worker = torch.utils.data.get_worker_info()
     if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -57,7 +57,7 @@ def _draw(
     slots = _slots(key)
     if not (batch and slots) or device.type == "meta":
         return _empty_plan(state, live, sizes, key, batch, height, width, first_slot, device)
-    place = *_whereabouts(batch), first_slot
+    place = *whereabouts(batch), first_slot
     return engine(name).draw(
         state, live, sizes, key, (batch, slots), (height, width), place, device
     )

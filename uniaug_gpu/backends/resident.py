@@ -26,6 +26,10 @@ def _upload(host: torch.Tensor, device: torch.device) -> torch.Tensor:
         return thread.submit(allocate).result().copy_(host, non_blocking=True)
 
 
+def is_resident(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, "_uniaug_resident")
+
+
 def resident(name: Hashable, device: torch.device, build: Callable[[], np.ndarray]) -> torch.Tensor:
     """The table that `name` stands for, built on first use."""
     table = _tables.get((name, device))
@@ -36,7 +40,9 @@ def resident(name: Hashable, device: torch.device, build: Callable[[], np.ndarra
         if len(_tables) >= _MOST_TABLES:
             _tables.pop(next(iter(_tables)))
         table = torch.from_numpy(build())
-        table = _tables[name, device] = _upload(table, device) if device.type == "cuda" else table
+        table = _upload(table, device) if device.type == "cuda" else table
+        vars(table)["_uniaug_resident"] = True
+        _tables[name, device] = table
     if capturing:
         _captured[table.data_ptr()] = table
     return table

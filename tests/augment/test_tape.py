@@ -1,0 +1,78 @@
+"""A repeated call skips the checks and the custom ops, and must give the same result."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import uniaug_gpu as ua
+from support.images import MEAN, STD, assert_same, mixed
+from uniaug_gpu.backends import segment
+
+
+def twins(backend):
+    chains = ua.SubPolicies([[("equalize", 0.5)], [("rotate", 1, 5)]])
+    steps = [ua.RandomResizedCrop(16), chains, ua.RandomCrop(12), ua.Normalize(MEAN, STD)]
+    return [ua.Compose(copy.deepcopy(steps), seed=0, backend=b) for b in (backend, "torch")]
+
+
+def test_repeated_calls_only_launch(kernels, monkeypatch):
+    taped, plain = twins("triton")
+    batches = mixed(9, 3, (16, 16)).split(3)
+    expected = [plain(images) for images in batches]
+    found = [taped(batches[0].to(kernels.device))]
+    monkeypatch.setattr(segment, "apply_segment", None)
+    found += [taped(images.to(kernels.device)) for images in batches[1:]]
+    assert_same(torch.cat(found), torch.cat(expected))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module, images: images[:1],
+        lambda module, images: images.mT,
+        lambda module, images: images / 255,
+        lambda module, images: module.eval() and images,
+        lambda module, images: module.transforms[1].eval() and images,
+        lambda module, images: module.transforms.append(ua.Cutout(4)) and images,
+        lambda module, images: module.transforms[1].set_policy([[("invert", 1)]]) or images,
+        lambda module, images: module.load_state_dict(twins("auto")[0].state_dict()) and images,
+    ],
+)
+def test_any_change_between_calls_is_seen(device, change):
+    taped, plain = twins("triton")
+    images = mixed(2, 3, (16, 16))
+    assert_same(taped(images.to(device)), plain(images))
+    found, expected = taped(change(taped, images.to(device))), plain(change(plain, images))
+    assert_same(found, expected)
+
+
+def test_a_misaligned_batch_gets_its_own_binary(kernels):
+    policy = ua.SubPolicies([[("invert", 1)]], backend="triton")
+    memory = torch.randint(256, (1 + 3 * 256,), dtype=torch.uint8, device=kernels.device)
+    for images in (memory[:-1].view(1, 3, 16, 16), memory[1:].view(1, 3, 16, 16)):
+        assert torch.equal(policy(images), ~images)
+
+
+def test_no_batch_is_kept_alive(device):
+    policy, images = ua.RandAugment(backend="triton"), mixed(1).to(device)
+    held = [weakref.ref(images), weakref.ref(policy(images))]
+    del images
+    gc.collect()
+    assert [reference() for reference in held] == [None, None]
+
+
+def test_a_dispatch_mode_still_sees_the_custom_ops(device):
+    class Seen(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            names.append(function.name())
+            return function(*arguments, **keywords or {})
+
+    names, policy, images = [], ua.RandAugment(backend="triton"), mixed(1).to(device)
+    policy(images)
+    with Seen():
+        policy(images)
+    assert "uniaug::apply_triton" in names
