@@ -94,20 +94,21 @@ class _Tuner:
         problems, forward = _problems(search.shape, self.device), search.direction == "forward"
         first = tiles if forward else self.searches[search.shape, "forward"].best()[0]
         settings, scale = Settings(first, tiles, self.arch >= 80), search.shape.head_size**-0.5
-        turns = [(*x, None if p.mask is None else p.mask._packed) for p, x in _in_turn(problems)]
+        turns = [(x, None if p.mask is None else p.mask._packed) for p, x in _in_turn(problems)]
 
         def attend(count: int) -> Sequence[Tensor]:
-            q, k, v, _, mask = turns[count % len(turns)]
+            (q, k, v, _), mask = turns[count % len(turns)]
             return launch.forward(q, k, v, mask, scale, settings)[:2]
 
         def differentiate(count: int) -> Sequence[Tensor]:
-            (q, k, v, grad, mask), (out, lse) = turns[count % len(turns)], saved[count % len(turns)]
+            (q, k, v, grad), mask = turns[count % len(turns)]
+            out, lse = saved[count % len(turns)]
             return launch.backward(grad, q, k, v, out, lse, mask, scale, settings)[0].chunk(3, 1)
 
         def prepare() -> Call:
             for place, problem in enumerate(problems):
                 q, k, v, grad = problem.inputs[0]
-                mask = turns[place][4]
+                mask = turns[place][1]
                 out, lse, _ = launch.forward(q, k, v, mask, scale, settings)
                 found = [out]
                 if not forward:

@@ -67,8 +67,8 @@ def _parse(fields: dict[str, Any]) -> Entry:
     dtype = getattr(torch, fields["dtype"], None)
     if dtype not in DTYPES:
         raise ValueError(f"dtype must be float16, bfloat16 or float32, not {fields['dtype']!r}")
-    tiles = {name: Tiles(**fields[name]) for name in ("forward", "backward")}
-    return Entry(**fields | tiles | {"dtype": dtype, "tokens": tuple(fields["tokens"])})
+    tiles: dict[str, Any] = {name: Tiles(**fields[name]) for name in ("forward", "backward")}
+    return Entry(**{**fields, **tiles, "dtype": dtype, "tokens": tuple(fields["tokens"])})
 
 
 def read_table(path: Path) -> list[Entry]:

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -27,26 +25,3 @@ def _poisoned_outputs(monkeypatch):
         return empty.fill_(torch.nan) if type(empty) is torch.Tensor else empty
 
     monkeypatch.setattr(layout, "_token_major", poisoned)
-
-
-@pytest.fixture(autouse=True)
-def _quicker_interpreter(monkeypatch):
-    """The interpreter patches Triton anew at each call of a device function, which is half its
-    time. Once for each module in a launch has the same effect."""
-    if os.environ.get("TRITON_INTERPRET") != "1":
-        return
-    interpreter = pytest.importorskip("triton.runtime.interpreter")
-    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
-
-    def patch_once(fn):
-        if fn.__module__ in patched:
-            return None
-        patched.add(fn.__module__)
-        return patch(fn)
-
-    def launch_afresh(*args, **kwargs):
-        patched.clear()
-        return launch(*args, **kwargs)
-
-    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
-    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)

@@ -64,6 +64,8 @@ def test_every_shipped_configuration(device, chosen, dtype, tokens, size, masked
     if device.type == "cuda" and chosen.tensor_cores and torch.cuda.get_device_capability()[0] < 8:
         pytest.skip("needs sm_80 or later")
     batch, heads = (8, 4) if device.type == "cuda" else (1, 1)
+    if device.type == "cpu" and chosen.backward.rows < 64:
+        tokens = min(tokens, 69)  # still several tiles and an edge, in a quarter of the time
     q, k, v, grad = inputs = packed_inputs((batch, heads, tokens, size), dtype, device, sets=1)[0]
     allowed = mask = None
     if masked:

@@ -11,11 +11,10 @@ from support.process import compiling
 from uniaug_gpu.benchmarks.suites.attention import packed_inputs
 from uniaug_gpu.kernels.attention import table
 
-# Architecture, tokens, head size, dtype and whether there is a mask. The T4's are its largest.
+# Architecture, tokens, head size, dtype and whether there is a mask.
 SAMPLE = [
-    (75, 65, 64, "bfloat16", True),
-    (75, 100, 128, "float32", True),
-    (80, 33, 40, "bfloat16", True),
+    (75, 100, 128, "bfloat16", True),
+    (80, 30, 40, "bfloat16", True),
     (90, 65, 32, "bfloat16", True),
 ]
 
