@@ -79,7 +79,7 @@ def _graph(data: Any, steps: Sequence[Any], size: tuple[int, int]) -> Any:
                 data, step.num_ops, step.magnitude, **reach, **sampling
             )
         elif kind == "AutoAugment":
-            data = auto_augment.auto_augment(data, "reduced_image_net", **reach, **sampling)
+            data = auto_augment.auto_augment(data, **reach, **sampling)
         elif kind == "RandomResizedCrop":
             size = step.size
             data = fn.random_resized_crop(data, size=size, interp_type=types.INTERP_CUBIC)

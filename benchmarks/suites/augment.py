@@ -47,7 +47,7 @@ def imagenet_pipeline() -> list[nn.Module]:
     return [*crop, *colour, ua.Normalize(*IMAGENET, dtype=torch.float16)]
 
 
-def _trivial_pipeline(side: int) -> list[nn.Module]:
+def trivial_pipeline(side: int) -> list[nn.Module]:
     around = ua.RandomCrop(side, padding=4), ua.RandomHorizontalFlip(), ua.Normalize(*CIFAR)
     return [ua.TrivialAugmentWide(), *around]
 
@@ -81,7 +81,7 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     yield case("CIFAR pipeline", cifar_pipeline(), 256, (32, 32), gathers=True)
     for batch, size in sizes[:1] if quick else sizes:
         name = "TrivialAugmentWide, crop, flip, normalise"
-        yield case(name, _trivial_pipeline(size[0]), batch, size, _FEW)
+        yield case(name, trivial_pipeline(size[0]), batch, size, _FEW)
     if quick:
         return
     yield case("ImageNet pipeline", imagenet_pipeline(), large, (375, 500))

@@ -15,6 +15,7 @@ import tyro
 from uniaug_gpu.benchmarks.harness import report, rows
 from uniaug_gpu.benchmarks.harness.plots import write_plots
 from uniaug_gpu.benchmarks.harness.timing import measure
+from uniaug_gpu.benchmarks.static.report import write_static_report
 
 SUITES = ("augment", "attention", "train")
 
@@ -33,6 +34,8 @@ class Options:
     """Run the cases whose title holds any of these texts, such as "rotate" or "224x224"."""
     threads: int | None = None
     """torch's CPU threads. By default, torch's own choice."""
+    static: bool = False
+    """Time nothing. Compile the kernels for three GPUs and write static.md. Needs no GPU."""
     compare: tuple[Path, Path] | None = None
     """Run nothing, and compare two files of rows, old then new. Exits with 1 if any is slower."""
 
@@ -48,6 +51,9 @@ def run(options: Options) -> int:
         text, slower = report.comparison(*map(rows.read_rows, options.compare))
         print(text, end="")
         return int(slower > 0)
+    if options.static:
+        print(f"wrote {write_static_report(options.out, options.quick)}")
+        return 0
     if options.threads is not None:
         if options.threads < 1:
             raise ValueError(f"--threads must be at least 1, got {options.threads}")

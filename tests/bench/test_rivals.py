@@ -1,0 +1,60 @@
+"""The rivals do the work that their rows claim."""
+
+import re
+
+import pytest
+import torch
+
+import uniaug_gpu as ua
+from support.images import PAPER_OPS, entry
+from uniaug_gpu.benchmarks.harness.timing import Unavailable
+from uniaug_gpu.benchmarks.rivals.augment import Workload, rivals
+from uniaug_gpu.benchmarks.rivals.with_torchvision import tensor_op
+from uniaug_gpu.benchmarks.suites import augment
+from uniaug_gpu.pictures import photo_crops
+from uniaug_gpu.reference import pillow_batch
+
+CPU = torch.device("cpu")
+WORKLOADS = {
+    "CIFAR": augment.cifar_pipeline,
+    "ImageNet": augment.imagenet_pipeline,
+    "trivial": lambda: augment.trivial_pipeline(32),
+    "rand": lambda: [ua.RandAugment()],
+    "auto": lambda: [ua.AutoAugment()],
+}
+
+
+@pytest.mark.parametrize("name", PAPER_OPS)
+def test_torchvisions_tensor_ops_are_near_pillows(name):
+    images, op = photo_crops(1, 3, (40, 50)), entry(name, 0.8, "default")
+    errors = (tensor_op(images, op).int() - pillow_batch(images, [[op]]).int()).abs()
+    assert (errors > 1).float().mean() < 0.03  # a pixel's centre may fall on a border
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("pattern", ["uniaug.*|copy|.*torchvision.*|kornia.*", "DALI"])
+def test_each_rival_agrees_with_ours(name, pattern):
+    if pattern == "DALI":
+        pytest.importorskip("nvidia.dali")
+    work, ran = Workload(WORKLOADS[name](), (16, 3, 32, 32), CPU), []
+    for rival in rivals(work):
+        try:
+            if re.fullmatch(pattern, rival.name):
+                ran.append(rival.prepare()(1))  # preparing checks agreement
+        except Unavailable:
+            assert rival.name.startswith("kornia")
+    assert len(ran) >= (1 if pattern == "DALI" else 7)
+
+
+def test_a_rival_that_does_other_work_is_caught():
+    work = Workload([ua.SubPolicies([[("brightness", 1, 0.3)]])], (64, 3, 32, 32), CPU)
+    with pytest.raises(AssertionError, match="unlike ours"):
+        work.check_alike("idle", work.data[0])
+
+
+def test_the_full_suite_covers_every_side_and_op():
+    cases = list(augment.cases(torch.device("cuda"), quick=False))
+    assert {case.shape[2] for case in cases} >= {32, 64, 224, 512}
+    assert {case.shape[0] for case in cases} >= {32, 4096}
+    assert {case.name for case in cases} >= {f"{name} alone" for name in PAPER_OPS}
+    assert len({case.title for case in cases}) == len(cases)

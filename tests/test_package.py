@@ -1,0 +1,56 @@
+"""What gets installed."""
+
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+
+import uniaug_gpu as ua
+from support.process import ROOT, python
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def test_the_package_list_is_the_tree():
+    found = set()
+    for name, folder in PROJECT["tool"]["setuptools"]["package-dir"].items():
+        for file in (ROOT / folder).rglob("*.py"):
+            parts = file.parent.relative_to(ROOT / folder).parts
+            if not (parts and (ROOT / folder / parts[0]).is_symlink()):
+                found.add(".".join([name, *parts]))
+    assert found == set(PROJECT["tool"]["setuptools"]["packages"])
+
+
+def test_the_version_is_stated_alike():
+    assert ua.__version__ == PROJECT["project"]["version"]
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+@pytest.mark.parametrize("source", ["wheel", "git URL"])
+def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
+    copy, site = tmp_path / "copy", tmp_path / "site"
+    listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
+    for name in filter(None, listed.split("\0")):
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    if source == "wheel":  # built from the source distribution, as a release is
+        python("-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=copy)
+        target = next(tmp_path.glob("*.whl"))
+    else:
+        for command in (
+            "init",
+            "add .",
+            "-c user.name=test -c user.email=test@test commit -m test",
+        ):
+            subprocess.run(["git", *command.split()], cwd=copy, check=True, capture_output=True)
+        target = f"git+{copy.as_uri()}"
+    offline = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
+    python("-m", "pip", "install", *offline, "--target", site, target, cwd=tmp_path)
+    shutil.rmtree(copy)
+    names = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
+    assert names == {"bin", "uniaug_gpu"}
+    for data in ("py.typed", "kernels/attention/table.json"):
+        assert (site / "uniaug_gpu" / data).is_file()
+    python(site / "bin" / "uniaug", "demo", "--out", "out", cwd=tmp_path, PYTHONPATH=str(site))
+    assert (tmp_path / "out" / "contact_sheet.png").stat().st_size > 100_000
