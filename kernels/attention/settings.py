@@ -52,7 +52,7 @@ def default_settings(arch: int, dtype: torch.dtype, tokens: int, head_size: int)
     """
     if arch < 80:
         # Without tensor cores a product keeps its operands in registers, so tiles must be small.
-        rows, warps = (32, 4) if head_size <= 64 else (16, 8)
+        rows, warps = (32, 2) if head_size <= 16 else (32, 4) if head_size <= 64 else (16, 8)
         forward = backward = Tiles(rows, 16, 16 if head_size <= 32 else 0, warps, registers=255)
     elif dtype == torch.float32:
         # Each operand is split in two, for three TF32 products.

@@ -36,7 +36,7 @@ def shipped_settings():
     ]
     defaults = {}
     for arch, dtype, tokens, size in itertools.product(
-        (75, 80, 90), (HALF, BRAIN, SINGLE), (13, 30, 50, 65, 133), (32, 64, 128)
+        (75, 80, 90), (HALF, BRAIN, SINGLE), (13, 30, 50, 65, 133), (16, 32, 64, 128)
     ):
         chosen = default_settings(arch, dtype, tokens, size)
         if arch >= 80 or dtype != BRAIN:
