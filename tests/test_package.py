@@ -50,7 +50,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     shutil.rmtree(copy)
     names = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
     assert names == {"bin", "uniaug_gpu"}
-    for data in ("py.typed", "kernels/attention/table.json"):
+    for data in ("py.typed", "kernels/attention/table.json", "kernels/augment/augment.json"):
         assert (site / "uniaug_gpu" / data).is_file()
     python(site / "bin" / "uniaug", "demo", "--out", "out", cwd=tmp_path, PYTHONPATH=str(site))
     assert (tmp_path / "out" / "contact_sheet.png").stat().st_size > 100_000

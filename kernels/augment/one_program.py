@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, colour, geometry, launches, memory, settings
+from uniaug_gpu.kernels.augment import codes, colour, geometry, launches, memory, settings, table
 from uniaug_gpu.kernels.augment.colour import byte
 from uniaug_gpu.kernels.augment.runs import Run
 
@@ -252,7 +252,7 @@ def launch(
     rows, _, source_height, source_width = images.shape
     (height, width), (out_height, out_width) = run.size, run.out_size
     pixels, out_pixels = height * width, out_height * out_width
-    block, out_block, warps = settings.one_program(pixels, out_pixels, run.recipe)
+    block, out_block, warps, registers = table.current().one_program(pixels, out_pixels)
     side = settings.compiled_side(run.size) if run.size == run.out_size else 0
     launches.start(
         one_program_kernel,
@@ -264,4 +264,5 @@ def launch(
         *(ops.shape[1], run.first, run.count, side, memory.layout_of(images), block, out_block),
         run.recipe,
         warps=warps,
+        registers=registers,
     )

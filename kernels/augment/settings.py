@@ -1,48 +1,65 @@
-"""Block sizes and warps of the augmentation kernels, as pure functions of the problem."""
+"""Block sizes and warps of the augmentation kernels. None of them changes a result."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from uniaug_gpu.kernels.augment.runs import Recipe, Size
 
 ONE_PROGRAM_PIXELS = 4096  # the largest image that one program holds
-VIEW = 1024, 4  # pixels a program, warps
-MOST_GROUP = 16
+MOST_GROUP = 16  # images that one program of a late pass looks after
+_CHOICES = {
+    "pixels": (256, 512, 1024, 2048, 4096),
+    "warps": (1, 2, 4, 8, 16, 32),
+    "registers": (0, *range(32, 256, 8)),
+}
 
 
-class Launch(NamedTuple):
-    block: int
+@dataclass(frozen=True)
+class Launch:
+    pixels: int  # that a program holds
     warps: int
-    registers: int = 0
+    registers: int = 0  # a cap for each thread; 0 leaves it to the compiler
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            if type(value) is not int or value not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {value!r}")
 
 
 class Settings(NamedTuple):
-    first: Launch = Launch(512, 4)
-    later: Launch = Launch(512, 4)
-    slow: Launch = Launch(256, 4)
-    per_thread: int = 4
-    groups: tuple[int, int] = (4, 16)
-    by_lane: bool = False
-    ahead: bool = True
-    slides: bool = True
+    """With no cap, ptxas may spill a few registers to raise the occupancy."""
+
+    small: Launch = Launch(1024, 8, 128)  # one program an image; smaller ones get fewer warps
+    medium: Launch = Launch(4096, 16, 128)
+    first_pass: Launch = Launch(2048, 4, 80)  # over tiles whose rows are read as words
+    later_pass: Launch = Launch(1024, 4, 128)
+    unaligned_pass: Launch = Launch(1024, 4)
+
+    def one_program(self, pixels: int, out_pixels: int) -> tuple[int, int, int, int]:
+        """Pixels held, pixels written, warps and the cap on registers."""
+        # Few distinct sizes mean few compilations, and under 256 pixels a program is all latency.
+        block, out_block = (max(256, 1 << (n - 1).bit_length()) for n in (pixels, out_pixels))
+        held = max(block, out_block)
+        launch = self.small if held <= 1024 else self.medium
+        warps = min(max(launch.warps * held // launch.pixels, 1), 32)
+        return block, out_block, warps, launch.registers
 
     def tiled(self, first: bool, word_rows: bool, recipe: Recipe) -> Launch:
-        if recipe.bilinear or recipe.hue:
-            return Launch(128, 4)
-        return self.slow if not word_rows else self.first if first else self.later
-
-    def group(self, step: int, programs: int) -> int:
+        if recipe.bilinear or recipe.hue:  # float64 needs the registers
+            return Launch(512, 4)
         return (
-            max(1, min(self.groups[step > 1], programs // (400 if step > 1 else 1600)))
-            if step
-            else 1
+            self.unaligned_pass if not word_rows else self.first_pass if first else self.later_pass
         )
 
 
-CURRENT = Settings()
-
-
-def current() -> Settings:
-    return CURRENT
+def group(step: int, tiles: int) -> int:
+    """Images a program in a pass over `tiles` in all: more as fewer are likely to need the pass,
+    while there are still programs enough to fill a large GPU."""
+    most = (1, min(4, tiles // 1600), min(MOST_GROUP, tiles // 400))[min(step, 2)]
+    return max(most, 1)
 
 
 def compiled_side(size: Size) -> int:
@@ -52,14 +69,3 @@ def compiled_side(size: Size) -> int:
     stream of differently sized images can cause.
     """
     return size[0] if size[0] == size[1] and size[0] % 16 == 0 else 0
-
-
-def _block(pixels: int) -> int:
-    # Few distinct sizes mean few compilations, and below 256 a program is latency whatever it holds.
-    return max(256, 1 << (pixels - 1).bit_length())
-
-
-def one_program(pixels: int, out_pixels: int, recipe: Recipe) -> tuple[int, int, int]:
-    """Pixels held, pixels written, and warps."""
-    block, out_block = _block(pixels), _block(out_pixels)
-    return block, out_block, max(1, min(max(block, out_block) // (32 * CURRENT.per_thread), 16))

@@ -31,9 +31,6 @@ class Tile(NamedTuple):
     writes_words: bool
     plain_output: bool  # uint8 planes with no finish
     interleaved_output: bool  # whole words of channels_last uint8 with no finish
-    by_lane: bool
-    ahead: bool
-    slides: bool
 
 
 @triton.jit
@@ -48,7 +45,7 @@ def _mapped(
     matrix: tl.tuple = ()
     for entry in tl.static_range(6):
         matrix += (tl.load(record_ptr + schedule.MATRIX + entry),)
-    if TILE.word_rows and TILE.slides:
+    if TILE.word_rows:
         if (matrix[0] == 65536) & (matrix[3] == 0):
             r, g, b, inside = tile_reads.shifted(source, grid, start, matrix, TILE, CHANNELS)
         else:
@@ -70,7 +67,9 @@ def _read(
 ) -> tl.tuple:
     inside = tl.full([TILE.words], 0, tl.int32)
     r, g, b = inside, inside, inside
-    if TILE.ahead:  # need not wait for the record, and warms the cache for the other readers
+    # The first pass need not wait for its record, and warms the cache for the other readers.
+    ahead: tl.constexpr = TILE.first and TILE.reads_words
+    if ahead:
         r, g, b = tile_reads.plain(source, grid, start, TILE, RECIPE.channels)
     if reader != codes.SKIP:
         value = tl.load(record_ptr + schedule.READER_VALUE).to(tl.float32, bitcast=True)
@@ -81,7 +80,7 @@ def _read(
             r, g, b, inside = tile_reads.bilinear(source, grid, start, exact, TILE, RECIPE.channels)
         else:
             r, g, b, inside = _mapped(source, grid, start, record_ptr, TILE, RECIPE.channels)
-    elif not TILE.ahead:
+    elif not ahead:
         r, g, b = tile_reads.plain(source, grid, start, TILE, RECIPE.channels)
     return (r, g, b), inside
 

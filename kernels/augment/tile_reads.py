@@ -88,23 +88,6 @@ def plain(
 
 
 @triton.jit
-def _mapped_pixels(
-    source: tl.tuple,
-    grid: tl.tuple,
-    flat: tl.tensor,
-    matrix: tl.tuple,
-    LAYOUT: tl.constexpr,
-    CHANNELS: tl.constexpr,
-) -> tl.tuple:
-    at, inside = geometry.nearest(matrix, flat, row_of(flat, grid[3], grid[4]), grid[0], grid[1])
-    at = tl.where(inside, at, 0)
-    out: tl.tuple = ()
-    for channel in tl.static_range(3):
-        out += (_levels(_plane(source, channel, CHANNELS), at, source[1], grid, LAYOUT),)
-    return out + (tl.where(inside, 255, 0),)
-
-
-@triton.jit
 def nearest(
     source: tl.tuple,
     grid: tl.tuple,
@@ -113,38 +96,30 @@ def nearest(
     TILE: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tl.tuple:
-    """Three words, and a fourth that is 255 in the bytes that came from the image."""
-    zero = tl.full([TILE.words], 0, tl.int32)
-    out = zero, zero, zero, zero
-    if TILE.by_lane:
-        for lane in tl.static_range(4):
-            flat = start + 4 * tl.arange(0, TILE.words) + lane
-            r, g, b, seen = _mapped_pixels(source, grid, flat, matrix, TILE.layout, CHANNELS)
-            out = (
-                out[0] + (r << (8 * lane)),
-                out[1] + (g << (8 * lane)),
-                out[2] + (b << (8 * lane)),
-                out[3] + (seen << (8 * lane)),
-            )
-    else:
-        flat = start + tl.arange(0, 4 * TILE.words)
-        r, g, b, seen = _mapped_pixels(source, grid, flat, matrix, TILE.layout, CHANNELS)
-        even, odd = tl.split(
-            tl.reshape(r + (g << 8) + (b << 16) + (seen << 24), [TILE.words, 2, 2])
-        )
-        p0, p2 = tl.split(even)
-        p1, p3 = tl.split(odd)
-        rb01 = (p0 & EVEN_BYTES) | ((p1 & EVEN_BYTES) << 8)
-        rb23 = (p2 & EVEN_BYTES) | ((p3 & EVEN_BYTES) << 8)
-        ga01 = ((p0 >> 8) & EVEN_BYTES) | (p1 & ~EVEN_BYTES)
-        ga23 = ((p2 >> 8) & EVEN_BYTES) | (p3 & ~EVEN_BYTES)
-        out = (
-            (rb01 & 0xFFFF) | (rb23 << 16),
-            (ga01 & 0xFFFF) | (ga23 << 16),
-            ((rb01 >> 16) & 0xFFFF) | (rb23 & -65536),
-            ((ga01 >> 16) & 0xFFFF) | (ga23 & -65536),
-        )
-    return out
+    """Three words, and a fourth that is 255 in the bytes that came from the image.
+
+    Neighbouring threads gather neighbouring pixels, which touches the fewest cache lines. The
+    pixels then cross threads once, packed as RGBA, and are transposed into words of one channel.
+    """
+    flat = start + tl.arange(0, 4 * TILE.words)
+    at, inside = geometry.nearest(matrix, flat, row_of(flat, grid[3], grid[4]), grid[0], grid[1])
+    at, pixel = tl.where(inside, at, 0), tl.where(inside, -(1 << 24), 0)
+    for channel in tl.static_range(3):
+        plane_ptr = _plane(source, channel, CHANNELS)
+        pixel += _levels(plane_ptr, at, source[1], grid, TILE.layout) << (8 * channel)
+    even, odd = tl.split(tl.reshape(pixel, [TILE.words, 2, 2]))
+    p0, p2 = tl.split(even)
+    p1, p3 = tl.split(odd)
+    rb01 = (p0 & EVEN_BYTES) | ((p1 & EVEN_BYTES) << 8)
+    rb23 = (p2 & EVEN_BYTES) | ((p3 & EVEN_BYTES) << 8)
+    ga01 = ((p0 >> 8) & EVEN_BYTES) | (p1 & ~EVEN_BYTES)
+    ga23 = ((p2 >> 8) & EVEN_BYTES) | (p3 & ~EVEN_BYTES)
+    return (
+        (rb01 & 0xFFFF) | (rb23 << 16),
+        (ga01 & 0xFFFF) | (ga23 << 16),
+        ((rb01 >> 16) & 0xFFFF) | (rb23 & -65536),
+        ((ga01 >> 16) & 0xFFFF) | (ga23 & -65536),
+    )
 
 
 @triton.jit

@@ -13,6 +13,7 @@ from uniaug_gpu.kernels.augment import (
     memory,
     schedule,
     settings,
+    table,
     tile_pass,
 )
 from uniaug_gpu.kernels.augment.runs import Finish, Run
@@ -108,7 +109,7 @@ def _passes(
         word_rows = reads_words and width % 4 == 0
         launch = own.tiled(first, word_rows, recipe)
         tile = Tile(
-            words=launch.block,
+            words=launch.pixels // 4,
             first=first,
             side=settings.compiled_side(run.size) if dense or not first else 0,
             layout=layout if first else codes.PLANAR,
@@ -119,9 +120,6 @@ def _passes(
             writes_words=whole_words,
             plain_output=unfinished and not recipe.channels_last,
             interleaved_output=unfinished and recipe.channels_last and whole_words,
-            by_lane=own.by_lane,
-            ahead=own.ahead and first and reads_words,
-            slides=own.slides,
         )
         passes.append((tile, launch))
     return tuple(passes)
@@ -141,7 +139,7 @@ def launch(
     planes_touch = channels == 1 or strides[1] == pixels
     dense = layout == codes.INTERLEAVED or (layout == codes.PLANAR and planes_touch)
     aligned = (images.data_ptr() | strides[0]) % 16 == 0
-    own = settings.current()
+    own = table.current()
     first, later = _passes(run, images.dtype, layout, dense, aligned, own)
     rereads = first[0].rereads
 
@@ -158,7 +156,7 @@ def launch(
         if step == 1 and not rereads:
             source = scratch, None, batch, channels * pixels, pixels, width, 1
         tiles = -(-pixels // (4 * tile.words))
-        group = own.group(step, batch * tiles)
+        group = settings.group(step, batch * tiles)
         launches.start(
             tiled_kernel,
             (-(-batch // group) * tiles,),

@@ -4,8 +4,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, launches, memory, settings
+from uniaug_gpu.kernels.augment import codes, geometry, launches, memory
 from uniaug_gpu.kernels.augment.runs import Run
+
+BLOCK = 1024
 
 
 @triton.jit(
@@ -87,13 +89,12 @@ def launch(
 ) -> None:
     rows, _, source_height, source_width = images.shape
     height, width = run.out_size
-    block, warps = settings.VIEW
-    tiles = -(-height * width // block)
+    tiles = -(-height * width // BLOCK)
     launches.start(
         view_kernel,
         (out.shape[0] * tiles,),
         *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
         *(height, width, height * width, *geometry.row_divisor(width), tiles),
-        *(ops.shape[1], run.first, memory.layout_of(images), block, run.recipe),
-        warps=warps,
+        *(ops.shape[1], run.first, memory.layout_of(images), BLOCK, run.recipe),
+        warps=4,
     )

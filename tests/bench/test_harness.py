@@ -7,11 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
+from support.process import ROOT, python
 from uniaug_gpu.benchmarks.harness import report
 from uniaug_gpu.benchmarks.harness.rows import Row, append_row, read_rows
 from uniaug_gpu.benchmarks.harness.timing import Case, Rival, Unavailable, measure
 from uniaug_gpu.cli import main
-from support.process import ROOT, python
 
 ROW = Row("augment", "case", "uniaug", [4, 3, 8, 8], "uint8", median_us=100.0, spread_us=4.0)
 

@@ -14,6 +14,7 @@ import tyro
 
 COMMANDS = {
     "demo": "augment pictures and write a labelled contact sheet",
+    "tune": "search the kernels' launch settings on this GPU",
     "check": "print versions and the device, and run the kernels against their references",
     "bench": "time the library beside its rivals",
 }

@@ -1,0 +1,37 @@
+"""Processes that compile candidates side by side, since that is most of a search's time."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+
+import torch
+
+from uniaug_gpu.backends.select import triton_refusal
+
+_MOST_WORKERS = 16  # each holds a CUDA context
+
+
+@contextmanager
+def compilers(device: torch.device) -> Iterator[tuple[int, Executor]]:
+    """The GPU's architecture, such as 90, and a pool.
+
+    Its workers are spawned, so a script needs the usual `if __name__ == "__main__"` guard.
+    """
+    if device.type != "cuda":
+        raise ValueError(f"tuning needs a CUDA GPU, and the device is {device}")
+    if reason := triton_refusal("cuda"):
+        raise ValueError(f"the kernels cannot be tuned: {reason}")
+    major, minor = torch.cuda.get_device_capability(device)
+    workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    try:
+        with torch.cuda.device(device):
+            yield 10 * major + minor, pool
+    except BrokenExecutor as error:
+        raise OSError(f"a compiling process died, perhaps for lack of memory: {error}") from None
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Tuned launch settings on disk."""
