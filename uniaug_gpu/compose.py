@@ -63,6 +63,7 @@ class Compose(Augmentation):
 
     def _parts(self) -> list[nn.Module]:
         parts: list[nn.Module] = []
-        for step in self._modules["transforms"]._modules.values():  # type: ignore[union-attr]
+        listed: Any = self._modules["transforms"]  # a module's attributes are slow to look up
+        for step in listed._modules.values():
             parts += step._parts() if isinstance(step, Compose) else [step]
         return parts

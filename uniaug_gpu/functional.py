@@ -116,7 +116,8 @@ def check_plan(plan: Plan, batch: Batch, special: Iterable[int]) -> None:
     for code in plan.special:
         if code not in special:
             raise ValueError(
-                f"the plan holds {NAMES.get(code, code)}, which only the module that drew it applies"
+                f"the plan holds {NAMES.get(code, code)}, "
+                "which only the module that drew it applies"
             )
 
 

@@ -19,7 +19,7 @@ def photograph() -> Path:
 
 
 def as_seen(stored: Image.Image) -> Image.Image:
-    """An image as it is meant to be seen, in mode L or RGB: upright, and on white if transparent."""
+    """An image as it is meant to be seen, as L or RGB: upright, and on white if transparent."""
     image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
         return Image.fromarray((np.array(image) >> 8).astype(np.uint8))

@@ -66,7 +66,7 @@ class RandomCrop(Transform):
         mode = _PADDING_MODES.index(arguments.one_of("padding_mode", padding_mode, _PADDING_MODES))
         size, colour = arguments.size("size", size), arguments.per_channel("fill", fill)
         step = steps.Crop(size, (left, top, right, bottom), bool(pad_if_needed), mode, colour)
-        shown = {"size": size, "padding": padding, "pad_if_needed": pad_if_needed}
+        shown: dict[str, Any] = {"size": size, "padding": padding, "pad_if_needed": pad_if_needed}
         shown |= {"fill": fill, "padding_mode": padding_mode}
         super().__init__(step, shown, seed, backend, in_eval=replace(step, centred=True))
 

@@ -50,9 +50,9 @@ def _line(row: Row, ours: Row | None) -> list[str]:
     return [
         row.rival,
         figure(row.median_us, row.spread_us),
-        over_ours(row.median_us, ours and ours.median_us),
+        over_ours(row.median_us, ours.median_us if ours else None),
         figure(row.device_us, row.device_spread_us),
-        over_ours(row.device_us, ours and ours.device_us),
+        over_ours(row.device_us, ours.device_us if ours else None),
         figure(row.shape[0] / row.median_us * 1e6),
         figure(None if row.peak_bytes is None else row.peak_bytes / 2**20),
         figure(row.first_call_s),

@@ -50,7 +50,7 @@ class Workload:
     @functools.cached_property
     def expected(self) -> Tensor:
         """Our own result for the first batch."""
-        return self.ours("auto", seed=1)(self.data[0])  # type: ignore[no-any-return]
+        return self.ours("auto", seed=1)(self.data[0])
 
     def ours(self, backend: str, seed: int | None = None) -> ua.Compose:
         return ua.Compose(copy.deepcopy(list(self.steps)), seed=seed, backend=backend)
@@ -121,13 +121,13 @@ class _Pictures(torch.utils.data.Dataset[Tensor]):
 
     def __init__(self, work: Workload, api: str) -> None:
         self.pictures = [to_pillow(picture) for picture in work.pictures]
-        on_cpu = {"pillow": True, "device": torch.device("cpu")}
+        on_cpu: dict[str, Any] = {"pillow": True, "device": torch.device("cpu")}
         self.transform = with_torchvision.pipeline(
             work.steps, api=with_torchvision.APIS[api], **on_cpu
         )
 
     def __getitem__(self, row: int) -> Tensor:
-        return self.transform(self.pictures[row % len(self.pictures)])  # type: ignore[no-any-return]
+        return self.transform(self.pictures[row % len(self.pictures)])
 
 
 def _checked(work: Workload, name: str, call: Call, *, per_image: bool = True) -> Call:

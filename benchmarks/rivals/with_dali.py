@@ -119,7 +119,7 @@ def pipeline(steps: Sequence[nn.Module], batches: Sequence[Tensor]) -> Callable[
     interleaved = [batch.permute(0, 2, 3, 1).contiguous() for batch in batches]
     inputs = itertools.cycle([batch if on_gpu else batch.numpy() for batch in interleaved])
 
-    @pipeline_def(enable_conditionals=True)  # type: ignore[untyped-decorator]
+    @pipeline_def(enable_conditionals=True)
     def graph() -> Any:
         where = "gpu" if on_gpu else "cpu"
         data = fn.external_source(lambda: next(inputs), device=where, layout="HWC", no_copy=True)

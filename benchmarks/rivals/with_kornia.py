@@ -37,6 +37,6 @@ def pipeline(steps: Sequence[nn.Module], device: torch.device) -> Callable[[Tens
 
     @torch.no_grad()
     def call(images: Tensor) -> Tensor:
-        return module(images / 255)  # type: ignore[no-any-return]
+        return module(images / 255)
 
     return call

@@ -40,18 +40,18 @@ def tensor_op(image: Tensor, op: Sequence[Any]) -> Tensor:
     """One entry of a plan, on a (..., 3, H, W) uint8 tensor."""
     (name, *values), (height, width) = op, image.shape[-2:]
     if name in _BY_NAME:
-        return _BY_NAME[name](image, *values)  # type: ignore[no-any-return]
+        return _BY_NAME[name](image, *values)
     if name == "cutout":
         side = values[0] * width
         left, top = (int(max(0, at - side / 2)) for at in (values[1] * width, values[2] * height))
         paint = image.new_tensor([125, 123, 114]).view(3, 1, 1)
-        return F.erase(image, top, left, int(side) + 1, int(side) + 1, paint)  # type: ignore[no-any-return]
+        return F.erase(image, top, left, int(side) + 1, int(side) + 1, paint)
     pair = [values[0], 0.0] if name.endswith("x") else [0.0, values[0]]
     if name.startswith("shear"):
         angles = [math.degrees(math.atan(factor)) for factor in pair]
-        return F.affine(image, 0.0, [0, 0], 1.0, angles, center=[0, 0])  # type: ignore[no-any-return]
+        return F.affine(image, 0.0, [0, 0], 1.0, angles, center=[0, 0])
     shift = [-math.floor(pair[0] * width + 0.5), -math.floor(pair[1] * height + 0.5)]
-    return F.affine(image, 0.0, shift, 1.0, [0.0, 0.0])  # type: ignore[no-any-return]
+    return F.affine(image, 0.0, shift, 1.0, [0.0, 0.0])
 
 
 def _entry(name: str, magnitude: float | None) -> list[Any]:
@@ -109,14 +109,14 @@ def _translated(step: Any, api: Any, device: torch.device) -> Step:
     if isinstance(step, ua.PCALighting):
         return _Lighting(step, device)
     if isinstance(step, ua.Normalize):
-        return api.Normalize(step.mean, step.std, inplace=True)  # type: ignore[no-any-return]
+        return api.Normalize(step.mean, step.std, inplace=True)
     if isinstance(step, ua.AutoAugment):
-        return api.AutoAugment(v1.AutoAugmentPolicy(step.policy))  # type: ignore[no-any-return]
+        return api.AutoAugment(v1.AutoAugmentPolicy(step.policy))
     kept = ("num_ops", "magnitude", "size", "padding", "p", "brightness", "contrast", "saturation")
     arguments = {name: vars(step)[name] for name in kept if name in vars(step)}
     if isinstance(step, ua.RandomResizedCrop):
         arguments["interpolation"] = v1.InterpolationMode(step.interpolation)
-    return getattr(api, type(step).__name__)(**arguments)  # type: ignore[no-any-return]
+    return getattr(api, type(step).__name__)(**arguments)
 
 
 def _to_floats(image: Tensor) -> Tensor:
@@ -129,7 +129,7 @@ def pipeline(steps: Sequence[nn.Module], *, api: Any, pillow: bool, device: torc
     first = on_floats.index(True) if any(on_floats) else len(steps)
     own = [_translated(step, api, device) for step in steps]
     between = [v1.PILToTensor()] * pillow + [_to_floats] * any(on_floats)
-    return v1.Compose([*own[:first], *between, *own[first:]])  # type: ignore[no-any-return]
+    return v1.Compose([*own[:first], *between, *own[first:]])
 
 
 APIS = {"v1": v1, "v2": v2}

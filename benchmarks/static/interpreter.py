@@ -98,6 +98,9 @@ def checked() -> Iterator[Counter[str]]:
             patched.add(modules)
             return patch_language(function)
 
+    def skip(*_: Any) -> None:
+        pass
+
     def narrow_floats(arg: Any) -> Any:
         if not isinstance(arg, float):
             return convert(arg)
@@ -112,7 +115,7 @@ def checked() -> Iterator[Counter[str]]:
             mock.patch.object(interpreter, "_implicit_cvt", narrow_floats),
             mock.patch.object(interpreter, "_patch_lang", patch_once),
             # It would do each integer operation again in 64 bits, for an assertion that is off.
-            mock.patch.object(TritonSemantic, "binary_op_sanitize_overflow_impl", lambda *_: None),
+            mock.patch.object(TritonSemantic, "binary_op_sanitize_overflow_impl", skip),
             mock.patch.object(builder, "create_dot", dot),
             guard("create_masked_load", "loaded", 0, 1),
             guard("create_masked_store", "stored", 0, 2),

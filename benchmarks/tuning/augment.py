@@ -43,7 +43,7 @@ _MARGIN = 0.98  # a candidate must beat the default by more than the noise
 
 def _apply(kernel: str, launch: Launch, images: Tensor, plan: ua.Plan) -> Tensor:
     with table.trying(Settings(**{kernel: launch})):
-        return ua.apply(images, plan, backend="triton")  # type: ignore[no-any-return]
+        return ua.apply(images, plan, backend="triton")
 
 
 def _compile(kernel: str, launch: Launch, shape: Shape, device: torch.device) -> str:

@@ -191,7 +191,7 @@ def launch(
     values: torch.Tensor,
     place: tuple[int, int, int],
 ) -> None:
-    """`state` is the seed, then perhaps a call count. `place` is (salt, first image, first slot)."""
+    """`state` is the seed and perhaps a call count. `place` is (salt, first image, first slot)."""
     (batch, slots), (salt, first_image, first_slot) = ops.shape, place
     launches.start(
         draw_kernel,

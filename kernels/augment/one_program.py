@@ -261,7 +261,7 @@ def launch(
         # These magic numbers need no shift, and are exact while width * BLOCK <= 2^30.
         *(height, width, pixels, -(-(1 << 30) // width)),
         *(out_height, out_width, out_pixels, -(-(1 << 30) // out_width)),
-        *(ops.shape[1], run.first, run.count, side, memory.layout_of(images), block, out_block),
+        *(ops.shape[1], run.first, run.op_slots, side, memory.layout_of(images), block, out_block),
         run.recipe,
         warps=warps,
         registers=registers,

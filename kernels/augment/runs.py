@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
 class Run(NamedTuple):
     recipe: Recipe
     first: int  # its first slot in the plan
-    count: int  # slots of 8-bit ops. With none, nothing is rounded and only `after` is used
+    op_slots: int  # of 8-bit ops. With none, nothing is rounded and only `after` is used
     size: Size  # while the ops run
     out_size: Size
     out_dtype: torch.dtype

@@ -102,12 +102,22 @@ def schedule_kernel(
 def launch(ops: torch.Tensor, values: torch.Tensor, run: Run) -> torch.Tensor:
     """(B, n) int32: each image's records, then its tables of statistics."""
     batch, slots = ops.shape
-    stride = (run.count + 1) * RECORD.value + min(run.count, RING.value) * STATISTICS.value
+    stride = (run.op_slots + 1) * RECORD.value + min(run.op_slots, RING.value) * STATISTICS.value
     work = torch.empty((batch, stride), dtype=torch.int32, device=ops.device)
     launches.start(
         schedule_kernel,
         (batch,),
-        *(ops, values, work, stride, *run.size, slots, run.first, run.count, run.recipe.bilinear),
+        *(
+            ops,
+            values,
+            work,
+            stride,
+            *run.size,
+            slots,
+            run.first,
+            run.op_slots,
+            run.recipe.bilinear,
+        ),
         warps=1,
     )
     return work

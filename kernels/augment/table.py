@@ -54,7 +54,7 @@ def for_arch(arch: int) -> Settings:
 def _arch(device: Any) -> int:
     from triton.runtime import driver
 
-    return driver.active.get_current_target().arch  # type: ignore[no-any-return]
+    return driver.active.get_current_target().arch
 
 
 def current() -> Settings:

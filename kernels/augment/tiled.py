@@ -144,14 +144,20 @@ def launch(
     rereads = first[0].rereads
 
     work = schedule.launch(ops, values, run)
-    copies = 0 if rereads and run.count == 1 else batch
+    copies = 0 if rereads and run.op_slots == 1 else batch
     scratch = out.new_empty((copies, channels, pixels), dtype=torch.uint8)
     source = images, index, images.shape[0], *strides
     common = (
         *(ops, values, work, scratch, out, work.shape[1], height, width, pixels),
-        *(*geometry.row_divisor(width), ops.shape[1], run.first + run.count, run.count, batch),
+        *(
+            *geometry.row_divisor(width),
+            ops.shape[1],
+            run.first + run.op_slots,
+            run.op_slots,
+            batch,
+        ),
     )
-    for step in range(run.count + 1):
+    for step in range(run.op_slots + 1):
         tile, how = later if step else first
         if step == 1 and not rereads:
             source = scratch, None, batch, channels * pixels, pixels, width, 1

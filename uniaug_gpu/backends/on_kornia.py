@@ -95,18 +95,18 @@ def run(images: Tensor, index: Tensor | None, ops: Tensor, values: Tensor, run: 
     recipe, dtype = run.recipe, images.dtype
     plan, every = maps.host_plan(ops, values).part(slice(None), run.first), slice(None)
     images = engine.selected(images, index, every)
-    if run.count:
+    if run.op_slots:
         images = from_levels(images, torch.float32) if dtype == torch.uint8 else widened(images)
         red, green, blue = (level / 255 for level in recipe.before.fill)
         before = recipe.before._replace(fill=(red, green, blue))
         images = viewed(images.clamp(0, 1), plan, before, run.size)
         plan = plan.part(every, before.slots)
         with torch.autocast(images.device.type, enabled=False):
-            for op, rows, own in engine.groups(plan, run.count, recipe.hue):
+            for op, rows, own in engine.groups(plan, run.op_slots, recipe.hue):
                 chosen = on(rows, images)
                 images = images.index_copy(0, chosen, _apply_op(images[chosen], op, own, recipe))
         images = to_levels(images) if dtype == torch.uint8 else images.to(dtype)
-        plan = plan.part(every, run.count)
+        plan = plan.part(every, run.op_slots)
     images = viewed(images, plan, recipe.after, run.out_size)
     images = finished(images, plan.part(every, recipe.after.slots), recipe.finish)
     layout = torch.channels_last if recipe.channels_last else torch.contiguous_format

@@ -66,24 +66,27 @@ def draw(
 
 @functools.lru_cache(maxsize=1024)
 def _launches(run: Run, dtype: torch.dtype, one_program_pixels: int) -> tuple[tuple[Any, Run], ...]:
-    """A run as calls of kernel paths. Tiles take flips as ops, and leave crops a pass of their own."""
+    """A run as calls of kernel paths. Tiles take flips as ops, and give a crop its own pass."""
     recipe, (height, width) = run.recipe, run.size
-    if not run.count:
+    if not run.op_slots:
         return ((view, run),)
     if max(height * width, run.out_size[0] * run.out_size[1]) <= one_program_pixels:
         return ((one_program, run),)
     before, after = recipe.before, recipe.after
     launches: list[tuple[Any, Run]] = []
-    first, count = run.first, before.slots + run.count
+    first, count = run.first, before.slots + run.op_slots
     if before.crop >= 0:
         top = 1 if dtype == torch.uint8 else 255
         red, green, blue = (level / top for level in before.fill)
         crop = Recipe(recipe.channels, False, after=before._replace(fill=(red, green, blue)))
         launches.append((view, Run(crop, first, 0, run.size, run.size, dtype)))
-        first, count = first + before.slots, run.count
+        first, count = first + before.slots, run.op_slots
     ops = recipe._replace(before=View(), after=View())
     if after.crop < 0:
-        return *launches, (tiled, run._replace(recipe=ops, first=first, count=count + after.slots))
+        return *launches, (
+            tiled,
+            run._replace(recipe=ops, first=first, op_slots=count + after.slots),
+        )
     ops = ops._replace(channels_last=False, finish=Finish())
     rest = Recipe(recipe.channels, recipe.channels_last, after=after, finish=recipe.finish)
     return (

@@ -72,7 +72,7 @@ class Tape:
         self._out = places[id(out)]
 
     def play(self, inputs: Sequence[Any]) -> Tensor:
-        tensors = [*inputs, *[None] * (self._count - len(inputs))]
+        tensors: list[Any] = [*inputs, *[None] * (self._count - len(inputs))]
         for again, fixed, new, slots, dead in self._steps:
             for place, shape, strides, dtype in new:
                 tensors[place] = torch.empty_strided(
@@ -84,4 +84,4 @@ class Tape:
             again(*arguments)
             for place in dead:
                 tensors[place] = None
-        return tensors[self._out]  # type: ignore[no-any-return]
+        return tensors[self._out]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -11,7 +12,7 @@ from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import pillow_batch
 
 # All 15 ops. Round factors are the ones that reveal a fused multiply-add.
-_ROWS = [
+_ROWS: list[list[Any]] = [
     [("shear_x", 0.25), ("equalize",), ("brightness", 1.3)],
     [("rotate", -23.5), ("autocontrast",), ("posterize", 5.0)],
     [("color", 1.7), ("shear_y", -0.2), ("contrast", 0.3)],

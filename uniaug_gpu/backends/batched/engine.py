@@ -92,22 +92,22 @@ def run(images: Tensor, index: Tensor | None, ops: Tensor, values: Tensor, run: 
     plan, batch = host_plan(ops, values).part(slice(None), run.first), ops.shape[0]
     each = recipe.channels * max(h * w for h, w in (images.shape[2:], run.size, run.out_size))
     pieces = list(spans(batch, each, piece_values(batch * each, device) * 2))
-    if run.count:
+    if run.op_slots:
         work = images.new_empty((batch, recipe.channels, *run.size), dtype=torch.uint8)
         for rows in pieces:
             levels = to_levels(selected(images, index, rows))
             work[rows] = geometry.viewed(levels, plan.part(rows), recipe.before, run.size)
         plan = plan.part(slice(None), recipe.before.slots)
-        for op, chosen, own in groups(plan, run.count, recipe.hue):
+        for op, chosen, own in groups(plan, run.op_slots, recipe.hue):
             _apply_group(work, chosen, op, own, recipe)
         plain = not (recipe.after.slots or recipe.channels_last) and recipe.finish == Finish()
         if plain and dtype == torch.uint8:
             return work
-        images, index, plan = work, None, plan.part(slice(None), run.count)
+        images, index, plan = work, None, plan.part(slice(None), run.op_slots)
     shape = batch, recipe.channels, *run.out_size
     out = empty_images(shape, run.out_dtype, device, recipe.channels_last)
     for rows in pieces:
-        part = from_levels(images[rows], dtype) if run.count else selected(images, index, rows)
+        part = from_levels(images[rows], dtype) if run.op_slots else selected(images, index, rows)
         part = geometry.viewed(part, plan.part(rows), recipe.after, run.out_size)
         out[rows] = finished(part, plan.part(rows, recipe.after.slots), recipe.finish)
     return out

@@ -33,7 +33,7 @@ def _filtered(lines: Tensor, places: np.ndarray, weights: np.ndarray) -> Tensor:
 
 
 def resized(images: Tensor, plan: HostPlan, resize: Resize) -> Tensor:
-    """Resize the boxes of (n, C, H, W) images, whose slot starts `plan`. Floats are not narrowed."""
+    """Resize the boxes of (n, C, H, W) images, whose slot starts `plan`. Floats stay float32."""
     count, channels = images.shape[:2]
     tables = []
     for axis in (0, 1):

@@ -1,0 +1,44 @@
+"""The docs' examples run, their links lead somewhere, and their scripts work."""
+
+import re
+
+import pytest
+from PIL import Image
+
+from support.process import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia")  # others test their own
+
+
+def examples():
+    for page in PAGES:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+        for number, code in enumerate(blocks if page.stem in WITH_EXAMPLES else ()):
+            yield pytest.param(code, id=f"{page.stem}-{number}")
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize("code", list(examples()))
+def test_an_example_runs(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    exec(code, names)
+    assert "ua" in names
+    assert "loss" not in names or names["loss"].isfinite()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_gallery_regenerates(tmp_path):
+    python("docs/gallery.py", tmp_path)
+    for name in ("ops.jpg", "policies.jpg"):
+        assert Image.open(tmp_path / name).size == Image.open(ROOT / "docs" / name).size
