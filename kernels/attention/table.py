@@ -7,8 +7,6 @@ here, so the settings are a pure function of architecture, dtype and shape.
 from __future__ import annotations
 
 import functools
-import json
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,8 +16,8 @@ import torch
 
 from uniaug_gpu.kernels.attention.layout import CELL, WHOLE_TOKENS
 from uniaug_gpu.kernels.attention.settings import DTYPES, Settings, Tiles, default_settings
+from uniaug_gpu.kernels.tuned.store import read_entries, user_folder, write_entries
 
-VERSION = 1
 SHIPPED = Path(__file__).with_name("table.json")
 _NAME = "attention.json"
 
@@ -54,8 +52,7 @@ class Entry:
 
 
 def user_table() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(cache, "uniaug_gpu", _NAME)
+    return user_folder() / _NAME
 
 
 def table_in(folder: Path) -> Path:
@@ -73,31 +70,17 @@ def _parse(fields: dict[str, Any]) -> Entry:
 
 def read_table(path: Path) -> list[Entry]:
     """The entries of a table in the format that docs/attention.md describes, if it exists."""
-    if not os.path.isfile(path):
-        return []
-    try:
-        table = json.loads(path.read_text(encoding="utf-8-sig"))
-        if table["version"] != VERSION:
-            raise ValueError(f"its version is {table['version']!r}, and only {VERSION} is known")
-        return [_parse(fields) for fields in table["entries"]]
-    except KeyError as error:
-        raise ValueError(f"{path} is not an attention table: {error} is missing") from None
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not an attention table: {error}") from None
+    return read_entries(path, "attention", _parse)
 
 
 def update_table(path: Path, entries: Sequence[Entry]) -> None:
     """Add entries, in place of any for the same calls. All others stay, as for other GPUs."""
     replaced = {entry.calls for entry in entries}
     kept = [entry for entry in read_table(path) if entry.calls not in replaced]
-    lines = ",\n".join(
-        json.dumps(asdict(entry) | {"dtype": str(entry.dtype).removeprefix("torch.")})
-        for entry in (*entries, *kept)
+    write_entries(
+        path,
+        (asdict(e) | {"dtype": str(e.dtype).removeprefix("torch.")} for e in (*entries, *kept)),
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}")  # a running job must never read half a table
-    draft.write_text(f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n', encoding="utf-8")
-    draft.replace(path)
     reload_tables()
 
 

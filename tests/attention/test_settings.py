@@ -54,6 +54,13 @@ def test_only_auto_is_sent_to_sdpa(user_table, monkeypatch):
     assert takes(65, "auto", masked=False)
 
 
+def test_auto_takes_the_kernels_on_a_t4_that_is_not_tuned(monkeypatch):
+    monkeypatch.setattr(attention_triton, "uses_triton", lambda *_: True)
+    monkeypatch.setattr(attention_triton, "_arch", lambda _: 75)
+    assert attention_triton.takes(torch.empty(1, 1, 65, 32, dtype=torch.half), True, "auto")
+    assert not choose_settings(75, torch.half, 65, 32, True).tensor_cores
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
