@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.batched import colour, geometry
-from uniaug_gpu.backends.batched.finish import finished, from_levels, to_levels
-from uniaug_gpu.backends.batched.pieces import on, piece_values, spans
+from uniaug_gpu.backends.batched.finish import finish_into, from_levels, to_levels
+from uniaug_gpu.backends.batched.pieces import on, piece_values, put_rows, spans
 from uniaug_gpu.backends.batched.resize import resized
 from uniaug_gpu.backends.batched.segmentation import moved
 from uniaug_gpu.backends.host import draw as host_draw
@@ -72,7 +72,7 @@ def _apply_group(
         else:
             band = colour.BY_CODE[op](images, values[piece], bands)
         if len(images) > 1:
-            work.index_copy_(0, chosen, band(bands[0]).to(work.device))
+            put_rows(work, chosen, band(bands[0]).to(work.device))
         else:
             for part in bands:
                 work[int(rows[piece.start]), :, part] = band(part)[0]
@@ -109,7 +109,7 @@ def run(images: Tensor, index: Tensor | None, ops: Tensor, values: Tensor, run: 
     for rows in pieces:
         part = from_levels(images[rows], dtype) if run.op_slots else selected(images, index, rows)
         part = geometry.viewed(part, plan.part(rows), recipe.after, run.out_size)
-        out[rows] = finished(part, plan.part(rows, recipe.after.slots), recipe.finish)
+        finish_into(out[rows], part, plan.part(rows, recipe.after.slots), recipe.finish)
     return out
 
 

@@ -33,8 +33,15 @@ def widened(images: Tensor) -> Tensor:
     return images if images.dtype == torch.float64 else images.float()
 
 
-def finished(images: Tensor, plan: HostPlan, finish: Finish) -> Tensor:
-    """Apply a finish, whose slots start `plan`. A normalised result is not yet narrowed."""
+def finish_into(out: Tensor, images: Tensor, plan: HostPlan, finish: Finish) -> None:
+    result = finished(images, plan, finish, out if out.dtype == torch.float32 else None)
+    if result is not out:
+        out.copy_(result)
+
+
+def finished(images: Tensor, plan: HostPlan, finish: Finish, room: Tensor | None = None) -> Tensor:
+    """Apply a finish, whose slots start `plan`. A normalised result is not yet narrowed, and is
+    worked out in the float32 `room` if that is given."""
     channels, height, width = images.shape[1:]
     if finish.lighting:
         offsets = (plan.values[:, 0, :3] * (plan.ops[:, :1] == codes.LIGHTING))[:, :, None, None]
@@ -46,8 +53,12 @@ def finished(images: Tensor, plan: HostPlan, finish: Finish) -> Tensor:
     if finish.normalize:
         both = np.array([finish.scale, finish.shift])[:, :channels, None, None]
         scale, shift = on(both, images, np.float32)
-        own = images.float() if images.dtype == torch.uint8 else None
-        images = (widened(images) * scale if own is None else own.mul_(scale)).add_(shift)
+        if room is None and images.dtype != torch.uint8:
+            images = (widened(images) * scale).add_(shift)
+        else:
+            images = (
+                (images.float() if room is None else room.copy_(images)).mul_(scale).add_(shift)
+            )
     for erase in range(finish.erases):
         slot = finish.lighting + erase
         boxes = maps.whole(plan.values[:, slot]) * (plan.ops[:, slot, None] == codes.ERASE)

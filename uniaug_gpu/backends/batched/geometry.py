@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.batched.colour import Band
-from uniaug_gpu.backends.batched.pieces import on, to_bytes
+from uniaug_gpu.backends.batched.pieces import on, put_rows, to_bytes
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.host.maps import HostPlan
 from uniaug_gpu.kernels.augment import codes
@@ -121,7 +121,7 @@ def viewed(images: Tensor, plan: HostPlan, view: View, size: Size) -> Tensor:
         out = _windows(images, y, np.minimum(x[:, :1], x[:, -1:]), size[1], fill)
         mirrored = torch.from_numpy(np.flatnonzero(x[:, 0] > x[:, -1]))
         if len(mirrored):
-            out.flatten(1).index_put_((mirrored,), out.index_select(0, mirrored).flip(3).flatten(1))
+            put_rows(out, mirrored, out.index_select(0, mirrored).flip(3))
         return out
     else:
         images, y, x = framed(images, fill), y.clip(-1, height) + 1, x.clip(-1, width) + 1

@@ -36,3 +36,12 @@ def per_image(array: np.ndarray, like: Tensor, dtype: type) -> Tensor:
 def to_bytes(values: Tensor) -> Tensor:
     """Truncate floats in [0, 256). Going through int16 is three times as fast on a CPU."""
     return values.to(torch.int16).to(torch.uint8)
+
+
+def put_rows(target: Tensor, rows: Tensor, source: Tensor) -> None:
+    """`target[rows] = source` for a contiguous target. torch copies value by value, so wider
+    values are quicker."""
+    target, source = target.flatten(1), source.contiguous().flatten(1)
+    if target.shape[1] * target.element_size() % 8 == 0:
+        target, source = target.view(torch.int64), source.view(torch.int64)
+    target.index_put_((rows,), source)
