@@ -1,0 +1,53 @@
+"""Turns an image file of any size and mode into upright 8-bit RGB."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from uniaug_gpu.experiments.data.splits import Stored
+
+_DRAFT_MARGIN = 4  # JPEG's own quick reduction stops this many times above the wanted side
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("its 32-bit pixels have no set range; save it with 8 or 16 bits")
+    elif image.has_transparency_data:  # what lies under clear pixels is arbitrary, often black
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def read_image(path: str) -> Stored:
+    try:
+        return path, Path(path).read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read the image {path}: {error.strerror}") from None
+
+
+def decode(stored: Stored, side: int | None = None) -> np.ndarray:
+    """uint8 (3, H, W). With `side`, the largest centred square, resized to that."""
+    where, content = stored
+    try:
+        if isinstance(content, np.ndarray):
+            if content.shape[:2] == (side, side):
+                return content.transpose(2, 0, 1)
+            image = Image.fromarray(content)
+        else:
+            image = Image.open(io.BytesIO(content))
+            if side is not None:
+                image.draft(None, (_DRAFT_MARGIN * side,) * 2)
+            ImageOps.exif_transpose(image, in_place=True)
+            image = _rgb(image)
+    except Exception as error:  # Pillow's plug-ins raise many kinds
+        unknown = isinstance(error, UnidentifiedImageError)
+        reason = "it is empty, damaged or in a format that Pillow lacks" if unknown else error
+        raise ValueError(f"cannot read the image {where}: {reason}") from None
+    if side is not None and image.size != (side, side):
+        image = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
+    return np.array(image).transpose(2, 0, 1)

@@ -1,0 +1,60 @@
+"""What a reader finds in a data set, and what training gets from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+Stored = tuple[str, bytes | np.ndarray]  # where an image is; its file, or its (H, W, 3) pixels
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One split before decoding. `images()` goes through it in the order of `labels`."""
+
+    labels: np.ndarray
+    images: Callable[[], Iterator[Stored]]
+    paths: list[str] | None = None  # if each image is a file on the disk
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    classes: tuple[str, ...]
+    listings: dict[str, Listing]  # "train", and perhaps "val" and "test"
+
+
+@dataclass(frozen=True)
+class Split:
+    """int64 `labels`, and `images`: uint8 (N, 3, side, side), or (N,) paths of files to stream."""
+
+    images: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def streams(self) -> bool:
+        return self.images.ndim == 1
+
+    def take(self, rows: np.ndarray) -> Split:
+        return Split(self.images[rows], self.labels[rows])
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """`splits` has "train", and "val" and "test" if the data has its own.
+
+    `fingerprint` is a digest of the content, so the same data has the same one on any machine.
+    """
+
+    classes: tuple[str, ...]
+    splits: dict[str, Split]
+    fingerprint: str

@@ -1,0 +1,160 @@
+"""Everything that decides a run's result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from uniaug_gpu.experiments.training import recipes
+from uniaug_gpu.experiments.training.fields import check_fields
+from uniaug_gpu.models.names import parse_name
+
+_POSITIVE = (
+    *("image_size", "epochs", "steps", "batch_size", "copies"),
+    *("depth", "heads", "patch_size", "mask_stride"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """One training run. A setting left as None takes the model's or the policy's default."""
+
+    data: str
+    """cifar10, cifar100, cinic10, or a path: class folders, Parquet files, or an archive."""
+    model: str = "vit-64"
+    """vit-64, vit-128, wrn-DEPTH-WIDTH, shake-26-2x32d, shake-26-2x96d, resnet-50, resnet-200."""
+    policy: Literal["none", "uniform", "trivial-wide", "trivial", "rand", "auto", "file"] = (
+        "uniform"
+    )
+    """The augmentation policy. "file" reads sub-policies from policy_file."""
+    seed: int = 0
+    """Of the subset, the weights, the order of images and the augmentation."""
+    samples: int | None = None
+    """Train on a class-balanced subset of this many images. By default, on all."""
+    val_samples: int | None = None
+    """Validation images. By default the data's own, or a tenth of train up to 5,000. May be 0."""
+    test_samples: int | None = None
+    """Test images, with the same default."""
+    subset_seed: int | None = None
+    """Chooses the training subset in place of seed."""
+    image_size: int | None = None
+    """The side of the model's input: 224 for ResNet-50 and ResNet-200, and otherwise 32."""
+    label_column: str | None = None
+    """Of Parquet files. By default label, fine_label or labels."""
+    stream: bool | None = None
+    """Read class folders batch by batch. By default, if their pixels would take over 4 GiB."""
+
+    epochs: int | None = None
+    """Passes over the training images."""
+    steps: int | None = None
+    """In place of epochs: stop after exactly this many optimiser steps."""
+    batch_size: int | None = None
+    """Images a step, for each process."""
+    optimizer: Literal["adamw", "sgd"] | None = None
+    """SGD has Nesterov momentum of 0.9."""
+    lr: float | None = None
+    """The peak learning rate. SGD's is multiplied by the number of processes."""
+    weight_decay: float | None = None
+    """Decoupled for AdamW, and an L2 term in the gradient for SGD."""
+    decay_norms: bool | None = None
+    """Whether the parameters of normalisation layers decay too."""
+    schedule: Literal["one-cycle", "cosine", "step"] | None = None
+    """Of the learning rate."""
+    warmup_epochs: float | None = None
+    """By default 30% of the run for one-cycle, and otherwise 5 epochs or a quarter of the run."""
+    clip: float | None = None
+    """The largest norm of the gradient. 0 is no limit."""
+
+    crop: bool | None = None
+    """Random crops: after padding by an eighth, or for ResNet-50 and ResNet-200, resized."""
+    flip: bool | None = None
+    """Random horizontal flips."""
+    cutout: int | None = None
+    """The side of the final cutout, in pixels. 0 is none."""
+    jitter: bool | None = None
+    """The ImageNet recipe's colour jitter and PCA lighting."""
+    copies: int = 1
+    """How many times an epoch holds each image. With no policy, it matches another run's steps."""
+    fixed_copies: bool | None = None
+    """Apply the policy to each copy once, before training, in place of a fresh draw each time."""
+    originals: bool | None = None
+    """Leave the first copy of each image as it is."""
+
+    num_ops: int | None = None
+    """uniform and rand: ops for each image (2)."""
+    ranges: str | None = None
+    """uniform: narrow, default, wide, or a JSON file of {op: [low, high]}."""
+    magnitude: int | None = None
+    """rand: the bin (9)."""
+    bins: int | None = None
+    """trivial-wide, trivial and rand: the number of magnitude bins (31)."""
+    space: Literal["standard", "wide"] | None = None
+    """trivial: its authors' space (standard)."""
+    auto_policy: Literal["cifar10", "imagenet", "svhn"] | None = None
+    """auto: imagenet for ResNet-50 and ResNet-200, and otherwise cifar10."""
+    policy_file: str | None = None
+    """file: JSON sub-policies, each a list of [op, probability, magnitude]."""
+    magnitudes: Literal["value", "level", "bin"] | None = None
+    """file: how its magnitudes are meant (value)."""
+    random_sign: bool | None = None
+    """file: whether geometric ops go either way. By default they do, except with "value"."""
+    interpolation: Literal["nearest", "bilinear"] | None = None
+    """Of the policy's geometric ops (nearest)."""
+    fill: tuple[int, ...] | None = None
+    """The level, or three, of pixels that the policy brings in from outside (0)."""
+
+    attention: Literal["global", "local", "sparse", "band"] | None = None
+    """ViT: the mask of every head (global)."""
+    local_heads: int | None = None
+    """ViT: make this many heads local in each of the first local_layers layers."""
+    local_layers: int | None = None
+    """ViT: see local_heads."""
+    mask_radius: int | None = None
+    """ViT: the reach of local and band masks (1)."""
+    mask_stride: int | None = None
+    """ViT: the gap of sparse masks (2)."""
+    heads: int | None = None
+    """ViT: heads in each layer (4)."""
+    depth: int | None = None
+    """ViT: layers (6)."""
+    patch_size: int | None = None
+    """ViT: 4 up to an image_size of 64, 8 up to 128, and then 16."""
+
+    def __post_init__(self) -> None:
+        check_fields(self, dict.fromkeys(_POSITIVE, 1) | {"samples": 2, "image_size": 8})
+        if self.family != "vit":
+            self._refuse(recipes.VIT_ONLY, f"model={self.model!r}")
+        options = {name for own in recipes.POLICY_OPTIONS.values() for name in own}
+        others = sorted(options - set(recipes.POLICY_OPTIONS[self.policy]))
+        self._refuse(tuple(others), f"policy={self.policy!r}")
+        if self.steps is not None:
+            self._refuse(("epochs",), "a run with steps")
+        if self.policy == "file" and self.policy_file is None:
+            raise ValueError("policy='file' needs policy_file")
+        if bool(self.local_heads) != bool(self.local_layers):
+            raise ValueError("give both local_heads and local_layers, or neither")
+        if self.local_heads and self.attention not in (None, "global"):
+            raise ValueError(f"local_heads does not go with attention={self.attention!r}")
+        if self.originals and self.copies < 2:
+            raise ValueError("originals needs copies of 2 or more, or no image is augmented")
+        if self.fill is not None and (len(self.fill) not in (1, 3) or max(self.fill) > 255):
+            raise ValueError(f"fill must be one or three levels from 0 to 255, got {self.fill}")
+
+    def _refuse(self, names: tuple[str, ...], other: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name} does not apply to {other}")
+
+    @property
+    def family(self) -> str:
+        """The model's: "vit", "wrn", "shake" or "resnet"."""
+        return parse_name(self.model)[0]
+
+    def resolved(self) -> Self:
+        """The same run, with the defaults of its model and policy written out."""
+        found = recipes.defaults(self.model, self.policy, self.image_size)
+        found["subset_seed"] = self.seed
+        if self.steps is not None:
+            del found["epochs"]
+        unset = {name: value for name, value in found.items() if getattr(self, name) is None}
+        return replace(self, **unset)

@@ -1,0 +1,62 @@
+"""Checks the fields of a frozen dataclass, whose values may come from Python, TOML or JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from uniaug_gpu import arguments
+
+_LARGEST = 2**63 - 1
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _plain(name: str, value: Any, hint: Any, least: float) -> Any:
+    kind, options = typing.get_origin(hint), typing.get_args(hint)
+    if kind in (typing.Union, types.UnionType):
+        return None if value is None else _plain(name, value, options[0], least)
+    if kind is Literal:
+        return arguments.one_of(name, value, options)
+    if kind is tuple:
+        return tuple(_plain(name, item, options[0], least) for item in arguments.listed(value))
+    if hint is int:
+        if isinstance(value, numbers.Integral) and int(value) < least:
+            raise ValueError(f"{name} must be at least {least}, got {value}")
+        return arguments.integer(name, value, int(least), _LARGEST)
+    if hint is float:
+        return arguments.number(name, value, least, math.inf)
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(value, hint):
+        raise TypeError(f"{name} must be {'a string' if hint is str else 'a bool'}, got {value!r}")
+    return value
+
+
+def check_fields(instance: Any, least: Mapping[str, float]) -> None:
+    """Make each value a plain one of its field's type. Numbers start at `least`, or else at 0."""
+    hints = _hints(type(instance))
+    for field in dataclasses.fields(instance):
+        name = field.name
+        value = _plain(name, getattr(instance, name), hints[name], least.get(name, 0))
+        object.__setattr__(instance, name, value)
+
+
+def check_names(kind: type, names: Iterable[str]) -> None:
+    known = [field.name for field in dataclasses.fields(kind)]
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
+            raise ValueError(f"{name!r} is not a setting; {hint}")
+
+
+def part_of(kind: type, instance: Any) -> Any:
+    """A dataclass with the values that an instance of its subclass has."""
+    return kind(**{field.name: getattr(instance, field.name) for field in dataclasses.fields(kind)})

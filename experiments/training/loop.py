@@ -1,0 +1,250 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+import uniaug_gpu as ua
+from uniaug_gpu.experiments.data import load_data
+from uniaug_gpu.experiments.data.loading import locate
+from uniaug_gpu.experiments.data.subsets import divide
+from uniaug_gpu.experiments.training import building, folder, machine
+from uniaug_gpu.experiments.training.config import RunConfig
+from uniaug_gpu.experiments.training.feeds import derived_seed, epoch_rows
+from uniaug_gpu.experiments.training.folder import Record
+from uniaug_gpu.experiments.training.learner import tuned_convolutions
+from uniaug_gpu.experiments.training.ranks import Ranks
+from uniaug_gpu.experiments.training.runtime import Runtime
+from uniaug_gpu.experiments.training.session import Session, seed_device
+
+STRETCH_STEPS = 1000  # a longer epoch has checkpoints inside it
+_STEPS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 100}  # reading the loss waits for a GPU
+_MODEL = 4  # the stream of the run's seed from which Shake-Shake draws
+
+
+class Diverged(FloatingPointError):
+    """The loss or the weights stopped being finite."""
+
+
+@dataclasses.dataclass
+class _Progress:
+    """How far a run is. The `epoch_` sums are of the unfinished epoch."""
+
+    step: int = 0
+    seconds: float = 0.0
+    epoch_seconds: float = 0.0
+    epoch_loss: float = 0.0
+    epoch_right: float = 0.0
+    metrics: list[Record] = dataclasses.field(default_factory=list)
+
+
+class _Loop:
+    def __init__(self, session: Session, runtime: Runtime, out: Path, stored: Record | None) -> None:
+        self.session, self.runtime, self.out = session, runtime, out
+        self.schedule, self.ranks, self.done = session.schedule, session.ranks, _Progress()
+        if stored is not None:
+            session.load_state_dict(stored)
+            self.done = _Progress(**{name: stored[name] for name in vars(self.done)})
+        self.resumed = {"resumed_from_epoch": len(self.done.metrics)}
+        self.resumed["resumed_from_step"] = self.done.step
+        self.whole_batch = self.schedule.batch_size * self.ranks.count
+        self.saved_at = time.perf_counter()
+        self.began_at = self.saved_at - self.done.seconds
+
+    def _diverged(self, what: str, step: int) -> Diverged:
+        return Diverged(
+            f"{what} became NaN or infinite by step {step:,}, in epoch {len(self.done.metrics) + 1}. "
+            "Any checkpoint is from before that. Try a lower lr, in a new folder"
+            + (", or precision fp32" if self.session.method["precision"] == "fp16" else "")
+        )
+
+    def _stretch(self, bar: tqdm) -> None:
+        """Train up to the next place for a checkpoint. It depends on nothing that is not saved."""
+        session, schedule, done = self.session, self.schedule, self.done
+        config, learner, began = session.config, session.learner, time.perf_counter()
+        epoch, first = divmod(done.step, schedule.epoch_steps)
+        count = len(session.parts.train) * config.copies
+        rows = epoch_rows(count, config.seed, epoch, schedule.batch_size, self.ranks)
+        rows = rows[first:][: min(STRETCH_STEPS, schedule.steps - done.step)]
+        seed_device(session.device, derived_seed(_MODEL, config.seed, done.step, self.ranks.rank))
+        learner.totals.zero_()
+        shown, between = 0, _STEPS_BETWEEN_LOOKS[session.device.type]
+        with contextlib.closing(session.feed.stage(rows, epoch)) as staged:
+            for taken, _ in enumerate(staged, 1):
+                learner.step(schedule.rate(done.step + taken - 1))
+                if taken % between == 0 or taken == len(rows):
+                    loss, right = self.ranks.total(learner.totals)
+                    if not math.isfinite(loss):
+                        raise self._diverged("the loss", done.step + taken)
+                    bar.update(taken - shown)
+                    shown = taken
+        done.epoch_seconds += time.perf_counter() - began
+        done.step += len(rows)
+        done.epoch_loss += loss / self.ranks.count
+        done.epoch_right += right
+        if not session.is_finite():
+            raise self._diverged("the weights", done.step)
+
+    def _score(self, split: str) -> Record:
+        scores = self.session.score(split)
+        if not math.isfinite(scores[f"{split}_loss"] or 0):
+            raise self._diverged(f"the {split} loss", self.done.step)
+        return scores
+
+    def _end_epoch(self) -> Record:
+        done, schedule = self.done, self.schedule
+        epoch = len(done.metrics) + 1
+        steps = done.step - (epoch - 1) * schedule.epoch_steps
+        row = {
+            "epoch": epoch,
+            "step": done.step,
+            "lr": schedule.rate(done.step - 1),
+            "train_loss": done.epoch_loss / steps,
+            "train_accuracy": done.epoch_right / (steps * self.whole_batch),
+            **dict.fromkeys(("val_loss", "val_accuracy", "val_top5_accuracy")),
+            "train_seconds": done.epoch_seconds,
+            "images_per_second": steps * self.whole_batch / done.epoch_seconds,
+        }
+        if epoch % self.runtime.eval_every == 0 or epoch == schedule.epochs:
+            row |= self._score("val")
+        done.metrics.append(row)
+        done.epoch_seconds = done.epoch_loss = done.epoch_right = 0.0
+        return row
+
+    def _save(self) -> None:
+        now = time.perf_counter()
+        last = self.done.step == self.schedule.steps
+        if last or now - self.saved_at >= self.runtime.checkpoint_seconds:
+            self.done.seconds = now - self.began_at
+            folder.write_checkpoint(self.out, self.session.state_dict() | vars(self.done))
+            self.saved_at = time.perf_counter()
+        folder.write_metrics(self.out, self.done.metrics)
+
+    def run(self) -> None:
+        done, schedule = self.done, self.schedule
+        hidden = not self.runtime.progress or self.ranks.rank > 0
+        if done.step:  # the metrics may be behind the checkpoint, or ahead of it
+            self.ranks.on_first(lambda: folder.write_metrics(self.out, done.metrics))
+        # Without smoothing, the time left includes validation and checkpoints.
+        with tqdm(total=schedule.steps, initial=done.step, smoothing=0, disable=hidden) as bar:
+            bar.unit = "step"
+            while done.step < schedule.steps:
+                bar.set_description(f"epoch {len(done.metrics) + 1}/{schedule.epochs}", False)
+                self._stretch(bar)
+                if done.step % schedule.epoch_steps == 0 or done.step == schedule.steps:
+                    row = self._end_epoch()
+                    bar.set_postfix_str(_figures(row), False)
+                self.ranks.on_first(self._save)
+
+    def result(self) -> Record:
+        session, metrics, parts = self.session, self.done.metrics, self.session.parts
+        rates = [row["images_per_second"] for row in metrics]
+        return {
+            **self._score("test"),
+            **{name: value for name, value in metrics[-1].items() if name.startswith("val_")},
+            **{name: metrics[-1][name] for name in ("train_loss", "train_accuracy")},
+            "epochs": len(metrics),
+            "steps": self.done.step,
+            "batch_size": self.whole_batch,
+            **{f"{name}_samples": len(getattr(parts, name)) for name in ("train", "val", "test")},
+            "held_out": parts.held_out,
+            "streamed": parts.train.streams,
+            "parameters": session.parameters,
+            "seconds": time.perf_counter() - self.began_at,
+            "train_seconds": sum(row["train_seconds"] for row in metrics),
+            "images_per_second": statistics.median(rates),
+            **self.resumed,
+            "device": session.device.type,
+            "device_name": machine.device_name(session.device),
+            "processes": self.ranks.count,
+            "threads": torch.get_num_threads(),
+            **session.method,
+            "versions": machine.versions() | {"uniaug_gpu": ua.__version__},
+        }
+
+
+def _figures(row: Record) -> str:
+    val = "" if row["val_accuracy"] is None else f", val {row['val_accuracy']:.1%}"
+    return f"loss {row['train_loss']:.3f}{val}"
+
+
+def checked(config: RunConfig) -> tuple[RunConfig, Any]:
+    """The resolved config and its policy, or an error that does not wait for the data."""
+    if not isinstance(config, RunConfig):
+        raise TypeError(f"config must be a RunConfig, got {config!r:.80}")
+    config = config.resolved()
+    if config.local_heads and config.heads and config.local_heads > config.heads:
+        raise ValueError(f"local_heads={config.local_heads}, and a layer has {config.heads} heads")
+    if config.local_layers and config.depth and config.local_layers > config.depth:
+        raise ValueError(f"local_layers={config.local_layers}, and there are {config.depth} layers")
+    with torch.random.fork_rng([]), torch.device("cpu" if config.family == "vit" else "meta"):
+        building.make_model(config, 2)
+    return config, building.make_policy(config)
+
+
+def _train(
+    config: RunConfig, policy: Any, out: Path, runtime: Runtime, device: torch.device, ranks: Ranks
+) -> Record:
+    record = folder.describe(config, building.file_contents(policy), processes=ranks.count)
+    ranks.on_first(lambda: folder.check_same_run(out, record))
+    data = load_data(
+        config.data,
+        side=building.stored_side(config),
+        enlarge=config.family != "resnet",
+        stream=config.stream,
+        label_column=config.label_column,
+        progress=runtime.progress and ranks.rank == 0,
+    )
+    record |= {"data_fingerprint": data.fingerprint, "classes": data.classes}
+    ranks.on_first(lambda: folder.check_same_run(out, record))
+    if finished := ranks.on_first(lambda: folder.read_result(out)):
+        return finished
+    parts = divide(
+        data,
+        samples=config.samples,
+        val=config.val_samples,
+        test=config.test_samples,
+        seed=config.subset_seed or 0,
+    )
+    session = Session(config, runtime, policy, parts, data.classes, device, ranks)
+    del data
+    ranks.on_first(lambda: folder.write_record(out / folder.CONFIG, record))
+    loop = _Loop(session, runtime, out, ranks.on_first(lambda: folder.read_checkpoint(out)))
+    loop.run()
+    result = loop.result()
+    return ranks.on_first(lambda: folder.write_record(out / folder.RESULT, result))
+
+
+def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = None) -> Record:
+    """Train a model in the folder `out`, and return what is written to its result.json.
+
+    A folder with an unfinished run of this config resumes, and one with a finished run gives its
+    result. Under torchrun, the processes train one model together. torch's generators are left as
+    they were.
+
+    Raises:
+        ValueError: the config or the data is unusable, or `out` holds another run.
+        OSError: a file cannot be read or written, or another process is training in `out`.
+        Diverged: the loss became NaN or infinite.
+    """
+    (config, policy), runtime, path = checked(config), runtime or Runtime(), Path(out).expanduser()
+    locate(config.data)
+    device = runtime.chosen_device()
+    with contextlib.ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            stack.enter_context(tuned_convolutions())
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.enter_context(torch.enable_grad())
+        ranks = Ranks.join(device)
+        ranks.on_first(lambda: stack.enter_context(folder.claimed(path)))
+        return _train(config, policy, path, runtime, device, ranks)

@@ -1,0 +1,65 @@
+"""`uniaug train`: one run, which resumes if it was interrupted."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tyro
+
+from uniaug_gpu.experiments.training import Diverged, RunConfig, Runtime, folder, train
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Train a classifier. Give the same command again to resume."""
+
+    out: Path
+    """The run's folder."""
+    config: tyro.conf.OmitArgPrefixes[RunConfig]
+    runtime: tyro.conf.OmitArgPrefixes[Runtime] = field(default_factory=Runtime)
+
+
+def attended(command: str, work: Callable[[], int]) -> int:
+    """Work with warnings as plain lines, and with Ctrl-C as a pause."""
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        print(f"uniaug {command}: warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        try:
+            return work()
+        except KeyboardInterrupt:
+            print(f"uniaug {command}: stopped; the same command resumes", file=sys.stderr)
+            return 130
+
+
+def _train(options: Options) -> int:
+    had_finished = (options.out / folder.RESULT).exists()
+    try:
+        result = train(options.config, options.out, runtime=options.runtime)
+    except Diverged as error:
+        print(f"uniaug train: {error}", file=sys.stderr)
+        return 1
+    if os.environ.get("RANK", "0") != "0":
+        return 0
+    if had_finished:
+        print("this run had already finished")
+    for split, name in (("val", "validation"), ("test", "test")):
+        if count := result[f"{split}_samples"]:
+            held = ", held out from the training images" if split in result["held_out"] else ""
+            print(f"{name} accuracy {result[f'{split}_accuracy']:.2%} on {count:,} images{held}")
+    print(
+        f"{result['seconds']:,.1f} s, training at {result['images_per_second']:,.0f} images a "
+        f"second on {result['device_name']}; see {options.out / folder.RESULT}"
+    )
+    return 0
+
+
+def run(options: Options) -> int:
+    return attended("train", lambda: _train(options))
