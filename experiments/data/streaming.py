@@ -46,7 +46,7 @@ def _read(path: str, for_gpu: bool) -> Tensor:
 
 @functools.cache
 def jpeg_decoder(device: torch.device) -> str:
-    """"nvjpeg" if torchvision decodes JPEGs on this device, and otherwise "pillow"."""
+    """ "nvjpeg" if torchvision decodes JPEGs on this device, and otherwise "pillow"."""
     if device.type != "cuda":
         return "pillow"
     sample = io.BytesIO()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 from uniaug_gpu.experiments.training import RunConfig, Runtime, building, folder, train
-from uniaug_gpu.experiments.training.loop import checked
 
 ERROR = "error.txt"
 
@@ -27,10 +26,10 @@ class Outcome:
 def earlier_result(config: RunConfig, out: Path) -> folder.Record | None:
     """The result of this config if it has finished in `out`. The data need not be at hand."""
     result = folder.read_result(out)
-    if result is not None and folder.read_config(out) != config.resolved():
-        config, policy = checked(config)
-        record = folder.describe(config, building.file_contents(policy), processes=None)
-        folder.check_same_run(out, record)
+    if result is not None:
+        config = config.resolved()
+        contents = building.file_contents(building.make_policy(config))
+        folder.check_same_run(out, folder.describe(config, contents, processes=None))
         if Path(config.data).name != Path(folder.read_config(out).data).name:
             return None  # only the content can tell, and `train` compares that
     return result

@@ -46,7 +46,9 @@ def _connected(address: str) -> Iterator[Any]:
                 # asks cloud metadata addresses where it is. No option stops that, and tasks do not
                 # need the process. If Ray renames either of these, the grid fails before it starts.
                 stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
-                stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+                stack.enter_context(
+                    mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+                )
             stack.callback(ray.shutdown)
             ray.init(address, logging_level="warning", **options)
         yield ray
@@ -66,7 +68,9 @@ def _outcome(ray: Any, task: Any, name: str, out: Path) -> Outcome:
     try:
         result = ray.get(task)
         if read_result(out) is None:
-            raise OSError(f"it finished in {out} on another machine: copy that, or share the folder")
+            raise OSError(
+                f"it finished in {out} on another machine: copy that, or share the folder"
+            )
     except (ray.exceptions.RayError, OSError) as error:
         return failure(name, getattr(error, "cause", None) or error)
     return Outcome(name, "finished", result)

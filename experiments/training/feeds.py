@@ -103,7 +103,8 @@ class StreamedFeed:
         chosen = self._split.take(rows % len(self._split))
         labels = torch.from_numpy(chosen.labels).to(self._device)
         with contextlib.closing(stream_batches(chosen.images, self._device, self._workers)) as read:
-            for self._current in zip(read, labels, strict=True):  # noqa: B020
+            for current in zip(read, labels, strict=True):
+                self._current = current
                 yield
 
     def batch(self) -> Batch:

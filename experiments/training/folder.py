@@ -86,7 +86,9 @@ def read_config(folder: Folder) -> RunConfig:
         check_names(RunConfig, record["config"])
         return RunConfig(**record["config"]).resolved()
     except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} does not hold a config that this release reads: {error}") from None
+        raise ValueError(
+            f"{path} does not hold a config that this release reads: {error}"
+        ) from None
 
 
 def write_checkpoint(folder: Path, state: Record) -> None:

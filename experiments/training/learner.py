@@ -51,7 +51,7 @@ class Learner:
                 module.to(memory_format=layout)  # type: ignore[call-overload]
         self.optimizer = Optimizer(model, config, scale_loss=dtype == torch.float16)
         self.totals = torch.zeros(2, dtype=torch.float64, device=device)
-        self._batch, self._device, self._dtype = batch, device, dtype
+        self.batch, self._device, self._dtype = batch, device, dtype
         self._trained = model
         if distributed:
             self._trained = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -65,7 +65,7 @@ class Learner:
             return model(images).float()
 
     def _work(self) -> None:
-        images, labels = self._batch()
+        images, labels = self.batch()
         logits = self._logits(self._trained, images)
         loss = cross_entropy(logits, labels)
         self.optimizer.update(loss)

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-import uniaug_gpu as ua
 from uniaug_gpu.experiments.data import load_data
 from uniaug_gpu.experiments.data.loading import locate
 from uniaug_gpu.experiments.data.subsets import divide
@@ -48,7 +47,9 @@ class _Progress:
 
 
 class _Loop:
-    def __init__(self, session: Session, runtime: Runtime, out: Path, stored: Record | None) -> None:
+    def __init__(
+        self, session: Session, runtime: Runtime, out: Path, stored: Record | None
+    ) -> None:
         self.session, self.runtime, self.out = session, runtime, out
         self.schedule, self.ranks, self.done = session.schedule, session.ranks, _Progress()
         if stored is not None:
@@ -62,8 +63,8 @@ class _Loop:
 
     def _diverged(self, what: str, step: int) -> Diverged:
         return Diverged(
-            f"{what} became NaN or infinite by step {step:,}, in epoch {len(self.done.metrics) + 1}. "
-            "Any checkpoint is from before that. Try a lower lr, in a new folder"
+            f"{what} became NaN or infinite by step {step:,}, in epoch "
+            f"{self.schedule.epoch_of(step)}. Try a lower lr, in a new folder"
             + (", or precision fp32" if self.session.method["precision"] == "fp16" else "")
         )
 
@@ -168,7 +169,7 @@ class _Loop:
             "processes": self.ranks.count,
             "threads": torch.get_num_threads(),
             **session.method,
-            "versions": machine.versions() | {"uniaug_gpu": ua.__version__},
+            "versions": machine.versions(),
         }
 
 
@@ -177,7 +178,7 @@ def _figures(row: Record) -> str:
     return f"loss {row['train_loss']:.3f}{val}"
 
 
-def checked(config: RunConfig) -> tuple[RunConfig, Any]:
+def _checked(config: RunConfig) -> tuple[RunConfig, Any]:
     """The resolved config and its policy, or an error that does not wait for the data."""
     if not isinstance(config, RunConfig):
         raise TypeError(f"config must be a RunConfig, got {config!r:.80}")
@@ -236,7 +237,7 @@ def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = No
         OSError: a file cannot be read or written, or another process is training in `out`.
         Diverged: the loss became NaN or infinite.
     """
-    (config, policy), runtime, path = checked(config), runtime or Runtime(), Path(out).expanduser()
+    (config, policy), runtime, path = _checked(config), runtime or Runtime(), Path(out).expanduser()
     locate(config.data)
     device = runtime.chosen_device()
     with contextlib.ExitStack() as stack:

@@ -46,7 +46,11 @@ class Schedule:
 
     @property
     def epochs(self) -> int:
-        return -(-self.steps // self.epoch_steps)
+        return self.epoch_of(self.steps)
+
+    def epoch_of(self, steps: int) -> int:
+        """The epoch, counted from 1, in which this many steps are done."""
+        return -(-steps // self.epoch_steps)
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 0."""

@@ -80,7 +80,13 @@ class Session:
         graphed = runtime.cuda_graph and on_gpu and augmentation == "triton"
         graphed &= self.parameters < MOST_GRAPHED_PARAMETERS and ranks.count == 1 and not streams
         self.learner = Learner(
-            model, config, self.feed.batch, device, dtype, graphed=graphed, distributed=ranks.count > 1
+            model,
+            config,
+            self.feed.batch,
+            device,
+            dtype,
+            graphed=graphed,
+            distributed=ranks.count > 1,
         )
         self.method = {
             "precision": precision,

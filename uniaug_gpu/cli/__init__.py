@@ -16,6 +16,8 @@ COMMANDS = {
     "demo": "augment pictures and write a labelled contact sheet",
     "check": "print versions and the device, and run the kernels against their references",
     "bench": "time the library beside its rivals",
+    "train": "train a classifier, or resume its run",
+    "grid": "train the runs that a file lists, here, in shards or on Ray",
 }
 
 

@@ -1,0 +1,195 @@
+"""Mixed precision, the fused optimisers, the captured step and nvJPEG."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from support.training import CPU, checkpoint, class_folders, encoded, put, tiny
+from uniaug_gpu.experiments.data import decoding, streaming
+from uniaug_gpu.experiments.training import (
+    Diverged,
+    Runtime,
+    folder,
+    learner,
+    load_trained,
+    read_metrics,
+    train,
+)
+from uniaug_gpu.pictures import photograph
+
+pytestmark = pytest.mark.gpu
+CUDA = torch.device("cuda", 0)
+MODELS = {"vit": {}, "wrn": {"model": "wrn-10-1"}, "shake": {"model": "shake-8-2x16d"}}
+
+
+def gpu(**changes):
+    if changes.get("precision") == "bf16" and torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("this GPU has no bf16")
+    return Runtime(progress=False, **changes)
+
+
+def config(data, model, **changes):
+    recipe = {"image_size": 32, "epochs": 4, "lr": 0.002 if model == "vit" else 0.05}
+    return tiny(data, **MODELS[model] | recipe | changes)
+
+
+def losses(out):
+    return [row["train_loss"] for row in read_metrics(out)]
+
+
+def stop_after(monkeypatch, epochs):
+    write = folder.write_checkpoint
+
+    def stopping(out, state):
+        write(out, state)
+        if len(state["metrics"]) == epochs:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(folder, "write_checkpoint", stopping)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_captured_step_learns_in_mixed_precision(data, tmp_path, model, precision):
+    result = train(config(data, model, epochs=10), tmp_path, runtime=gpu(precision=precision))
+    assert result["test_accuracy"] > 0.9
+    assert (result["cuda_graph"], result["precision"]) == (True, precision)
+    assert result["backends"]["augmentation"] == "triton"
+    state = checkpoint(tmp_path)
+    assert state["augmentation"].tolist() == [0, 60]  # each replay drew anew
+    assert bool(state["optimizer"]["scaler"]) == (precision == "fp16")
+    assert all(weight.is_cpu for weight in state["model"].values())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_graph_takes_the_same_steps_as_eager_code(data, tmp_path, monkeypatch, model):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    for graph in (True, False):
+        runtime = gpu(precision="fp32", cuda_graph=graph)
+        result = train(config(data, model, epochs=2), tmp_path / str(graph), runtime=runtime)
+        assert result["cuda_graph"] == graph
+    # cuDNN's gradients are summed in no fixed order.
+    assert losses(tmp_path / "True") == pytest.approx(losses(tmp_path / "False"), rel=2e-3)
+
+
+def test_a_gpu_takes_the_same_steps_as_a_cpu(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    run = config(data, "vit", epochs=2, local_heads=2, local_layers=1, copies=2, originals=True)
+    train(run, tmp_path / "gpu", runtime=gpu(precision="fp32"))
+    train(run, tmp_path / "cpu", runtime=CPU)
+    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=2e-3)
+
+
+@pytest.mark.parametrize(("graph", "precision"), [(True, "fp16"), (False, "fp16"), (False, "bf16")])
+@pytest.mark.parametrize("model", ["vit", "wrn"])
+def test_a_step_does_not_wait_for_the_gpu(data, tmp_path, monkeypatch, model, graph, precision):
+    step, strict = learner.Learner.step, []
+
+    def watched(self, rate):
+        strict.append(len(strict) > 3)  # compiling and capturing may wait
+        torch.cuda.set_sync_debug_mode("error" if strict[-1] else "default")
+        try:
+            step(self, rate)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(learner.Learner, "step", watched)
+    train(config(data, model, epochs=2), tmp_path, runtime=gpu(cuda_graph=graph, precision=precision))
+    assert sum(strict) == 8
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_captured_run_resumes(data, tmp_path, monkeypatch, model):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    run, runtime = config(data, model, epochs=2), gpu(precision="fp32")
+    train(run, tmp_path / "whole", runtime=runtime)
+    stop_after(monkeypatch, 1)
+    with pytest.raises(KeyboardInterrupt):
+        train(run, tmp_path / "broken", runtime=runtime)
+    assert train(run, tmp_path / "broken", runtime=runtime)["resumed_from_epoch"] == 1
+    assert losses(tmp_path / "broken") == pytest.approx(losses(tmp_path / "whole"), rel=2e-3)
+
+
+@pytest.mark.parametrize("model", ["vit", "wrn"])
+def test_a_run_moves_between_devices_and_precisions(data, tmp_path, monkeypatch, model):
+    run = config(data, model, epochs=10)
+    for epochs, runtime in enumerate((gpu(precision="fp16"), CPU), 1):
+        with monkeypatch.context() as patch:
+            stop_after(patch, epochs)
+            with pytest.raises(KeyboardInterrupt):
+                train(run, tmp_path, runtime=runtime)
+    result = train(run, tmp_path, runtime=gpu())
+    assert result["resumed_from_epoch"] == 2
+    assert result["test_accuracy"] > 0.9
+    trained = load_trained(tmp_path, device=CUDA)
+    red = torch.tensor([170, 80, 80], dtype=torch.uint8, device=CUDA).view(1, 3, 1, 1)
+    assert trained.model(trained.prepare(red.repeat(1, 1, 40, 50))).argmax() == 2
+
+
+def test_nan_stops_a_captured_run(data, tmp_path):
+    with pytest.raises(Diverged, match="NaN"):
+        train(config(data, "vit", lr=1e30), tmp_path, runtime=gpu())
+
+
+@pytest.fixture
+def photos(tmp_path):
+    photo, turned = Image.open(photograph()), Image.Exif()
+    turned[274] = 6
+    files = [
+        *(encoded(photo.resize((200 + 31 * n, 333 - 17 * n)), "JPEG", quality=95) for n in range(8)),
+        encoded(photo.convert("L"), "JPEG"),
+        encoded(photo, "JPEG", subsampling=0),
+        encoded(photo.convert("CMYK"), "JPEG"),
+        encoded(photo, "JPEG", progressive=True),
+        encoded(photo, "JPEG", exif=turned),
+        encoded(photo, "PNG"),
+    ]
+    return [str(put(tmp_path / f"{n}.JPEG", content)) for n, content in enumerate(files)]
+
+
+def test_jpegs_decode_on_the_gpu_while_it_is_busy(photos, monkeypatch):
+    assert streaming.jpeg_decoder(CUDA) == "nvjpeg"
+    on_gpu, counts = streaming._on_gpu, []
+
+    def counted(files, device):
+        images = on_gpu(files, device)
+        counts.append(len(images))
+        return images
+
+    monkeypatch.setattr(streaming, "_on_gpu", counted)
+    orders = [np.random.default_rng(seed).permutation(len(photos)) for seed in range(12)]
+    found = []
+    for images in streaming.stream_batches(([photos[n] for n in o] for o in orders), CUDA, 4):
+        torch.cuda._sleep(30_000_000)  # so the images are freed long before they are read
+        found.append([image.float() for image in images])
+    assert counts == [10] * 12
+    expected = [torch.from_numpy(decoding.decode(decoding.read_image(path))) for path in photos]
+    for order, images in zip(orders, found, strict=True):
+        for number, image in zip(order, images, strict=True):
+            # The decoders differ in how they enlarge chroma.
+            assert (image.cpu() - expected[number]).abs().mean() < 2
+
+
+@pytest.mark.parametrize("damage", [lambda c: c[:3000], lambda c: c[:150] + c[-2:]])
+def test_a_damaged_jpeg_is_named(photos, tmp_path, damage):
+    bad = put(tmp_path / "bad.jpg", damage((tmp_path / "0.JPEG").read_bytes()))
+    with pytest.raises(ValueError, match=r"bad\.jpg"):
+        list(streaming.stream_batches([[*photos, str(bad)]], CUDA, 2))
+
+
+def test_a_streamed_run_learns(tmp_path):
+    data = class_folders(tmp_path / "data", 48, "JPEG", train=48, val=9, test=21)
+    result = train(config(data, "wrn", stream=True, epochs=10), tmp_path / "out", runtime=gpu())
+    assert result["backends"]["jpeg"] == "nvjpeg"
+    assert result["test_accuracy"] > 0.9
+
+
+def test_the_imagenet_recipe_streams(tmp_path):
+    data = class_folders(tmp_path / "data", 300, "JPEG", train=16, val=8)
+    run = tiny(data, model="resnet-50", image_size=None, epochs=1, test_samples=0)
+    result = train(dataclasses.replace(run, stream=True, lr=1e-4), tmp_path / "out", runtime=gpu())
+    assert (result["steps"], result["val_samples"], result["cuda_graph"]) == (2, 8, False)
+    assert 0 < result["train_loss"] < 10
