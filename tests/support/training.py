@@ -8,6 +8,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 
@@ -101,14 +102,16 @@ def is_loopback(address):
     return address.ip in ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 
 
-def sockets(process):
-    """The internet sockets of a process and all its descendants."""
-    import psutil
-
+def from_family(process, ask):
+    """What `ask` lists for a process and for each of its descendants."""
     found = []
     for member in [root := psutil.Process(process.pid), *root.children(recursive=True)]:
         try:
-            found += member.net_connections("inet")
+            found += ask(member)
         except psutil.NoSuchProcess:
             continue
     return found
+
+
+def sockets(process):
+    return from_family(process, lambda member: member.net_connections("inet"))

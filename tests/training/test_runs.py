@@ -1,0 +1,268 @@
+"""Whole runs in this process, and the folders that they leave."""
+
+import dataclasses
+import json
+import resource
+import shutil
+
+import pytest
+import torch
+
+from support.training import (
+    CLASSES,
+    CPU,
+    TINY,
+    checkpoint,
+    class_folders,
+    flags,
+    outcome,
+    pictures,
+    put,
+    tiny,
+)
+from uniaug_gpu.cli import main
+from uniaug_gpu.experiments.training import (
+    Diverged,
+    folder,
+    learner,
+    load_trained,
+    loop,
+    read_config,
+    read_metrics,
+    read_result,
+    train,
+)
+from uniaug_gpu.models import names
+
+
+def command(data, out, **changes):
+    settings = {"data": data, "out": out, "device": "cpu"} | TINY | changes
+    return main(["train", *map(str, flags(**settings))])
+
+
+def interrupted(config, out, monkeypatch, steps, runtime=CPU):
+    """Stop a run after it has taken this many more steps."""
+    step, left = learner.Learner.step, iter(range(steps))
+
+    def counted(self, rate):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        step(self, rate)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(learner.Learner, "step", counted)
+        with pytest.raises(KeyboardInterrupt):
+            train(config, out, runtime=runtime)
+
+
+def files(out):
+    return {path.name: path.read_bytes() for path in out.iterdir() if path.name != ".lock"}
+
+
+def test_the_command_learns_and_leaves_a_whole_folder(data, tmp_path, capsys):
+    assert command(data, tmp_path, epochs=6, samples=42) == 0
+    printed, result = capsys.readouterr(), read_result(tmp_path)
+    assert "epoch 6/6: 100%" in printed.err
+    assert "<00:00" in printed.err
+    assert f"test accuracy {result['test_accuracy']:.2%} on 19 images" in printed.out
+    assert sorted(files(tmp_path)) == "checkpoint.pt config.json metrics.jsonl result.json".split()
+    assert min(result["test_accuracy"], result["val_accuracy"]) > 0.9
+    expected = {"resumed_from_epoch": 0, "steps": 30, "train_samples": 42, "device": "cpu"}
+    assert expected.items() <= result.items()
+    assert result["backends"] == {"augmentation": "torch", "attention": "torch", "jpeg": None}
+    assert result["versions"]["torch"] == torch.__version__
+    assert 0 < result["train_seconds"] < result["seconds"]
+    assert [row["step"] for row in read_metrics(tmp_path)] == [5, 10, 15, 20, 25, 30]
+    assert read_config(tmp_path) == tiny(data, epochs=6, samples=42).resolved()
+    before = files(tmp_path)
+    assert command(data, tmp_path, epochs=6, samples=42) == 0
+    assert "already finished" in capsys.readouterr().out
+    assert files(tmp_path) == before
+
+
+def test_scores_are_the_last_models_over_the_whole_split(data, tmp_path):
+    result = train(tiny(data, model="wrn-10-1", epochs=1), tmp_path, runtime=CPU)
+    trained, (images, labels) = load_trained(tmp_path), map(torch.from_numpy, pictures(19, seed=2))
+    logits = trained.model(trained.prepare(images.permute(0, 3, 1, 2)))
+    assert (trained.classes, trained.epoch) == (CLASSES, 1)
+    assert result["test_accuracy"] == (logits.argmax(1) == labels).sum().item() / 19
+    loss = torch.nn.functional.cross_entropy(logits, labels).item()
+    assert result["test_loss"] == pytest.approx(loss, rel=1e-5)
+
+
+def test_scoring_and_the_callers_generator_do_not_touch_training(data, tmp_path):
+    config, before = tiny(data, model="shake-8-2x4d"), torch.get_rng_state()
+    train(config, tmp_path / "a", runtime=CPU)
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.manual_seed(99)
+    rarely = dataclasses.replace(CPU, eval_every=5, checkpoint_seconds=1e9)
+    with torch.no_grad():
+        train(dataclasses.replace(config, test_samples=0), tmp_path / "b", runtime=rarely)
+    train(dataclasses.replace(config, seed=1), tmp_path / "c", runtime=CPU)
+    assert outcome(tmp_path / "a")[2] == outcome(tmp_path / "b")[2] != outcome(tmp_path / "c")[2]
+    assert [row["val_loss"] is None for row in read_metrics(tmp_path / "b")] == [True, True, False]
+    assert read_result(tmp_path / "b")["test_accuracy"] is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"copies": 4, "epochs": 1, "policy": "trivial-wide"}, {"steps": 24, "epochs": 1}),
+        ({"steps": 8, "epochs": None, "policy": "none"}, {"steps": 8, "epochs": 2}),
+        ({"samples": 5, "val_samples": 0}, {"batch_size": 5, "steps": 3, "val_accuracy": None}),
+    ],
+)
+def test_the_length_of_a_run(data, tmp_path, changes, expected):
+    assert expected.items() <= train(tiny(data, **changes), tmp_path, runtime=CPU).items()
+
+
+def test_data_with_no_splits_has_both_held_out(data, tmp_path):
+    result = train(tiny(data / "train", epochs=1), tmp_path, runtime=CPU)
+    counts = [result[f"{split}_samples"] for split in ("train", "val", "test")]
+    assert (counts, result["held_out"]) == ([40, 4, 4], ["test", "val"])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"local_heads": 2, "local_layers": 1, "crop": True, "cutout": 2},
+        {"model": "shake-8-2x4d", "policy": "rand"},
+        {"model": "wrn-10-1", "stream": True},
+        {"copies": 2, "samples": 24, "fixed_copies": True, "flip": True},
+        {"copies": 2, "samples": 24, "originals": True},
+    ],
+)
+def test_a_run_broken_anywhere_ends_as_an_unbroken_one(data, tmp_path, monkeypatch, changes):
+    monkeypatch.setattr(loop, "STRETCH_STEPS", 4)
+    config = tiny(data, epochs=2, **changes)
+    train(config, tmp_path / "whole", runtime=CPU)
+    for steps in (1, 5, 3, 5):
+        interrupted(config, tmp_path / "broken", monkeypatch, steps)
+    result = train(config, tmp_path / "broken", runtime=CPU)
+    assert (result["resumed_from_epoch"], result["resumed_from_step"]) == (1, 10)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+def test_a_run_stopped_after_its_last_checkpoint_only_scores(data, tmp_path):
+    train(tiny(data), tmp_path, runtime=CPU)
+    whole = outcome(tmp_path)
+    (tmp_path / "result.json").unlink()
+    (tmp_path / "metrics.jsonl").unlink()
+    assert train(tiny(data), tmp_path, runtime=CPU)["resumed_from_epoch"] == 3
+    assert outcome(tmp_path) == whole
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(data, tmp_path, monkeypatch):
+    interrupted(tiny(data), tmp_path, monkeypatch, 7)
+    before, limits = files(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before["checkpoint.pt"]) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"could not write \S+checkpoint\.pt"):
+            train(tiny(data), tmp_path, runtime=CPU)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files(tmp_path) == before
+    assert train(tiny(data), tmp_path, runtime=CPU)["resumed_from_epoch"] == 1
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_another_config_is_refused_and_nothing_changes(data, tmp_path, monkeypatch, finished):
+    out, ranges = tmp_path / "out", put(tmp_path / "r.json", b'{"rotate": [-9, 9], "invert": null}')
+    config = tiny(data, ranges=ranges)
+    train(config, out, runtime=CPU) if finished else interrupted(config, out, monkeypatch, 7)
+    before = files(out)
+    for changes, message in (
+        ({"seed": 1}, r": seed is 0 there and 1 here\. "),
+        ({"epochs": 4, "policy": "none", "ranges": None}, "epochs is 3 there and 4 here"),
+        ({"data": class_folders(tmp_path / "other", train=48)}, "content of data differs"),
+        ({"stream": True}, "content of data differs"),
+        ({"ranges": put(tmp_path / "s.json", b'{"rotate": [-8, 9]}')}, "content of ranges"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            train(dataclasses.replace(config, **changes), out, runtime=CPU)
+    assert files(out) == before
+    put(ranges, b'{"invert": null, "rotate": [-9.0, 9.0]}')
+    moved = {"data": shutil.copytree(data, tmp_path / "moved"), "ranges": ranges.rename(out / "r")}
+    result = train(dataclasses.replace(config, num_ops=2, **moved), out, runtime=CPU)
+    assert result["resumed_from_epoch"] == (not finished)
+
+
+@pytest.mark.parametrize("name", ["config.json", "checkpoint.pt", "result.json"])
+def test_another_programs_files_are_not_overwritten(data, tmp_path, name):
+    put(tmp_path / name, b'{"mine": 1}')
+    with pytest.raises(ValueError, match="choose another folder"):
+        train(tiny(data), tmp_path, runtime=CPU)
+    assert files(tmp_path) == {name: b'{"mine": 1}'}
+
+
+def test_a_first_try_that_fails_on_its_input_does_not_claim_the_folder(data, tmp_path, capsys):
+    assert command(data, tmp_path, samples=49) == 2
+    assert "samples=49, and the data has 48" in capsys.readouterr().err
+    assert command(data, tmp_path, samples=8) == 0
+
+
+def test_damaged_or_newer_files_are_refused_and_kept(data, tmp_path, monkeypatch):
+    interrupted(tiny(data), tmp_path, monkeypatch, 7)
+    path, state = tmp_path / "checkpoint.pt", checkpoint(tmp_path)
+    content = path.read_bytes()
+    weights = state["model"]["head.weight"].numpy().tobytes()
+    for damaged in (b"", content[:-99], content.replace(weights, weights[::-1])):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"checkpoint\.pt is damaged"):
+            train(tiny(data), tmp_path, runtime=CPU)
+        assert path.read_bytes() == damaged
+    torch.save(state | {"version": folder.CHECKPOINT_VERSION + 1}, path)
+    with pytest.raises(ValueError, match="upgrade uniaug_gpu"):
+        train(tiny(data), tmp_path, runtime=CPU)
+
+
+def test_a_folder_from_before_a_setting_existed_resumes(data, tmp_path, monkeypatch):
+    interrupted(tiny(data), tmp_path, monkeypatch, 7)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["config"]["copies"], stored["config"]["jitter"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    assert train(tiny(data), tmp_path, runtime=CPU)["resumed_from_epoch"] == 1
+
+
+def test_a_nan_loss_stops_the_run_with_a_message(data, tmp_path, capsys):
+    assert command(data, tmp_path, lr=1e30) == 1
+    assert "the loss became NaN or infinite by step 2, in epoch 1" in capsys.readouterr().err
+    assert sorted(files(tmp_path)) == ["config.json"]
+
+
+def test_weights_ruined_by_an_epochs_last_step_are_not_saved(data, tmp_path, monkeypatch):
+    interrupted(tiny(data), tmp_path, monkeypatch, 7)
+    before = files(tmp_path)
+    monkeypatch.setattr(
+        "uniaug_gpu.experiments.training.schedule.Schedule.rate",
+        lambda _, step: torch.nan if step == 11 else 1e-3,
+    )
+    with pytest.raises(Diverged, match="the weights became NaN"):
+        train(tiny(data), tmp_path, runtime=CPU)
+    assert files(tmp_path) == before
+
+
+def test_a_streamed_run_learns_as_a_resident_one_does(data, tmp_path):
+    for stream in (True, False):
+        assert train(tiny(data, stream=stream), tmp_path / str(stream), runtime=CPU)["streamed"] == stream
+    streamed, held = (read_result(tmp_path / name) for name in ("True", "False"))
+    assert streamed["backends"]["jpeg"] == "pillow"
+    assert min(streamed["test_accuracy"], held["test_accuracy"]) > 0.9
+
+
+def test_a_streamed_image_that_cannot_be_read_is_named(data, tmp_path):
+    own = shutil.copytree(data, tmp_path / "data")
+    put(own / "val/red/002.png", b"junk")
+    with pytest.raises(ValueError, match=r"val.red.002\.png"):
+        train(tiny(own, stream=True), tmp_path / "out", runtime=CPU)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_imagenet_recipe_runs_on_photos_of_mixed_sizes(tmp_path, monkeypatch, stream):
+    monkeypatch.setitem(names._RESNET_BLOCKS, 50, [1] * 4)
+    class_folders(tmp_path / "data", 40, "JPEG", train=3, val=3)
+    data = class_folders(tmp_path / "data", 21, train=3)
+    changes = {"image_size": 28, "stream": stream, "test_samples": 0, "epochs": 1}
+    result = train(tiny(data, model="resnet-50", **changes), tmp_path / "out", runtime=CPU)
+    assert (result["train_samples"], result["val_samples"], result["streamed"]) == (6, 3, stream)
+    assert 0 < result["val_loss"] < 10
