@@ -149,7 +149,10 @@ def test_a_photo_is_turned_upright_and_its_centre_kept():
         (lambda root: put(root / "train/red/bad.jpg", b"<html>"), r"red.bad\.jpg"),
         (lambda root: put(root / "test/red/empty.png"), r"red.empty\.png"),
         (lambda root: put(root / "val/red/cut.png", encoded(pictures(1)[0][0])[:99]), r"cut\.png"),
-        (lambda root: put(root / "train/red/f.tif", encoded(np.ones((8, 8), "f"), "TIFF")), "f.tif"),
+        (
+            lambda root: put(root / "train/red/f.tif", encoded(np.ones((8, 8), "f"), "TIFF")),
+            "f.tif",
+        ),
         (lambda root: (root / "train/red/gone.png").symlink_to("nowhere"), r"red.gone\.png"),
         (lambda root: (root / "train/red/loop").symlink_to(root), "link to a folder that holds"),
         (lambda root: put(root / "val/pink/1.png", encoded(GREY)), "'pink', that train lacks"),

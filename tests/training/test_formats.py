@@ -61,7 +61,9 @@ def pickled(folder, classes, monkeypatch):
 
 @pytest.mark.parametrize("classes", [10, 100])
 @pytest.mark.parametrize("form", ["binary", "python"])
-def test_cifar_loads_packed_unpacked_and_from_the_folder_above(tmp_path, monkeypatch, form, classes):
+def test_cifar_loads_packed_unpacked_and_from_the_folder_above(
+    tmp_path, monkeypatch, form, classes
+):
     folder = tmp_path / "data/cifar"
     binary(folder, classes) if form == "binary" else pickled(folder, classes, monkeypatch)
     archive = shutil.make_archive(str(folder), "gztar", folder.parent, "cifar")
@@ -199,7 +201,9 @@ def server(tmp_path, monkeypatch):
         server.content, server.faults, server.requests = file.read(), [], []
         for name, official in list(downloads.ARCHIVES.items()):
             digest = hashlib.new(official.algorithm, server.content).hexdigest()
-            monkeypatch.setitem(downloads.ARCHIVES, name, dataclasses.replace(official, digest=digest))
+            monkeypatch.setitem(
+                downloads.ARCHIVES, name, dataclasses.replace(official, digest=digest)
+            )
         monkeypatch.setenv("UNIAUG_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "*")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

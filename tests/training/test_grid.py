@@ -3,7 +3,17 @@ import sys
 
 import pytest
 
-from support.training import CPU, from_family, is_loopback, outcome, put, sockets, start, tiny, wait_for
+from support.training import (
+    CPU,
+    from_family,
+    is_loopback,
+    outcome,
+    put,
+    sockets,
+    start,
+    tiny,
+    wait_for,
+)
 from uniaug_gpu.cli import main
 from uniaug_gpu.experiments.grid import Launch, read_grid, run_grid, run_name
 from uniaug_gpu.experiments.training import RunConfig, read_metrics, read_result, train
@@ -63,7 +73,7 @@ def test_a_fault_in_a_grid_file_is_named(tmp_path, content, message):
 
 def test_names_are_the_same_on_every_machine_and_in_every_release():
     for data in ("cifar10", "/content/cifar10/"):
-        assert run_name(RunConfig(data=data, samples=2000, lr=1)) == 'vit-64_uniform_seed0_6c0f9bae'
+        assert run_name(RunConfig(data=data, samples=2000, lr=1)) == "vit-64_uniform_seed0_6c0f9bae"
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,9 @@ def test_a_step_does_not_wait_for_the_gpu(data, tmp_path, monkeypatch, model, gr
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(learner.Learner, "step", watched)
-    train(config(data, model, epochs=2), tmp_path, runtime=gpu(cuda_graph=graph, precision=precision))
+    train(
+        config(data, model, epochs=2), tmp_path, runtime=gpu(cuda_graph=graph, precision=precision)
+    )
     assert sum(strict) == 8
 
 
@@ -139,7 +141,10 @@ def photos(tmp_path):
     photo, turned = Image.open(photograph()), Image.Exif()
     turned[274] = 6
     files = [
-        *(encoded(photo.resize((200 + 31 * n, 333 - 17 * n)), "JPEG", quality=95) for n in range(8)),
+        *(
+            encoded(photo.resize((200 + 31 * n, 333 - 17 * n)), "JPEG", quality=95)
+            for n in range(8)
+        ),
         encoded(photo.convert("L"), "JPEG"),
         encoded(photo, "JPEG", subsampling=0),
         encoded(photo.convert("CMYK"), "JPEG"),

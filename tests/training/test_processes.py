@@ -125,7 +125,9 @@ def test_a_second_process_is_refused_until_the_first_is_killed(data, tmp_path):
 def test_two_gloo_processes_under_torchrun(data, tmp_path):
     (tmp_path / "rank.py").write_text(RANK)
     script = tmp_path / "rank.py", data, tmp_path
-    process = start("-c", TORCHRUN, *script, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+    # With no attempts, glibc asks no name server when the store looks up its loopback peers.
+    private = {"GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}
+    process = start("-c", TORCHRUN, *script, **private)
     try:
         wait_for(lambda: read_metrics(tmp_path / "vit"), process)
         found = sockets(process)
@@ -139,7 +141,10 @@ def test_two_gloo_processes_under_torchrun(data, tmp_path):
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
     # Two processes of 4 take the steps of one of 8, apart from the order of sums.
-    alone, shared = train(tiny(data), tmp_path / "alone", runtime=CPU), read_result(tmp_path / "vit")
+    alone, shared = (
+        train(tiny(data), tmp_path / "alone", runtime=CPU),
+        read_result(tmp_path / "vit"),
+    )
     assert (shared["processes"], shared["batch_size"]) == (2, 8)
     for name in ("train_loss", "train_accuracy", "val_loss", "test_loss", "test_accuracy"):
         assert shared[name] == pytest.approx(alone[name], rel=1e-4)

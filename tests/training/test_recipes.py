@@ -204,7 +204,9 @@ def test_an_overflowing_first_step_is_skipped_and_harms_nothing():
 def test_copies_are_fixed_or_fresh_and_may_keep_the_originals(fixed, originals):
     images, labels = pictures(16)
     split = Split(images.transpose(0, 3, 1, 2).copy(), labels)
-    config = resolved(policy="rand", image_size=8, copies=3, fixed_copies=fixed, originals=originals)
+    config = resolved(
+        policy="rand", image_size=8, copies=3, fixed_copies=fixed, originals=originals
+    )
     pipelines = Pipelines(config, Statistics((0,), (1 / 255,)))
     feed = ResidentFeed(split, pipelines, make_policy(config), 48, torch.device("cpu"))
     epochs = [feed.batch() for epoch in (0, 1) for _ in feed.stage(np.arange(48)[None], epoch)]

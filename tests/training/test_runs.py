@@ -244,7 +244,10 @@ def test_weights_ruined_by_an_epochs_last_step_are_not_saved(data, tmp_path, mon
 
 def test_a_streamed_run_learns_as_a_resident_one_does(data, tmp_path):
     for stream in (True, False):
-        assert train(tiny(data, stream=stream), tmp_path / str(stream), runtime=CPU)["streamed"] == stream
+        assert (
+            train(tiny(data, stream=stream), tmp_path / str(stream), runtime=CPU)["streamed"]
+            == stream
+        )
     streamed, held = (read_result(tmp_path / name) for name in ("True", "False"))
     assert streamed["backends"]["jpeg"] == "pillow"
     assert min(streamed["test_accuracy"], held["test_accuracy"]) > 0.9
