@@ -22,7 +22,7 @@ def files(tree: Tree) -> list[str]:
 
 def _by_folder(names: list[str], prefix: str) -> tuple[dict[str, list[str]], list[str]]:
     """The names under each folder that follows `prefix`, and those that are in no folder."""
-    groups, loose = defaultdict(list), []
+    groups, loose = defaultdict[str, list[str]](list), list[str]()
     for name in names:
         folder, slash, _ = name[len(prefix) :].partition("/")
         (groups[folder] if slash else loose).append(name)

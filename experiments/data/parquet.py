@@ -102,7 +102,7 @@ def _images(tree: Tree, names: list[str]) -> Iterator[Stored]:
 
 
 def catalogue(tree: Tree, label_column: str | None) -> Catalogue:
-    groups, labels, named = _by_split(tree), defaultdict(list), set()
+    groups, labels, named = _by_split(tree), defaultdict[str, list[Any]](list), set()
     for split, names in groups.items():
         for name in names:
             own, classes = _labels(tree, name, label_column)

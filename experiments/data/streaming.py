@@ -66,14 +66,19 @@ def _on_gpu(files: list[Tensor], device: torch.device) -> list[Tensor]:
     return decode_jpeg(files, ImageReadMode.RGB, device)
 
 
+@functools.cache
+def _decoding_stream(device: torch.device) -> torch.cuda.Stream:
+    """nvJPEG writes without waiting for queued work. On a stream of its own, it is never handed
+    memory that a training step has yet to read."""
+    return torch.cuda.Stream(device)
+
+
 def _finish(
     paths: Sequence[str], reads: list[Future[Tensor]], side: torch.cuda.Stream | None
 ) -> list[Tensor]:
     images = [read.result() for read in reads]
     if side is None:
         return images
-    # nvJPEG writes without waiting for queued work. On a stream of its own, it is never handed
-    # memory that a training step has yet to read.
     with torch.cuda.stream(side):
         places = [place for place, image in enumerate(images) if image.ndim == 1]
         try:
@@ -91,7 +96,7 @@ def stream_batches(
     batches: Iterable[Sequence[str]], device: torch.device, workers: int
 ) -> Generator[list[Tensor], None, None]:
     """For each list of paths, in order, its images as uint8 (3, H, W) on `device`."""
-    side = torch.cuda.Stream(device) if device.type == "cuda" else None
+    side = _decoding_stream(device) if device.type == "cuda" else None
     for_gpu = jpeg_decoder(device) == "nvjpeg"
     readers, finisher = ThreadPoolExecutor(workers), ThreadPoolExecutor(1)
 

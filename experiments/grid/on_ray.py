@@ -100,7 +100,9 @@ def run_on_ray(
             retry_exceptions=[RuntimeError],  # such as a GPU that other runs have filled
             max_calls=1 if gpus else 0,  # only a new process gives all of a GPU's memory back
         )(attempt)
-        runtime = replace(runtime, progress=False, device=runtime.device if gpus else "cpu")
+        runtime = replace(runtime, progress=False)
+        if runtime.device == "auto" and not gpus:
+            runtime = replace(runtime, device="cpu")
         out = out.absolute()
         waiting = {
             remote.remote(_with_absolute_paths(config), out / name, runtime): name

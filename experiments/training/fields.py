@@ -16,7 +16,7 @@ from typing import Any, Literal
 from uniaug_gpu import arguments
 
 _LARGEST = 2**63 - 1
-_hints = functools.cache(typing.get_type_hints)
+_hints: Any = functools.cache(typing.get_type_hints)
 
 
 def _plain(name: str, value: Any, hint: Any, least: float) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import torch
@@ -24,6 +25,12 @@ def tuned_convolutions() -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.benchmark = before
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all the runs of a grid, since each stream keeps a cuBLAS workspace for good."""
+    return torch.cuda.Stream(device)
 
 
 class Learner:
@@ -55,7 +62,7 @@ class Learner:
         self._trained = model
         if distributed:
             self._trained = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-        self._stream = torch.cuda.Stream(device) if graphed else None
+        self._stream = _capture_stream(device) if graphed else None
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
 

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import math
 import statistics
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -135,9 +136,11 @@ class _Loop:
         hidden = not self.runtime.progress or self.ranks.rank > 0
         if done.step:  # the metrics may be behind the checkpoint, or ahead of it
             self.ranks.on_first(lambda: folder.write_metrics(self.out, done.metrics))
+            if not hidden:
+                print(f"resuming after step {done.step:,} of {schedule.steps:,}", file=sys.stderr)
         # Without smoothing, the time left includes validation and checkpoints.
-        with tqdm(total=schedule.steps, initial=done.step, smoothing=0, disable=hidden) as bar:
-            bar.unit = "step"
+        look: Any = {"unit": "step", "smoothing": 0, "mininterval": 0.5, "disable": hidden}
+        with tqdm(total=schedule.steps, initial=done.step, **look) as bar:
             while done.step < schedule.steps:
                 bar.set_description(f"epoch {len(done.metrics) + 1}/{schedule.epochs}", False)
                 self._stretch(bar)

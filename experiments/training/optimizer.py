@@ -21,7 +21,7 @@ class Optimizer:
         norms = [module for module in model.modules() if isinstance(module, _NORMS)]
         spared = [] if config.decay_norms else [p for norm in norms for p in norm.parameters()]
         spared_ids = set(map(id, spared))
-        self._decayed = [p for p in self._all if id(p) not in spared_ids]
+        self._decayed: list[Tensor] = [p for p in self._all if id(p) not in spared_ids]
         device, decay = self._all[0].device, config.weight_decay or 0.0
         self.rate = torch.zeros((), device=device)
         self._clip, self._l2 = config.clip, decay if config.optimizer == "sgd" else 0.0
@@ -31,7 +31,7 @@ class Optimizer:
             self._inner = torch.optim.SGD(self._all, self.rate, 0.9, nesterov=True, fused=True)
             moments = ["momentum_buffer"]
         else:
-            groups = [{"params": self._decayed}, {"params": spared, "weight_decay": 0.0}]
+            groups: Any = [{"params": self._decayed}, {"params": spared, "weight_decay": 0.0}]
             self._inner = torch.optim.AdamW(
                 groups, self.rate, weight_decay=decay, fused=True, capturable=device.type == "cuda"
             )

@@ -49,7 +49,7 @@ class Runtime:
         if self.device == "cpu" or (self.device == "auto" and not torch.cuda.is_available()):
             device = torch.device("cpu")
         else:
-            index = int(self.device.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+            index = int(self.device.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
             if index >= (count := torch.cuda.device_count()):
                 raise ValueError(f"the run needs GPU {index}, and torch finds {count} GPU(s)")
             device = torch.device("cuda", index)

@@ -25,10 +25,10 @@ _SCORING_FACTOR = 4  # times the training batch on a GPU: scoring keeps no activ
 
 def seed_device(device: torch.device, seed: int) -> None:
     """Unlike `torch.manual_seed`, this leaves other devices alone."""
-    generators = torch.cuda.default_generators
-    (generators[device.index] if device.type == "cuda" else torch.default_generator).manual_seed(
-        seed
-    )
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
 
 
 def _backend(named: str, device: torch.device) -> str:

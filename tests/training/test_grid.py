@@ -136,13 +136,15 @@ def test_a_grid_on_ray_outlives_a_killed_worker_and_stays_on_loopback(data, tmp_
     path = grid_file(tmp_path, data, "epochs = 30\nlr = [0.003, 1e30]")
     (good, bad), root = read_grid(path), tmp_path / "out"
     out = root / run_name(good)
-    options = "--ray", "local", "--device", "cpu", "--out", root
-    process = start("-m", "uniaug_gpu", "grid", path, *options, HOME=str(tmp_path))
+    options = "--ray", "local", "--gpus-per-run", 0.5, "--device", "cpu", "--out", root
+    machine = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 1}', "HOME": str(tmp_path)}
+    process = start("-m", "uniaug_gpu", "grid", path, *options, **machine)
     try:
         wait_for(lambda: len(read_metrics(out)) >= 2, process)
         opened = from_family(process, lambda one: [(one, file.path) for file in one.open_files()])
         (worker,) = [member for member, path in opened if path == str(out / ".lock")]
         worker.suspend()
+        wait_for((root / run_name(bad) / "error.txt").exists, process)  # on the GPU's other half
         found, words = sockets(process), from_family(process, lambda member: member.cmdline())
         worker.kill()
         printed = process.communicate(timeout=300)[0]

@@ -87,9 +87,29 @@ except OSError:
 assert train(config, out / "broken", runtime=CPU)["resumed_from_epoch"] == 1
 """
 
+# NCCL refuses two processes on one GPU, and gloo does not.
+RANK_ON_GPU = """
+import sys
+import torch.distributed
+from support.training import tiny
+from uniaug_gpu.experiments.training import Runtime, train
+
+torch.distributed.init_process_group("gloo")
+config = tiny(sys.argv[1], model="wrn-10-1", image_size=32, batch_size=4, epochs=10, lr=0.025)
+train(config, sys.argv[2], runtime=Runtime(device="cuda:0", precision="fp16"))
+torch.distributed.destroy_process_group()
+"""
+
 
 def arguments(data, out, **changes):
     return ["train", *flags(**TINY | {"data": data, "out": out, "device": "cpu"} | changes)]
+
+
+def torchrun(script, data, out):
+    (out / "rank.py").write_text(script)
+    # With no attempts, glibc asks no name server when the store looks up its loopback peers.
+    private = {"GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}
+    return start("-c", TORCHRUN, out / "rank.py", data, out, **private)
 
 
 def test_kills_in_the_middle_of_every_kind_of_write_change_nothing(data, tmp_path):
@@ -123,11 +143,7 @@ def test_a_second_process_is_refused_until_the_first_is_killed(data, tmp_path):
 
 
 def test_two_gloo_processes_under_torchrun(data, tmp_path):
-    (tmp_path / "rank.py").write_text(RANK)
-    script = tmp_path / "rank.py", data, tmp_path
-    # With no attempts, glibc asks no name server when the store looks up its loopback peers.
-    private = {"GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}
-    process = start("-c", TORCHRUN, *script, **private)
+    process = torchrun(RANK, data, tmp_path)
     try:
         wait_for(lambda: read_metrics(tmp_path / "vit"), process)
         found = sockets(process)
@@ -152,3 +168,13 @@ def test_two_gloo_processes_under_torchrun(data, tmp_path):
     torch.testing.assert_close(*weights, rtol=0, atol=1e-5)
     with pytest.raises(ValueError, match="processes is 2 there and 1 here"):
         train(tiny(data, batch_size=4), tmp_path / "vit", runtime=CPU)
+
+
+@pytest.mark.gpu
+def test_two_processes_on_a_gpu(data, tmp_path):
+    process = torchrun(RANK_ON_GPU, data, tmp_path)
+    printed = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, printed
+    result = read_result(tmp_path)
+    assert (result["processes"], result["device"], result["cuda_graph"]) == (2, "cuda", False)
+    assert result["test_accuracy"] > 0.9
