@@ -165,7 +165,7 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     """For each model, the whole step, and then its input alone."""
     on_gpu = device.type == "cuda"
     device = Runtime(device=str(device)).chosen_device()
-    batch = 128 if on_gpu else 8 if quick else 32
+    batch = 128 if on_gpu else 4 if quick else 32
     rows = np.arange(50_000 if on_gpu else _DISTINCT) % _DISTINCT
     data = Split(photo_crops(_DISTINCT, 3, (32, 32)).numpy()[rows], rows % len(_CLASSES))
     shape, dtype = (batch, 3, 32, 32), DTYPES[Runtime().chosen_precision(device)]
