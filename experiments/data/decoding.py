@@ -9,18 +9,9 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from uniaug_gpu.experiments.data.splits import Stored
+from uniaug_gpu.pictures import as_seen
 
 _DRAFT_MARGIN = 4  # JPEG's own quick reduction stops this many times above the wanted side
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("its 32-bit pixels have no set range; save it with 8 or 16 bits")
-    elif image.has_transparency_data:  # what lies under clear pixels is arbitrary, often black
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def read_image(path: str) -> Stored:
@@ -42,8 +33,7 @@ def decode(stored: Stored, side: int | None = None) -> np.ndarray:
             image = Image.open(io.BytesIO(content))
             if side is not None:
                 image.draft(None, (_DRAFT_MARGIN * side,) * 2)
-            ImageOps.exif_transpose(image, in_place=True)
-            image = _rgb(image)
+            image = as_seen(image).convert("RGB")
     except Exception as error:  # Pillow's plug-ins raise many kinds
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is empty, damaged or in a format that Pillow lacks" if unknown else error
