@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from uniaug_gpu.experiments.training import recipes
-from uniaug_gpu.experiments.training.fields import check_fields
+from uniaug_gpu.experiments.training.fields import Switch, check_fields
 from uniaug_gpu.models.names import parse_name
 
 _POSITIVE = (
@@ -41,7 +41,7 @@ class RunConfig:
     """The side of the model's input: 224 for ResNet-50 and ResNet-200, and otherwise 32."""
     label_column: str | None = None
     """Of Parquet files. By default label, fine_label or labels."""
-    stream: bool | None = None
+    stream: Switch = None
     """Read class folders batch by batch. By default, if their pixels would take over 4 GiB."""
 
     epochs: int | None = None
@@ -56,7 +56,7 @@ class RunConfig:
     """The peak learning rate. SGD's is multiplied by the number of processes."""
     weight_decay: float | None = None
     """Decoupled for AdamW, and an L2 term in the gradient for SGD."""
-    decay_norms: bool | None = None
+    decay_norms: Switch = None
     """Whether the parameters of normalisation layers decay too."""
     schedule: Literal["one-cycle", "cosine", "step"] | None = None
     """Of the learning rate."""
@@ -65,19 +65,19 @@ class RunConfig:
     clip: float | None = None
     """The largest norm of the gradient. 0 is no limit."""
 
-    crop: bool | None = None
+    crop: Switch = None
     """Random crops: after padding by an eighth, or for ResNet-50 and ResNet-200, resized."""
-    flip: bool | None = None
+    flip: Switch = None
     """Random horizontal flips."""
     cutout: int | None = None
     """The side of the final cutout, in pixels. 0 is none."""
-    jitter: bool | None = None
+    jitter: Switch = None
     """The ImageNet recipe's colour jitter and PCA lighting."""
     copies: int = 1
     """How many times an epoch holds each image. With no policy, it matches another run's steps."""
-    fixed_copies: bool | None = None
+    fixed_copies: Switch = None
     """Apply the policy to each copy once, before training, in place of a fresh draw each time."""
-    originals: bool | None = None
+    originals: Switch = None
     """Leave the first copy of each image as it is."""
 
     num_ops: int | None = None
@@ -96,7 +96,7 @@ class RunConfig:
     """file: JSON sub-policies, each a list of [op, probability, magnitude]."""
     magnitudes: Literal["value", "level", "bin"] | None = None
     """file: how its magnitudes are meant (value)."""
-    random_sign: bool | None = None
+    random_sign: Switch = None
     """file: whether geometric ops go either way. By default they do, except with "value"."""
     interpolation: Literal["nearest", "bilinear"] | None = None
     """Of the policy's geometric ops (nearest)."""

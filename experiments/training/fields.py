@@ -11,12 +11,34 @@ import os
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import tyro
 
 from uniaug_gpu import arguments
 
 _LARGEST = 2**63 - 1
 _hints: Any = functools.cache(typing.get_type_hints)
+
+
+def _switched(words: list[str]) -> bool:
+    word = " ".join(words).lower() or "true"
+    if word not in ("true", "false"):
+        raise ValueError(f"give true, false or nothing, not {word!r}")
+    return word == "true"
+
+
+# A bool whose default is the recipe's. On the command line, the flag alone means true.
+Switch = Annotated[
+    bool | None,
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs="*",
+        metavar="[true|false]",
+        instance_from_str=_switched,
+        is_instance=lambda value: value in (None, True, False),
+        str_from_instance=lambda value: [str(value)],
+    ),
+]
 
 
 def _plain(name: str, value: Any, hint: Any, least: float) -> Any:

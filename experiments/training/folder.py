@@ -120,6 +120,8 @@ def read_checkpoint(folder: Folder) -> Record | None:
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keep other processes out. The system frees the lock when this one ends, however it ends."""
+    if folder.is_file():
+        raise NotADirectoryError(f"{folder} is a file, and a run needs a folder")
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock")
     try:

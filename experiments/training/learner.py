@@ -93,7 +93,9 @@ class Learner:
         else:
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, None, self._stream, "thread_local"):
+                with torch.cuda.graph(
+                    self._graph, stream=self._stream, capture_error_mode="thread_local"
+                ):
                     self._work()
             self._graph.replay()
 

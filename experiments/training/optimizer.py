@@ -32,9 +32,7 @@ class Optimizer:
             moments = ["momentum_buffer"]
         else:
             groups: Any = [{"params": self._decayed}, {"params": spared, "weight_decay": 0.0}]
-            self._inner = torch.optim.AdamW(
-                groups, self.rate, weight_decay=decay, fused=True, capturable=device.type == "cuda"
-            )
+            self._inner = torch.optim.AdamW(groups, self.rate, weight_decay=decay, fused=True)
             moments = ["exp_avg", "exp_avg_sq"]
         # Made now, since fused SGD leaves its momentum unwritten when fp16 skips the first step.
         # A checkpoint is copied into them, so it loads whatever its device and memory format.
@@ -54,6 +52,9 @@ class Optimizer:
                 torch._foreach_add_(gradients, self._decayed, alpha=self._l2)
         if self._clip:
             nn.utils.clip_grad_norm_(self._all, self._clip, foreach=True)
+        # A fused step is the same either way, but torch warns whenever the flag is untrue.
+        for group in self._inner.param_groups if loss.is_cuda else ():
+            group["capturable"] = torch.cuda.is_current_stream_capturing()
         self._scaler.step(self._inner)
         self._scaler.update()
         self._inner.zero_grad()

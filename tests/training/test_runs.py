@@ -80,6 +80,22 @@ def test_the_command_learns_and_leaves_a_whole_folder(data, tmp_path, capsys):
     assert files(tmp_path) == before
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--crop --flip --cutout 2", (True, True, 2)),
+        ("--model wrn-10-1 --no-crop --no-cutout", (False, True, 0)),
+        ("--model wrn-10-1 --no-flip --crop False", (False, False, 4)),
+    ],
+)
+def test_crop_flip_and_cutout_have_switches(data, tmp_path, words, expected):
+    shared = flags(data=data, out=tmp_path, steps=1, image_size=8, device="cpu")
+    assert main(["train", *words.split(), *map(str, shared)]) == 0
+    config = read_config(tmp_path)
+    assert (config.crop, config.flip, config.cutout) == expected
+    assert main(["train", "--flip", "--no-flip", *map(str, shared)]) == 2
+
+
 def test_scores_are_the_last_models_over_the_whole_split(data, tmp_path):
     result = train(tiny(data, model="wrn-10-1", epochs=1), tmp_path, runtime=CPU)
     trained, (images, labels) = load_trained(tmp_path), map(torch.from_numpy, pictures(19, seed=2))

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tyro
@@ -22,6 +22,21 @@ class Options:
     """The run's folder."""
     config: tyro.conf.OmitArgPrefixes[RunConfig]
     runtime: tyro.conf.OmitArgPrefixes[Runtime] = field(default_factory=Runtime)
+    no_crop: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Short for --crop false."""
+    no_flip: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Short for --flip false."""
+    no_cutout: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Short for --cutout 0."""
+
+    def whole_config(self) -> RunConfig:
+        config = self.config
+        for name, off in {"crop": False, "flip": False, "cutout": 0}.items():
+            if getattr(self, f"no_{name}"):
+                if getattr(config, name):
+                    raise ValueError(f"give --{name} or --no-{name}, not both")
+                config = replace(config, **{name: off})  # type: ignore[arg-type]
+        return config
 
 
 def attended(command: str, work: Callable[[], int]) -> int:
@@ -42,7 +57,7 @@ def attended(command: str, work: Callable[[], int]) -> int:
 def _train(options: Options) -> int:
     had_finished = (options.out / folder.RESULT).exists()
     try:
-        result = train(options.config, options.out, runtime=options.runtime)
+        result = train(options.whole_config(), options.out, runtime=options.runtime)
     except Diverged as error:
         print(f"uniaug train: {error}", file=sys.stderr)
         return 1
