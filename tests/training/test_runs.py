@@ -4,6 +4,7 @@ import dataclasses
 import json
 import resource
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -159,6 +160,28 @@ def test_a_run_broken_anywhere_ends_as_an_unbroken_one(data, tmp_path, monkeypat
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_mixed_precision_resumes_with_its_loss_scale(data, tmp_path, monkeypatch, precision):
+    config, runtime = tiny(data, epochs=2), dataclasses.replace(CPU, precision=precision)
+    assert train(config, tmp_path / "whole", runtime=runtime)["train_loss"] < 1
+    interrupted(config, tmp_path / "broken", monkeypatch, 7, runtime)
+    train(config, tmp_path / "broken", runtime=runtime)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+    assert bool(checkpoint(tmp_path / "whole")["optimizer"]["scaler"]) == (precision == "fp16")
+
+
+@pytest.mark.usefixtures("traffic")
+def test_the_kernels_train_exactly_as_the_torch_back_end_does(data, tmp_path):
+    config = tiny(data, model="wrn-10-1", samples=8, batch_size=4, epochs=1, test_samples=2)
+    for backend in ("triton", "torch"):
+        runtime = dataclasses.replace(CPU, backend=backend)
+        result = train(
+            dataclasses.replace(config, val_samples=0), tmp_path / backend, runtime=runtime
+        )
+        assert result["backends"]["augmentation"] == backend
+    assert outcome(tmp_path / "triton")[1:] == outcome(tmp_path / "torch")[1:]
+
+
 def test_a_run_stopped_after_its_last_checkpoint_only_scores(data, tmp_path):
     train(tiny(data), tmp_path, runtime=CPU)
     whole = outcome(tmp_path)
@@ -244,6 +267,18 @@ def test_a_nan_loss_stops_the_run_with_a_message(data, tmp_path, capsys):
     assert command(data, tmp_path, lr=1e30) == 1
     assert "the loss became NaN or infinite by step 2, in epoch 1" in capsys.readouterr().err
     assert sorted(files(tmp_path)) == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [(torch.OutOfMemoryError, 1, "smaller --batch-size"), (KeyboardInterrupt, 130, "resumes")],
+)
+def test_the_command_says_what_to_do_next(
+    data, tmp_path, monkeypatch, capsys, error, status, message
+):
+    monkeypatch.setattr(learner.Learner, "step", mock.Mock(side_effect=error))
+    assert command(data, tmp_path) == status
+    assert message in capsys.readouterr().err
 
 
 def test_weights_ruined_by_an_epochs_last_step_are_not_saved(data, tmp_path, monkeypatch):

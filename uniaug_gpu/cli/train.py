@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import torch
 import tyro
 
 from uniaug_gpu.experiments.training import Diverged, RunConfig, Runtime, folder, train
@@ -60,6 +61,13 @@ def _train(options: Options) -> int:
         result = train(options.whole_config(), options.out, runtime=options.runtime)
     except Diverged as error:
         print(f"uniaug train: {error}", file=sys.stderr)
+        return 1
+    except torch.OutOfMemoryError as error:
+        print(
+            f"uniaug train: {error}\nFree the GPU and give the same command, or use a new folder "
+            "with a smaller --batch-size or --image-size, or with --stream",
+            file=sys.stderr,
+        )
         return 1
     if os.environ.get("RANK", "0") != "0":
         return 0
