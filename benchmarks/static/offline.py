@@ -11,6 +11,7 @@ process cannot both compile and interpret them.
 
 from __future__ import annotations
 
+import functools
 import re
 import subprocess
 import tempfile
@@ -71,13 +72,18 @@ def _tool(*command: str) -> str:
     return subprocess.run(command, capture_output=True, check=True, text=True).stdout
 
 
-def describe(kernel: Any, grid: tuple[int, ...] = ()) -> Launch:
-    """Read a CompiledKernel's resources and SASS with the tools in the Triton wheel."""
+@functools.cache
+def _disassembled(binary: bytes) -> tuple[str, str]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(kernel.asm["cubin"])
+        cubin.write(binary)
         cubin.flush()
         usage = _tool(knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name)
-        sass = _tool(knobs.nvidia.nvdisasm.path, "-c", cubin.name)
+        return usage, _tool(knobs.nvidia.nvdisasm.path, "-c", cubin.name)
+
+
+def describe(kernel: Any, grid: tuple[int, ...] = ()) -> Launch:
+    """Read a CompiledKernel's resources and SASS with the tools in the Triton wheel."""
+    usage, sass = _disassembled(kernel.asm["cubin"])
     registers, stack = map(int, re.findall(r"REG:(\d+) STACK:(\d+)", usage)[0])
     meta = kernel.metadata
     return Launch(meta.target.arch, grid, registers, stack, meta.shared, sass, kernel)

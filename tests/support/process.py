@@ -23,7 +23,7 @@ def python(*arguments, cwd=ROOT, check=True, **variables):
 
 
 def compiling(function, *arguments):
-    """Call a module-level function where `support.offline.capture` works. JSON in and out."""
+    """Call a module-level function where `static.offline.capture` works. JSON in and out."""
     if importlib.util.find_spec("triton") is None:
         pytest.skip("Triton is not installed")
     code = (
