@@ -9,10 +9,8 @@ from its result.
 from __future__ import annotations
 
 import functools
-import multiprocessing
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,12 +18,12 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.attention import masked_attention
-from uniaug_gpu.backends.select import triton_refusal
 from uniaug_gpu.benchmarks.harness import rows
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, measure
 from uniaug_gpu.benchmarks.suites.attention import HEADS, Problem, packed_inputs, run
 from uniaug_gpu.benchmarks.tuning import attention_space as space
 from uniaug_gpu.benchmarks.tuning.attention_space import Search, Shape, Trial
+from uniaug_gpu.benchmarks.tuning.workers import compilers
 from uniaug_gpu.kernels.attention import table
 from uniaug_gpu.kernels.attention.layout import empty_forward, pack_mask
 from uniaug_gpu.kernels.attention.settings import Settings, Tiles
@@ -34,7 +32,6 @@ from uniaug_gpu.kernels.attention.settings import Settings, Tiles
 _GRIDS = {8: (256, (65, 80)), 14: (128, (145, 224)), 16: (128, (225, 400)), 32: (16, (769, 1280))}
 _MASKS = ("local",) * HEADS, ("local", "sparse", "global", "global")  # timed in turn
 _SDPA_MARGIN = 0.95  # SDPA must win by more than the noise, since its gradients may not repeat
-_MOST_WORKERS = 16  # each holds a CUDA context
 
 
 def _compile(search: Search, tiles: Tiles, device: torch.device) -> tuple[int, bool] | str:
@@ -204,29 +201,15 @@ def search_shapes(
 def tune(device: torch.device, folder: Path, quick: bool, log: Callable[[str], None]) -> Path:
     """Tune for this GPU, and return the updated table in `folder`, whose other entries stay.
 
-    `quick` keeps to the ViT presets' shapes in half precision. The workers are spawned, so a script
-    that calls this needs the usual `if __name__ == "__main__"` guard.
+    `quick` keeps to the ViT presets' shapes in half precision.
     """
-    if device.type != "cuda":
-        raise ValueError(f"tuning attention needs a CUDA GPU, and the device is {device}")
-    if reason := triton_refusal("cuda"):
-        raise ValueError(f"attention cannot be tuned: {reason}")
     path = table.table_in(folder)
     table.read_table(path)  # a table that cannot be updated should not cost a whole search
-    folder.mkdir(parents=True, exist_ok=True)
-    major, minor = torch.cuda.get_device_capability(device)
-    arch, workers = 10 * major + minor, min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-    with torch.cuda.device(device):
+    with compilers(device) as (arch, pool):
         device = torch.device("cuda", torch.cuda.current_device())
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
         try:
             entries = search_shapes(space.shapes(arch, quick), device, arch, pool, log)
-        except BrokenExecutor as error:
-            raise OSError(
-                f"a compiling process died, perhaps for lack of memory: {error}"
-            ) from None
         finally:
-            pool.shutdown(cancel_futures=True)
             _problems.cache_clear()
     table.update_table(path, entries)
     return path

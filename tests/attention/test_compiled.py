@@ -29,7 +29,7 @@ def every_variant():
 
 
 def compile_calls(calls):
-    from support.offline import capture
+    from uniaug_gpu.benchmarks.static.offline import capture
 
     report = []
     for arch, tokens, size, dtype, masked in calls:
