@@ -37,13 +37,16 @@ def _plot(rows: Sequence[Row], clock: str) -> Figure:
             if row.rival == rival
         ]
         x, y, error = zip(*points, strict=True)
+        left = [min(half, median / 2) for median, half in zip(x, error, strict=True)]  # log scale
         size, layer = (11, 3) if rival == OURS else (5, 2)
         axes.errorbar(
-            x, y, xerr=error, fmt=marker, color=colour, ms=size, zorder=layer, label=rival
+            x, y, xerr=(left, error), fmt=marker, color=colour, ms=size, zorder=layer, label=rival
         )
     axes.set_yticks(range(len(cases)), [name for _, _, name in cases], fontsize=8)
     axes.set(xscale="log", ylim=(len(cases) - 0.5, -0.5))
-    axes.set_xlabel(f"{meaning}, microseconds (median and interquartile range; left is faster)")
+    axes.set_xlabel(
+        f"{meaning}, microseconds (median ± half the interquartile range; left is faster)"
+    )
     axes.set_title(f"{rows[0].suite} on {rows[0].device}")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=3, fontsize=8, frameon=False)

@@ -7,6 +7,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import PAPER_OPS, assert_same, mixed, random_rows
+from support.process import ROOT
 from uniaug_gpu.benchmarks.tuning import augment as tuner
 from uniaug_gpu.cli import main
 from uniaug_gpu.kernels.augment import settings, table
@@ -74,3 +75,9 @@ def test_settings_and_groups_do_not_change_a_result(device, monkeypatch):
 def test_the_command_needs_a_gpu(capsys):
     assert main(["tune"]) == 2
     assert "needs a CUDA GPU" in capsys.readouterr().err
+
+
+def test_the_table_in_the_manual_is_read(tmp_path):
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    (tmp_path / table.NAME).write_text(page.split("```json")[1].split("```")[0])
+    assert table.read_table(tmp_path / table.NAME) == [table.Entry(90, "small", Launch(1024, 4))]

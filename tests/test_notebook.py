@@ -1,0 +1,44 @@
+"""The Colab notebook's cells, run in order by IPython."""
+
+import json
+import os
+
+import pytest
+
+from support.process import ROOT, python
+from support.training import class_folders
+
+NOTEBOOK = json.loads((ROOT / "docs" / "colab.ipynb").read_text("utf-8"))
+SETTINGS, *CELLS = ("".join(c["source"]) for c in NOTEBOOK["cells"] if c["cell_type"] == "code")
+
+
+def run(folder, settings, **options):
+    (folder / "cells.ipy").write_text("\n".join([SETTINGS, settings, *CELLS]))
+    return python("-m", "IPython", "cells.ipy", cwd=folder, IPYTHONDIR=str(folder), **options)
+
+
+def test_a_missing_address_is_named(tmp_path):
+    assert "ValueError: Set REPOSITORY" in run(tmp_path, "%colors nocolor", check=False).stdout
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_the_cells_install_check_time_and_train(tmp_path):
+    class_folders(tmp_path / "data", side=32, train=48, val=6, test=6)
+    site = tmp_path / "site"
+    done = run(
+        tmp_path,
+        f"REPOSITORY = {str(ROOT)!r}\n"
+        "BENCH += ' attention --only 65 --threads 1'\n"
+        "TRAIN += ' --data data --samples 24 --batch-size 8 --epochs 1'",
+        PYTHONPATH=str(site),
+        PATH=f"{site / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        XDG_CACHE_HOME=str(tmp_path),
+        OMP_NUM_THREADS="1",
+        PIP_TARGET=str(site),
+        PIP_NO_DEPS="1",
+        PIP_NO_INDEX="1",
+        PIP_NO_BUILD_ISOLATION="0",  # pip reads this one inverted
+    )
+    assert "every check passed" in done.stdout
+    assert (tmp_path / "bench" / "attention-call.png").is_file()
+    assert 0 <= json.loads((tmp_path / "run" / "result.json").read_text())["test_accuracy"] <= 1
