@@ -57,7 +57,10 @@ def schedule_kernel(
     ops_ptr += number * slots
     values_ptr += number * slots * codes.VALUES
     work_ptr += number * work_stride
-    slot, last, end, done = first, first, first + count, first * 0
+    slot, end, done = first, first + count, first * 0
+    # These take their values from `slot`, so they must not start as the same tensor: Triton's
+    # compiler would see no change, and would not carry them round the loop.
+    opened, last = done, done
     # `busy`: the pass has an op. `pinned`: it has one that no later map may join.
     reader, busy, pinned, changed = done, done, done, done
     while slot <= end:  # one step past the last slot, to close the last pass
@@ -67,8 +70,8 @@ def schedule_kernel(
         moves, sharpens = geometry.moves_pixels(op), op == codes.SHARPNESS
         if (slot == end) | measures | (sharpens & (busy > 0)) | (moves & (pinned > 0)):
             record_ptr = work_ptr + done * RECORD
-            tl.store(record_ptr + FIRST, first)
-            tl.store(record_ptr + END, tl.where(busy > 0, last + 1, first))
+            tl.store(record_ptr + FIRST, opened)
+            tl.store(record_ptr + END, tl.where(busy > 0, last + 1, opened))
             tl.store(record_ptr + READER, reader)
             tl.store(record_ptr + MEASURE, tl.where(measures, op, 0))
             tl.store(record_ptr + CHANGED, 2 * changed + busy)
@@ -87,7 +90,7 @@ def schedule_kernel(
                     tl.store(work_ptr + done * RECORD + MATRIX + entry, matrix[entry])
         if (op > codes.IDENTITY) & (op <= codes.HUE):
             if busy == 0:
-                first = slot
+                opened = slot
                 tl.store(work_ptr + done * RECORD + FIRST_OP, op)
                 tl.store(work_ptr + done * RECORD + FIRST_VALUE, value.to(tl.int32, bitcast=True))
             busy, last = busy | 1, slot

@@ -38,24 +38,32 @@ def measure(
     words: tl.tuple,
     op: tl.tensor,
     table_ptr: tl.tensor,
-    valid: tl.tensor,
+    remaining: tl.tensor,
     tile: tl.tensor,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Add a tile to its image's statistics. Only the next launch reads them, so no fence is due."""
+    """Add a tile to its image's statistics. Only the next launch reads them, so no fence is due.
+
+    Bytes past the image's `remaining` pixels are zeroed. A mask would not do for the histogram:
+    Triton 3.8 reorders a reshaped input, and leaves its mask in place.
+    """
+    WORDS: tl.constexpr = words[0].shape[0]
+    own = remaining - 4 * tl.arange(0, WORDS)
+    keep = tl.where(own >= 4, -1, (1 << 8 * tl.minimum(tl.maximum(own, 0), 3)) - 1)
     if op == codes.EQUALIZE:
+        level = tl.arange(0, 256)
+        zeroed = tl.where(level == 0, tl.maximum(4 * WORDS - remaining, 0), 0)
         for channel in tl.static_range(CHANNELS):
-            counts = tl.histogram(unpack(words[channel]), 256, mask=valid)
-            tl.atomic_add(table_ptr + 256 * channel + tl.arange(0, 256), counts, sem="relaxed")
+            counts = tl.histogram(unpack(words[channel] & keep), 256) - zeroed
+            tl.atomic_add(table_ptr + 256 * channel + level, counts, sem="relaxed")
     elif op == codes.AUTOCONTRAST:
         for channel in tl.static_range(CHANNELS):
-            level = unpack(words[channel])
-            ends = tl.join(tl.where(valid, 255 - level, 0), tl.where(valid, level, 0))
+            ends = tl.join(unpack(~words[channel] & keep), unpack(words[channel] & keep))
             tl.atomic_max(
                 table_ptr + 256 * channel + tl.arange(0, 2), tl.max(ends, 0), sem="relaxed"
             )
     else:
-        total = tl.sum(tl.where(valid, unpack(_luma(words, CHANNELS)), 0), 0)
+        total = tl.sum(unpack(_luma(words, CHANNELS) & keep), 0)
         tl.atomic_add(table_ptr + tile % 256, total, sem="relaxed")
 
 

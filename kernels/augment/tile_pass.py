@@ -168,7 +168,6 @@ def run(
         )
         op, value = next_op, next_value
 
-    flat = start + tl.arange(0, 4 * TILE.words)
     if TILE.plain_output | (left > 0):
         if (changed > 0) | (left == 0) | (not TILE.rereads):
             planes_ptr = spare_ptr if left % 2 == 0 else scratch_ptr
@@ -176,6 +175,7 @@ def run(
     elif TILE.interleaved_output:
         _write_interleaved(out_ptr, words, start, pixels)
     else:
+        flat = start + tl.arange(0, 4 * TILE.words)
         y = geometry.row_of(flat, grid[3], grid[4])
         place = flat, flat - y * grid[1], y, pixels
         finish = ops_ptr + finish_slot, values_ptr + finish_slot * codes.VALUES
@@ -185,6 +185,6 @@ def run(
 
     if measure != codes.SKIP:
         table_ptr = tables_ptr + step % schedule.RING * schedule.STATISTICS
-        tile_ops.measure(words, measure, table_ptr, flat < pixels, tile, RECIPE.channels)
+        tile_ops.measure(words, measure, table_ptr, pixels - start, tile, RECIPE.channels)
     if (left >= 2) & (tile == 0):
         schedule.clear_statistics(tables_ptr + (step + 1) % schedule.RING * schedule.STATISTICS)
