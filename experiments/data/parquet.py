@@ -34,7 +34,7 @@ def _opened(tree: Tree, name: str) -> Iterator[Any]:
         import pyarrow.parquet
     except ImportError:
         raise ValueError(
-            "reading Parquet needs pyarrow: pip install 'uniaug_gpu[parquet]'"
+            'reading Parquet needs pyarrow: pip install ".[parquet]", or pip install pyarrow'
         ) from None
     path = tree.root / name
     try:

@@ -28,7 +28,9 @@ def _import_ray() -> Any:
     try:
         import ray
     except ImportError:
-        raise ValueError("running on Ray needs it: pip install 'uniaug_gpu[ray]'") from None
+        raise ValueError(
+            'running on Ray needs it: pip install ".[ray]", or pip install ray'
+        ) from None
     return ray
 
 

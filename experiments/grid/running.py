@@ -6,7 +6,7 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,11 +78,13 @@ def run_grid(
     *,
     launch: Launch | None = None,
     runtime: Runtime | None = None,
+    after_each: Callable[[Outcome], object] | None = None,
 ) -> list[Outcome]:
     """Train each run in `out`/NAME, and return this shard's outcomes in the order of `runs`.
 
     `runs` maps names to configs, or lists configs, which `run_name` then names. Finished runs are
     skipped and unfinished ones resume. A failure is an outcome, and the other runs go on.
+    `after_each` gets the outcome of each run that trains, in this process, as soon as it ends.
     """
     launch, runtime, root = launch or Launch(), runtime or Runtime(), Path(out).expanduser()
     if several_processes():
@@ -108,4 +110,6 @@ def run_grid(
             if not hidden:
                 bar.write(summary(outcome), sys.stderr)
             bar.update()
+            if after_each is not None:
+                after_each(outcome)
     return [outcomes[name] for name in own]

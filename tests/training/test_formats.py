@@ -171,7 +171,7 @@ def test_a_fault_in_parquet_is_named(tmp_path, fault, message):
 def test_without_pyarrow_the_extra_is_named(tmp_path, monkeypatch):
     parquet(tmp_path / "train.parquet", slice(10))
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ValueError, match=r"uniaug_gpu\[parquet\]"):
+    with pytest.raises(ValueError, match=r'install "\.\[parquet\]"'):
         load(tmp_path)
 
 

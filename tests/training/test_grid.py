@@ -126,7 +126,7 @@ def test_shards_from_several_machines_merge_by_copying(data, tmp_path, capsys):
 
 def test_without_ray_the_extra_is_named(data, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ValueError, match=r"uniaug_gpu\[ray\]"):
+    with pytest.raises(ValueError, match=r'install "\.\[ray\]"'):
         statuses([tiny(data)], tmp_path, ray="local")
 
 

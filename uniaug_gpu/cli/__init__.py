@@ -19,6 +19,8 @@ COMMANDS = {
     "bench": "time the library beside its rivals",
     "train": "train a classifier, or resume its run",
     "grid": "train the runs that a file lists, here, in shards or on Ray",
+    "study": "run a published study, or resume it, and write its report",
+    "report": "rebuild a study's report from the runs that have finished",
 }
 
 

@@ -1,0 +1,97 @@
+"""The parts of every report: what has run and where, how intervals are made, what has not run."""
+
+from __future__ import annotations
+
+import collections
+import statistics
+
+from uniaug_gpu.experiments.reports.page import Marked, Page
+from uniaug_gpu.experiments.reports.results import OWN_VARIANCE_SEEDS, Results, hardware
+from uniaug_gpu.experiments.studies.design import Setup
+
+_PRESETS = {
+    "quick": "It only checks that the study runs: its models are too briefly trained to show "
+    "anything about the claims.",
+    "cpu": "It is a reduction, so a verdict holds for its small models and short runs, and not for "
+    "the published setting.",
+    "paper": "It is the published setting, with our choices where that is left open.",
+}
+_COLUMNS = (
+    *("test_accuracy", "val_accuracy", "train_accuracy", "test_loss", "train_samples"),
+    *("val_samples", "test_samples", "epochs", "steps", "train_seconds", "images_per_second"),
+)
+
+
+def opening(page: Page, setup: Setup, results: Results) -> None:
+    page.heading(1, f"{setup.study}, {setup.preset} preset")
+    done, planned = len(results.rows), len(results.runs)
+    rest = " The rest are listed at the end." if done < planned else ""
+    page.text(
+        f"{done} of the preset's {planned} runs have finished.{rest} {_PRESETS[setup.preset]}"
+    )
+    seconds = collections.defaultdict(list)
+    for row in results.rows.values():
+        where = hardware(row), row["result"]["versions"]["torch"]
+        seconds[where].append(row["result"]["seconds"])
+    if seconds:
+        lines = [(*where, len(own), f"{sum(own) / 60:,.1f}") for where, own in seconds.items()]
+        page.table(("Hardware", "torch", "Runs", "Minutes, summed"), lines)
+
+
+def _record(page: Page, results: Results) -> None:
+    for run in results.runs:
+        row = results.rows.get(run.name)
+        page.record(
+            "runs",
+            **run.cell._asdict(),
+            seed=run.config.seed,
+            status="finished" if row else "not run",
+            **{name: row and row["result"].get(name) for name in _COLUMNS},
+            hardware=row and hardware(row),
+        )
+    for cell, runs in results.cells.items():
+        values, mean = results.values(cell), results.mean(cell)
+        low, high = mean.interval() if mean and mean.freedom else (None, None)
+        page.record(
+            "cells",
+            **cell._asdict(),
+            **{"seeds": len(values), "planned_seeds": len(runs)},
+            **{"accuracy_percent": mean and mean.value, "low": low, "high": high},
+            seed_deviation=statistics.stdev(values) if len(values) > 1 else None,
+        )
+
+
+def closing(page: Page, setup: Setup, results: Results) -> None:
+    page.heading(2, "Intervals and verdicts")
+    page.text(
+        "A table's entry is a mean, ± its 95% Student interval, with the number of seeds in "
+        "brackets. Error bars are the same intervals. A seed sets the training subset, the weights "
+        f"and every draw. A config with fewer than {OWN_VARIANCE_SEEDS} seeds takes the variance "
+        "between seeds pooled over all configs of its model and data set, which assumes that they "
+        "vary alike. All runs are scored once, after their last epoch, on the same images; the "
+        "intervals leave out the luck of those images, which moves all arms much alike."
+    )
+    page.text(
+        "A claim is supported if all its intervals lie where it says, contradicted if one lies "
+        "wholly elsewhere, and otherwise undecided. A claim about some case needs one interval for "
+        "it, or all against. A claim's intervals are widened to hold together at 95% (Bonferroni), "
+        "and it is judged only on the cases that the preset runs."
+    )
+    page.text(
+        Marked(
+            "The numbers are in [runs.csv](runs.csv), [cells.csv](cells.csv) and "
+            "[claims.csv](claims.csv)."
+        )
+    )
+    _record(page, results)
+    waiting: dict[tuple[str, str, str], list[str]] = {}
+    for cell, runs in results.cells.items():
+        if count := len(runs) - len(results.finished(cell)):
+            size = f"{cell.samples:,}" if cell.samples else "all"
+            reason = "" if cell.data in setup.data else "its data was not given"
+            own = waiting.setdefault((cell.data, cell.model, reason), [])
+            own.append(f"{cell.arm} on {size} ({count} of {len(runs)})")
+    if waiting:
+        page.heading(2, "Not run")
+        lines = [(data, model, ", ".join(own), why) for (data, model, why), own in waiting.items()]
+        page.table(("Data", "Model", "Arms, with the seeds that remain", "Note"), lines)

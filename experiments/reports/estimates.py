@@ -1,0 +1,53 @@
+"""Numbers with their uncertainty."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with a standard error of `freedom` degrees of freedom. With 0, it has no interval."""
+
+    value: float
+    error: float = math.inf
+    freedom: float = 0
+
+    def reach(self, confidence: float = CONFIDENCE) -> float:
+        """Half the width of Student's interval."""
+        if not self.freedom:
+            return math.inf
+        return self.error * float(stats.t.ppf((1 + confidence) / 2, self.freedom))
+
+    def interval(self, confidence: float = CONFIDENCE) -> tuple[float, float]:
+        reach = self.reach(confidence)
+        return self.value - reach, self.value + reach
+
+    def draws(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        if not self.freedom:
+            return np.full(count, np.nan)
+        return self.value + self.error * generator.standard_t(self.freedom, count)
+
+    def text(self, digits: int = 1) -> str:
+        spread = f" ± {self.reach():,.{digits}f}" if self.freedom else ""
+        return f"{self.value:,.{digits}f}{spread}"
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """A value with simulated repeats. A repeat that is NaN could have been anything."""
+
+    value: float
+    draws: np.ndarray
+
+    def interval(self, confidence: float = CONFIDENCE) -> tuple[float, float]:
+        unknown, tail = np.isnan(self.draws), int(len(self.draws) * (1 - confidence) / 2)
+        low = np.sort(np.where(unknown, -np.inf, self.draws))[tail]
+        high = np.sort(np.where(unknown, np.inf, self.draws))[-1 - tail]
+        return float(low), float(high)

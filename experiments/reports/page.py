@@ -1,0 +1,130 @@
+"""Builds report.md, and the CSV files and figures beside it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from matplotlib.figure import Figure
+
+from uniaug_gpu.experiments.data.storage import replacing
+from uniaug_gpu.experiments.reports.claims import Check, Claim
+
+_MOST_CHECKS_SHOWN = 6
+
+
+class Marked(str):
+    """Markdown, which a page does not escape."""
+
+
+def plain(value: object) -> str:
+    if isinstance(value, Marked):
+        return value
+    return re.sub(r"([\\`*|<>\[\]&$~]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))
+
+
+def _field(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.8g}"
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
+
+
+def signed(value: float, digits: int = 1) -> str:
+    if not math.isfinite(value):
+        return "undefined" if math.isnan(value) else "+∞" if value > 0 else "-∞"
+    return f"{value:+,.{digits}f}"
+
+
+def span(value: float, low: float, high: float, digits: int = 1) -> str:
+    if (low, high) == (-math.inf, math.inf):
+        return f"{signed(value, digits)} (no interval)"
+    return f"{signed(value, digits)} ({signed(low, digits)} to {signed(high, digits)})"
+
+
+def _evidence(claim: Claim) -> str:
+    def shown(check: Check) -> str:
+        assert check.found is not None
+        interval = check.found.interval(claim.confidence)
+        return f"{check.label}: {span(check.found.value, *interval, claim.digits)}"
+
+    if not claim.checks:
+        return claim.otherwise
+    done = [check for check in claim.checks if check.found is not None]
+    deciding = sorted(done, key=lambda check: check.verdict(claim.confidence) != claim.verdict)
+    kept = [check for check in done if check in deciding[:_MOST_CHECKS_SHOWN]]
+    parts = [f"{claim.measured}. {'; '.join(map(shown, kept))}."] if kept else []
+    if len(done) > len(kept):
+        parts.append(f"claims.csv has {len(done) - len(kept)} more.")
+    if waiting := len(claim.checks) - len(done):
+        parts.append(f"{waiting} of {len(claim.checks)} comparisons lack their runs.")
+    return " ".join(parts)
+
+
+class Page:
+    """Text is escaped unless it is `Marked`."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._blocks: list[str] = []
+        self._records: dict[str, list[Mapping[str, object]]] = {}
+        self._files: dict[str, bytes] = {}
+
+    def heading(self, level: int, text: str) -> None:
+        self._blocks.append(f"{'#' * level} {plain(text)}")
+
+    def text(self, text: str) -> None:
+        self._blocks.append(plain(text))
+
+    def table(self, header: Sequence[object], lines: Iterable[Sequence[object]]) -> None:
+        cells = (header, ["---"] * len(header), *lines)
+        self._blocks.append("\n".join(f"| {' | '.join(map(plain, line))} |" for line in cells))
+
+    def figure(self, name: str, figure: Figure | None, caption: str) -> None:
+        """None stands for a figure whose runs have not finished."""
+        if figure is None:
+            self.text(f"The figure {name} is not drawn: its runs have not finished.")
+            return
+        content, path = io.BytesIO(), f"figures/{name}.png"
+        figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
+        self._files[path] = content.getvalue()
+        self._blocks += [f"![{plain(name)}]({quote(path)})", plain(caption)]
+
+    def record(self, file: str, **fields: object) -> None:
+        """Add a line to FILE.csv."""
+        self._records.setdefault(file, []).append(fields)
+
+    def claims(self, claims: Sequence[Claim], **scope: object) -> None:
+        lines = [(c.number, c.text, Marked(f"**{c.verdict}**"), _evidence(c)) for c in claims]
+        self.table(("", "Claim", "At this scale", "Evidence"), lines)
+        for claim in claims:
+            for check in claim.checks or [Check("", None, math.nan, math.nan)]:
+                found = check.found
+                low, high = found.interval(claim.confidence) if found else (None, None)
+                self.record(
+                    "claims",
+                    **scope,
+                    **{"claim": claim.number, "verdict": claim.verdict, "measured": claim.measured},
+                    **{"case": check.label, "value": found and found.value, "low": low},
+                    **{"high": high, "confidence": claim.confidence},
+                    **{"claimed_least": check.least, "claimed_most": check.most},
+                )
+
+    def save(self) -> Path:
+        for name, records in self._records.items():
+            text = io.StringIO()
+            writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows({k: _field(v) for k, v in record.items()} for record in records)
+            self._files[f"{name}.csv"] = text.getvalue().encode()
+        self._files["report.md"] = ("\n\n".join(self._blocks) + "\n").encode()
+        for name, content in self._files.items():
+            (self.out / name).parent.mkdir(exist_ok=True)
+            with replacing(self.out / name) as file:
+                file.write(content)
+        return self.out / "report.md"
