@@ -13,6 +13,7 @@ from uniaug_gpu.experiments.reports import Check, Claim, Estimate, Sampled
 
 _ALIKE_TIMES = 1.2  # "about as long" is within this factor
 _FULL_SIZE = 45_000  # the study's 50,000, or all that CIFAR leaves
+_FEWER_PATCHES = 1  # the masks alone account for less, in an untrained model
 _POINTS = "in points of accuracy"
 
 
@@ -177,10 +178,10 @@ def claims(found: Findings) -> list[Claim]:
         "7",
         "Local heads pick out finer detail in attention maps.",
         "The study judged by eye. We count the patches over which the rollout spreads: global "
-        "less the grid's mean",
+        f"less the grid's mean, where we ask for {_FEWER_PATCHES} or more",
         [
-            Check(f"{size:,}", found.group_lead(["global"], arms, size, patches_attended))
-            for size in found.layout.sizes(2)
+            Check(f"{n:,}", found.group_lead(["global"], arms, n, patches_attended), _FEWER_PATCHES)
+            for n in found.layout.sizes(2)
         ],
     )
     return [*_first(found), *_second(found), *_third(found), detail]

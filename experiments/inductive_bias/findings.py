@@ -18,7 +18,7 @@ from uniaug_gpu.experiments.inductive_bias.runs import (
     pair_arm,
 )
 from uniaug_gpu.experiments.reports import Estimate, Results
-from uniaug_gpu.experiments.reports.results import Measure, accuracy, hardware
+from uniaug_gpu.experiments.reports.results import Measure, accuracy, hardware, training_seconds
 from uniaug_gpu.experiments.studies.design import Cell
 from uniaug_gpu.experiments.studies.sources import title
 from uniaug_gpu.experiments.training.folder import Record
@@ -95,10 +95,7 @@ class Findings:
         return max(used, key=used.__getitem__, default=None)
 
     def log_seconds(self, row: Record) -> float | None:
-        """Of training at the run's median epoch's speed, so compiling and pauses count little."""
-        result = row["result"]
-        seconds = result["steps"] * result["batch_size"] / result["images_per_second"]
-        return math.log(seconds) if hardware(row) == self.timed_on else None
+        return math.log(training_seconds(row)) if hardware(row) == self.timed_on else None
 
     @functools.cached_property
     def baseline(self) -> Baseline | None:

@@ -81,7 +81,7 @@ SCALES = {
         sizes=((50, 100), (100,), (50, 100, 200, 400)),
         seeds_of={
             "global": dict.fromkeys((50, 100, 200, 400), 2),
-            "trivial": {50: 2, 100: 1, 200: 1},
+            "trivial": {50: 2, 100: 2, 200: 1},
             **{arm: {50: 1} for arm in ADDED_ARMS},
         },
     ),

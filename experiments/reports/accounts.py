@@ -6,7 +6,12 @@ import collections
 import statistics
 
 from uniaug_gpu.experiments.reports.page import Marked, Page
-from uniaug_gpu.experiments.reports.results import OWN_VARIANCE_SEEDS, Results, hardware
+from uniaug_gpu.experiments.reports.results import (
+    OWN_VARIANCE_SEEDS,
+    Results,
+    hardware,
+    training_seconds,
+)
 from uniaug_gpu.experiments.studies.design import Setup
 
 _PRESETS = {
@@ -32,10 +37,12 @@ def opening(page: Page, setup: Setup, results: Results) -> None:
     seconds = collections.defaultdict(list)
     for row in results.rows.values():
         where = hardware(row), row["result"]["versions"]["torch"]
-        seconds[where].append(row["result"]["seconds"])
+        seconds[where].append(training_seconds(row))
     if seconds:
         lines = [(*where, len(own), f"{sum(own) / 60:,.1f}") for where, own in seconds.items()]
-        page.table(("Hardware", "torch", "Runs", "Minutes, summed"), lines)
+        page.table(
+            ("Hardware", "torch", "Runs", "Minutes of training, at median epoch speeds"), lines
+        )
 
 
 def _record(page: Page, results: Results) -> None:
@@ -65,11 +72,12 @@ def closing(page: Page, setup: Setup, results: Results) -> None:
     page.heading(2, "Intervals and verdicts")
     page.text(
         "A table's entry is a mean, ± its 95% Student interval, with the number of seeds in "
-        "brackets. Error bars are the same intervals. A seed sets the training subset, the weights "
-        f"and every draw. A config with fewer than {OWN_VARIANCE_SEEDS} seeds takes the variance "
-        "between seeds pooled over all configs of its model and data set, which assumes that they "
-        "vary alike. All runs are scored once, after their last epoch, on the same images; the "
-        "intervals leave out the luck of those images, which moves all arms much alike."
+        "brackets. Error bars are the same intervals. A seed sets the training subset, the first "
+        "weights and every draw, so two arms are compared seed by seed, over the seeds that both "
+        f"have. With fewer than {OWN_VARIANCE_SEEDS} seeds, the variance is pooled over all "
+        "configs of that model and data set, which assumes that they vary alike. Every run is "
+        "scored once, after its last epoch, on the same images. The intervals leave out the luck "
+        "of those images."
     )
     page.text(
         "A claim is supported if all its intervals lie where it says, contradicted if one lies "

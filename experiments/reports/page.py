@@ -35,16 +35,11 @@ def _field(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
-def signed(value: float, digits: int = 1) -> str:
-    if not math.isfinite(value):
-        return "undefined" if math.isnan(value) else "+∞" if value > 0 else "-∞"
-    return f"{value:+,.{digits}f}"
-
-
 def span(value: float, low: float, high: float, digits: int = 1) -> str:
-    if (low, high) == (-math.inf, math.inf):
-        return f"{signed(value, digits)} (no interval)"
-    return f"{signed(value, digits)} ({signed(low, digits)} to {signed(high, digits)})"
+    """Such as "+1.2 (-0.3 to +2.7)"."""
+    first, *ends = (f"{number:+,.{digits}f}".replace("inf", "∞") for number in (value, low, high))
+    bounds = "no bounds" if (low, high) == (-math.inf, math.inf) else " to ".join(ends)
+    return f"{first if math.isfinite(value) else 'undefined'} ({bounds})"
 
 
 def _evidence(claim: Claim) -> str:

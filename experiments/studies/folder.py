@@ -23,7 +23,10 @@ from uniaug_gpu.experiments.training.folder import Record
 STUDY_VERSION = 1  # of study.json and results.jsonl
 SETUP, RESULTS, RUNS = "study.json", "results.jsonl", "runs"
 _ROW = {"run": str, "settings": dict, "data_fingerprint": str, "result": dict}
-_FIGURES = ("test_accuracy", "val_accuracy", "steps", "images_per_second", "device_name")
+_FIGURES = (
+    *("test_accuracy", "val_accuracy", "train_accuracy", "steps", "batch_size"),
+    *("images_per_second", "device", "device_name", "threads", "precision", "versions"),
+)
 
 
 def turn(out: Path) -> FileLock:
