@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -97,18 +98,17 @@ def extra_data(found: Findings) -> Figure | None:
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.axhline(0, color="black", lw=1)
     for number, arm in enumerate(arms[1:], 1):
-        look = style(number) | {"clip_on": False, "linestyle": "none"}
+        look = style(number)
         own = {size: extra for (name, size), extra in extras.items() if name == arm}
         for size, extra in own.items():
             x, (low, high) = _aside(size, 2 * number - 1, 2 * len(arms) - 1), extra.interval()
-            if (low, high) != (-math.inf, math.inf):
-                axes.vlines(x, max(low, bottom), min(high, top), look["color"], lw=1)
-            hollow = {} if extra.status == "interpolated" else {"markerfacecolor": "white"}
-            axes.plot(x, min(extra.value, top), **look, **hollow)
+            axes.vlines(x, max(low, bottom), min(high, top), look["color"], lw=1)
+            face = look["color"] if extra.status == "interpolated" else "white"
+            axes.plot(x, min(extra.value, top), clip_on=False, markerfacecolor=face, **look)
             if extra.value > top:
                 word = "undefined" if extra.status == "undefined" else "off the scale"
-                place = {"xytext": (4, -8), "textcoords": "offset points", "va": "top"}
-                axes.annotate(word, (x, top), rotation=90, fontsize=8, **place)
+                text: dict[str, Any] = {"rotation": 90, "fontsize": 8, "ha": "right", "va": "top"}
+                axes.annotate(word, (x, top), (0, -8), textcoords="offset points", **text)
         if own:
             axes.plot([], [], label=LABELS[arm], **style(number), linestyle="none")
     if any(extra.status != "interpolated" for extra in extras.values()):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -22,6 +21,7 @@ from uniaug_gpu.experiments.inductive_bias.maps import attention_maps
 from uniaug_gpu.experiments.inductive_bias.runs import COPIES, SCALES, Layout, pair_arm
 from uniaug_gpu.experiments.reports import Page, Results
 from uniaug_gpu.experiments.reports.page import span
+from uniaug_gpu.experiments.reports.results import Measure, accuracy
 from uniaug_gpu.experiments.studies.design import Setup
 from uniaug_gpu.experiments.studies.folder import pictures_path
 
@@ -72,16 +72,14 @@ def _second(page: Page, found: Findings) -> None:
     data, sizes, text = found.layout.data, found.layout.sizes(2), found.results.text
     page.heading(3, "Experiment 2: local heads in the first layers")
     page.text("Local (h, l) has h local heads of 4 in each of the first l layers of 6.")
-    measures = {
-        "Test accuracy, %": text,
-        "Validation accuracy, %": functools.partial(
-            text, measure=lambda row: 100 * row["result"]["val_accuracy"]
-        ),
-        "Patches attended": functools.partial(text, measure=patches_attended),
+    measures: dict[str, Measure] = {
+        "Test accuracy, %": accuracy,
+        "Validation accuracy, %": lambda row: 100 * row["result"]["val_accuracy"],
+        "Patches attended": patches_attended,
     }
     arms = "global", "trivial", *map(pair_arm, found.layout.scale.grid)
     lines = [
-        (LABELS[arm], f"{size:,}", *(own(found.cell(2, arm, size)) for own in measures.values()))
+        (LABELS[arm], f"{size:,}", *(text(found.cell(2, arm, size), m) for m in measures.values()))
         for size in sizes
         for arm in arms
         if size in found.sizes(2, arm)
@@ -94,7 +92,8 @@ def _second(page: Page, found: Findings) -> None:
     page.figure(
         f"{data}-2-grid",
         figures.heat_maps(found),
-        "Each cell has its test accuracy, and its lead over the baseline with a 95% interval.",
+        "Each cell has its test accuracy, and its lead over the baseline on the seeds that both "
+        "have, with a 95% interval.",
     )
     page.figure(
         f"{data}-2-attention",

@@ -64,7 +64,7 @@ class Results:
 
         It is what the cells' means leave unexplained, or if `paired`, those and the seeds' effects.
         """
-        blocks = collections.defaultdict(list)
+        blocks = collections.defaultdict[int | None, list[tuple[Cell, int, float]]](list)
         for cell in self.cells:
             if cell[:2] == like[:2]:
                 blocks[cell.samples] += [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -69,8 +69,8 @@ class Study:
 
 
 def seeded(cell: Cell, seeds: int, headline: bool, **settings: Any) -> list[Run]:
-    shared = {"data": cell.data, "samples": cell.samples}
-    return [Run(cell, RunConfig(**shared | settings, seed=n), headline) for n in range(seeds)]
+    config = RunConfig(data=cell.data, samples=cell.samples, **settings)
+    return [Run(cell, replace(config, seed=seed), headline) for seed in range(seeds)]
 
 
 def in_order(runs: Iterable[Run]) -> list[Run]:

@@ -64,7 +64,10 @@ def read_setup(out: Path) -> Setup | None:
     try:
         arguments.one_of("preset", record["preset"], typing.get_args(Preset))
         arguments.one_of("choose", record["choose"], typing.get_args(Choice))
-        return Setup(**record | {"data": tuple(record["data"])})
+        record["data"], record["policies"] = tuple(record["data"]), dict(record["policies"])
+        if not record["data"] or not all(isinstance(name, str) for name in record["data"]):
+            raise ValueError("data must list names")
+        return Setup(**record)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
 

@@ -42,7 +42,7 @@ def _name_of(path: str) -> str:
 def named_data(given: Iterable[str | os.PathLike[str]]) -> dict[str, str]:
     """Each of NAME, PATH or NAME=PATH under its name. A path's last part names it by default."""
     found: dict[str, str] = {}
-    for item in map(os.fspath, given):
+    for item in (os.fspath(item) for item in given):
         name, equals, path = item.partition("=")
         if not (equals and _NAME.fullmatch(name)) or os.path.exists(item):
             name, path = item, item
