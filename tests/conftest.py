@@ -1,4 +1,7 @@
-"""Kernels run on the GPU where there is one, and otherwise in Triton's interpreter."""
+"""Kernels run on the GPU where there is one, and otherwise in Triton's interpreter.
+
+With no GPU, UNIAUG_EMULATE=90 compiles them for sm_90, and runs them in `support.emulator`.
+"""
 
 import importlib.util
 import os
@@ -8,19 +11,23 @@ import torch
 
 HAS_GPU = torch.cuda.is_available()
 HAS_TRITON = importlib.util.find_spec("triton") is not None
-if not HAS_GPU:
+EMULATED = 0 if HAS_GPU else int(os.environ.get("UNIAUG_EMULATE", 0))
+if EMULATED:
+    importlib.import_module("support.emulator").install(EMULATED)
+elif not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 torch.set_num_threads(1)  # tests run side by side, and waiting threads spin
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not HAS_GPU:
+    emulated = EMULATED and "device" in item.fixturenames
+    if item.get_closest_marker("gpu") and not (HAS_GPU or emulated):
         pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture
 def interpreter():
-    if HAS_GPU or not HAS_TRITON:
+    if HAS_GPU or EMULATED or not HAS_TRITON:
         pytest.skip("needs Triton's interpreter, which the tests use only when there is no GPU")
 
 
@@ -38,7 +45,8 @@ def device(request):
     """Where the kernels run. Interpreted ones have their bounds checked."""
     if HAS_GPU:
         return torch.device("cuda")
-    request.getfixturevalue("traffic")
+    if not EMULATED:
+        request.getfixturevalue("traffic")
     return torch.device("cpu")
 
 

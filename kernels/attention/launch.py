@@ -56,7 +56,7 @@ class Launch:
             *operands, *self.constants, num_warps=tiles.warps, num_stages=tiles.stages,
             maxnreg=tiles.registers or None,
         )  # fmt: skip
-        if direct:
+        if direct and compiled is not None and compiled.module:
             self.compiled, self._start = compiled, compiled[(self.programs, 1, 1)]
 
 
@@ -66,7 +66,7 @@ def _direct(q: Tensor, *others: Tensor | None) -> bool:
     for x in others:
         if x is not None:
             addresses |= x.data_ptr()
-    return addresses % 16 == 0 and q.is_cuda and not _INTERPRETED
+    return addresses % 16 == 0
 
 
 @functools.cache

@@ -23,7 +23,7 @@ def start(
     options = {"num_warps": warps, "maxnreg": registers or None, "enable_fp_fusion": False}
     binary = kernel[grid](*arguments, **options)
     if (record := _record.get()) is not None:
-        if binary is not None and arguments[0].is_cuda:  # spares Triton's search for the binary
+        if binary is not None and binary.module:  # it is loaded, so Triton need not look it up
             record.append(Launched(arguments, binary[(*grid, 1, 1)[:3]]))
         else:
             record.append(Launched(arguments, lambda *new: kernel[grid](*new, **options)))

@@ -52,7 +52,7 @@ def measure(
     keep = tl.where(own >= 4, -1, (1 << 8 * tl.minimum(tl.maximum(own, 0), 3)) - 1)
     if op == codes.EQUALIZE:
         level = tl.arange(0, 256)
-        zeroed = tl.where(level == 0, tl.maximum(4 * WORDS - remaining, 0), 0)
+        zeroed = tl.where(level == 0, tl.maximum(-remaining + 4 * WORDS, 0), 0)
         for channel in tl.static_range(CHANNELS):
             counts = tl.histogram(unpack(words[channel] & keep), 256) - zeroed
             tl.atomic_add(table_ptr + 256 * channel + level, counts, sem="relaxed")
