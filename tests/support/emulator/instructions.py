@@ -6,7 +6,7 @@
 import itertools
 import re
 
-_TYPE = re.compile(r"[sub](8|16|32|64)|b?f16(x2)?|t?f32|f64|pred")
+_TYPE = re.compile(r"[sub](8|16|32|64)|(b?f|[su])16(x2)?|t?f32|f64|pred")
 _COLLECTIVE = {"bar", "barrier", "shfl", "vote", "redux", "ldmatrix", "stmatrix", "mma", "wgmma"}
 _ROUNDING = {"rzi": "trunc", "rmi": "floor", "rpi": "ceil", "rni": "nearbyint"}
 _ORDER = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -61,11 +61,19 @@ def _bits(kind):
     return 1 if kind == "pred" else int(re.search(r"\d+", kind)[0])
 
 
+def _reads(kind, count, shift=0):
+    inputs = enumerate("abc"[: count - 1], 1)
+    return "".join(f"__auto_type {x} = get_{kind}(R({n}) >> {shift}); " for n, x in inputs)
+
+
+def _paired(name, kind, count):
+    value = (_FLOAT if "f" in kind else _WHOLE)[name]
+    low, high = (f"({{ {_reads(kind, count, at)}(u16)put_{kind}({value}); }})" for at in (0, 16))
+    return f"R(0) = {low} | (u64){high} << 16;"
+
+
 def _arithmetic(name, modifiers, kind, count):
-    if kind.endswith("x2"):
-        raise KeyError(kind)
-    inputs = "abc"[: count - 1]
-    reads = "".join(f"__auto_type {x} = get_{kind}(R({n})); " for n, x in enumerate(inputs, 1))
+    reads = _reads(kind, count)
     if name == "setp":
         test = modifiers[0]
         test = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}.get(test, test)
@@ -79,6 +87,8 @@ def _arithmetic(name, modifiers, kind, count):
         return f"{reads}R(0) = (u32)(((u64)b << 32 | a) {shift});"
     if set(modifiers) - _KNOWN_MODIFIERS:
         raise KeyError(modifiers)
+    if kind.endswith("x2"):
+        return _paired(name, kind[:-2], count)
     if "wide" in modifiers:
         return f"{reads}R(0) = (u64)a * (u64)b{' + R(3)' * (name == 'mad')};"
     value = (_FLOAT if "f" in kind else _WHOLE)[name]

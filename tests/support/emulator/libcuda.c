@@ -40,5 +40,6 @@ int cuPointerGetAttribute(u64 *out, int which, u64 pointer) { return *out = poin
 int cuGetErrorString(int code, const char **out) { return *out = failure, 0; }
 
 int cuLaunchKernelEx(LaunchConfig *config, Kernel *kernel, void **parameters) {
+    if (!kernel->words) return strcpy(failure, "the emulator could not load this kernel"), 1;
     return launch(kernel, config->grid, config->block[0], config->shared_bytes, parameters);
 }
