@@ -320,7 +320,7 @@ class Transform(Augmentation):
 
 
 def _takes_lists(parts: list[nn.Module]) -> bool:
-    return bool(parts) and isinstance(parts[0], Transform) and parts[0]._takes_lists
+    return len(parts) > 0 and isinstance(parts[0], Transform) and parts[0]._takes_lists
 
 
 def _only_launches(items: list[Any]) -> bool:

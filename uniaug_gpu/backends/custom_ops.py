@@ -113,7 +113,7 @@ _define(
     "masks", f"(Tensor masks, {_PLAN}, float ignore) -> Tensor", _masks, _fake(segment.empty_masks)
 )
 
-# Each is indexed by whether Triton runs it.
-DRAW = torch.ops.uniaug.draw_torch.default, torch.ops.uniaug.draw_triton.default
-APPLY = torch.ops.uniaug.apply_torch.default, torch.ops.uniaug.apply_triton.default
-MASKS = torch.ops.uniaug.masks_torch.default, torch.ops.uniaug.masks_triton.default
+# By whether Triton runs it. Not tuples, which torch 2.11's Dynamo cannot index with a bool.
+DRAW = {False: torch.ops.uniaug.draw_torch.default, True: torch.ops.uniaug.draw_triton.default}
+APPLY = {False: torch.ops.uniaug.apply_torch.default, True: torch.ops.uniaug.apply_triton.default}
+MASKS = {False: torch.ops.uniaug.masks_torch.default, True: torch.ops.uniaug.masks_triton.default}
