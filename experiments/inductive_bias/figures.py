@@ -93,7 +93,10 @@ def extra_data(found: Findings) -> Figure | None:
     ends = [end for extra in extras.values() for end in (extra.value, *extra.interval())]
     top = min(100 * max(sizes), 3 * max([min(sizes), *filter(math.isfinite, ends)]))
     bottom = 2 * min([-min(sizes) / 2, *filter(math.isfinite, ends)])
-    axes.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(min(sizes))))
+    decade = math.floor(math.log10(min(sizes)))
+    axes.set_yscale("symlog", linthresh=10**decade)
+    powers = [10**power for power in range(decade, 9)]
+    axes.set_yticks([0, *powers, *(-power for power in powers)])  # none inside the linear part
     axes.set_ylim(bottom, top)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.axhline(0, color="black", lw=1)

@@ -137,6 +137,12 @@ def _third(page: Page, found: Findings) -> None:
         "outside the baseline's sizes, and undefined if the curve never gets there. The intervals "
         f"are from {DRAWS:,} refits to means that were moved by their errors."
     )
+    if curve.ceiling > 100:
+        page.text(
+            "The fitted ceiling is above 100%, since the baseline has not begun to level off at "
+            "these sizes. The curve will be too high beyond them, so an extrapolated gain is "
+            "probably too low."
+        )
     lines = [(LABELS[arm], *(entry(arm, size) for size in sizes)) for arm in arms[1:]]
     page.table(("Additional images (95% interval)", *_counts(sizes)), lines)
     page.figure(

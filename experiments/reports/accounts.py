@@ -81,9 +81,10 @@ def closing(page: Page, setup: Setup, results: Results) -> None:
     )
     page.text(
         "A claim is supported if all its intervals lie where it says, contradicted if one lies "
-        "wholly elsewhere, and otherwise undecided. A claim about some case needs one interval for "
-        "it, or all against. A claim's intervals are widened to hold together at 95% (Bonferroni), "
-        "and it is judged only on the cases that the preset runs."
+        "wholly elsewhere, and otherwise undecided. Such a claim is judged only on the cases that "
+        "the preset runs. A claim that some case exists needs one interval for it, or all against "
+        "and no case left out. A claim's intervals are widened to hold together at 95% "
+        "(Bonferroni)."
     )
     page.text(
         Marked(
