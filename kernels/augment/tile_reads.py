@@ -235,12 +235,14 @@ def sharpened(
         inner += ((x > 0) & (x < grid[1] - 1) & (y > 0) & (y < grid[0] - 1),)
         interior |= tl.where(inner[lane], 255, 0) << (8 * lane)
     sides = inner[0], inner[3]
-    out: tl.tuple = ()
-    for channel in tl.static_range(3):
-        plane_ptr = _plane(source, channel, CHANNELS)
+    r, g, b, plane_ptr = interior, interior, interior, source[0]
+    # Unrolled, all three channels' neighbours would be loaded at once, and Triton 3.6 spills them.
+    for channel in range(CHANNELS):
         above = _row_of_six(plane_ptr, source[1], grid, at, sides, -1, TILE)
         level = _row_of_six(plane_ptr, source[1], grid, at, sides, 0, TILE)
         below = _row_of_six(plane_ptr, source[1], grid, at, sides, 1, TILE)
         base = (_smoothed(above, level, below) & interior) | (level[1] & ~interior)
-        out += (colour.blend(base, level[1], factor, 4),)
-    return out
+        b = colour.blend(base, level[1], factor, 4)
+        r, g = tl.where(channel == 0, b, r), tl.where(channel <= 1, b, g)
+        plane_ptr += source[1][0]
+    return r, g, b
