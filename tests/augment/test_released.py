@@ -1,0 +1,113 @@
+"""What release 323a393 drew, returned and stored. Users' seeds and files depend on all of it.
+
+`version_1/golden.json` holds what `plans` and `outputs` gave on that release. Never regenerate it.
+"""
+
+import hashlib
+import json
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+
+import uniaug_gpu as ua
+
+STORED = Path(__file__).with_name("version_1")
+CODES = {
+    **{"identity": 1, "shear_x": 2, "shear_y": 3, "translate_x": 4, "translate_y": 5, "rotate": 6},
+    **{"hflip": 7, "vflip": 8, "invert": 9, "solarize": 10, "posterize": 11, "autocontrast": 12},
+    **{"equalize": 13, "contrast": 14, "color": 15, "brightness": 16, "sharpness": 17},
+    **{"cutout": 18, "adjust_hue": 19, "crop": 20, "resized_crop": 21, "erase": 22, "lighting": 23},
+    "own": 64,
+}
+CHAINS = [[("Rotate", 0.7, 0.9), ("Cutout", 0.8, 0.5)], [("Color", 0.5, 0.2)]]
+STEPS = {
+    "uniform": lambda: [ua.UniformAugment(3, ranges="wide", fill=1)],
+    "bilinear": lambda: [ua.UniformAugment(interpolation="bilinear")],
+    "trivial": lambda: [ua.TrivialAugment(), ua.TrivialAugmentWide()],
+    "rand": lambda: [ua.RandAugment(2, 12)],
+    "auto": lambda: [ua.AutoAugment("svhn")],
+    "chains": lambda: [ua.SubPolicies(CHAINS, magnitudes="level")],
+    "flips": lambda: [ua.RandomHorizontalFlip(), ua.RandomVerticalFlip(0.3)],
+    "crops": lambda: [ua.RandomCrop(17, 3, padding_mode="reflect"), ua.CenterCrop((20, 12))],
+    "resized": lambda: [ua.RandomResizedCrop(14, interpolation="bicubic"), ua.RandomResizedCrop(9)],
+    "colour": lambda: [ua.ColorJitter(0.4, 0.4, 0.4, 0.1), ua.PCALighting()],
+    "erased": lambda: [ua.Normalize((0.4, 0.5, 0.6), 0.25), ua.Cutout(5), ua.RandomErasing(0.7)],
+}
+
+
+def pattern(count):
+    """Images that depend on no generator and no decoder."""
+    place = torch.arange(count * 3 * 18 * 21)
+    return ((place * place // 37 + place * 11) % 251).byte().view(count, 3, 18, 21)
+
+
+def digest(*tensors):
+    parts = (tensor.cpu().contiguous().view(torch.uint8).numpy().tobytes() for tensor in tensors)
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
+
+
+def plans(name, backend, device):
+    """Two calls, a call past 2^32, another rank's, and a DataLoader worker's."""
+    module = ua.Compose(STEPS[name](), seed=2**40 + 5, backend=backend)
+    images = pattern(40).to(device)
+    drawn = [module.sample(images), module.sample(images)]
+    module.state[1] = 2**32 + 7
+    drawn.append(module.sample(images))
+    with mock.patch.multiple(torch.distributed, is_initialized=lambda: True, get_rank=lambda: 3):
+        drawn.append(module.sample(images))
+    with mock.patch("torch.utils.data.get_worker_info", lambda: SimpleNamespace(seed=11)):
+        drawn.append(module.sample(images))
+    return [digest(plan.ops, plan.values) for plan in drawn]
+
+
+def outputs(name, backend, device):
+    """Images and masks: for uint8, for float16, and in `.eval()`."""
+    module, images = ua.Compose(STEPS[name](), seed=5, backend=backend), pattern(6)
+    masks = images[:, 0].long().to(device)
+    found = [module(x.to(device), masks=masks) for x in (images, (images / 255).half())]
+    return [digest(*pair) for pair in (*found, module.eval()(images.to(device), masks=masks))]
+
+
+@pytest.fixture(scope="module")
+def golden():
+    return json.loads((STORED / "golden.json").read_text())
+
+
+def test_op_codes():
+    codes = torch.tensor([[code] for code in CODES.values()], dtype=torch.int32)
+    plan = ua.Plan(codes, torch.zeros(len(CODES), 1, 4), custom=("own",))
+    assert [row[0][0] for row in plan.tolist()] == list(CODES)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_seeded_plans(engine, golden, name):
+    assert plans(name, engine.backend, engine.device) == golden["plans"][name]
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_seeded_outputs_and_masks(path, golden, name):
+    assert outputs(name, path.backend, path.device) == golden["outputs"][name]
+
+
+def unpickled(name, golden):
+    content = (STORED / name).read_bytes()
+    assert hashlib.sha256(content).hexdigest() == golden["sha256"][name]
+    return pickle.loads(content)
+
+
+def test_a_pickled_plan(golden):
+    plan = unpickled("plan.pickle", golden)
+    module = ua.Compose([step for build in STEPS.values() for step in build()])
+    assert digest(module(pattern(3), plan=plan)) == golden["replayed"]
+    assert json.loads(json.dumps(plan[:1].tolist())) == golden["first row"]
+    assert b"uniaug_gpu.plan" in pickle.dumps(plan)
+
+
+def test_a_pickled_attention_mask(golden):
+    mask = unpickled("mask.pickle", golden)
+    assert torch.equal(mask.allowed, ua.AttentionMask.for_grid(3, "local").allowed)
+    assert b"uniaug_gpu.masks" in pickle.dumps(mask)
