@@ -1,20 +1,11 @@
 """Per-image augmentation of whole batches on the GPU, byte-identical to Pillow."""
 
-from uniaug_gpu.attention import masked_attention
-from uniaug_gpu.compose import Compose
-from uniaug_gpu.functional import apply, chosen_backend
+from uniaug_gpu.attention.call import masked_attention
+from uniaug_gpu.core.spaces import RANGES, CustomOp
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
-from uniaug_gpu.policies import (
-    AutoAugment,
-    RandAugment,
-    SubPolicies,
-    TrivialAugment,
-    TrivialAugmentWide,
-    UniformAugment,
-)
-from uniaug_gpu.spaces import RANGES, CustomOp
-from uniaug_gpu.transforms import (
+from uniaug_gpu.runtime.functional import apply, chosen_backend
+from uniaug_gpu.transforms.around import (
     CenterCrop,
     ColorJitter,
     Cutout,
@@ -25,6 +16,15 @@ from uniaug_gpu.transforms import (
     RandomHorizontalFlip,
     RandomResizedCrop,
     RandomVerticalFlip,
+)
+from uniaug_gpu.transforms.containers import Compose
+from uniaug_gpu.transforms.policies import (
+    AutoAugment,
+    RandAugment,
+    SubPolicies,
+    TrivialAugment,
+    TrivialAugmentWide,
+    UniformAugment,
 )
 
 __version__ = "0.1.0"

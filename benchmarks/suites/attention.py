@@ -17,10 +17,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from uniaug_gpu.attention import masked_attention
-from uniaug_gpu.backends.attention_triton import takes
+from uniaug_gpu.attention.call import masked_attention
+from uniaug_gpu.attention.masks import AttentionMask
+from uniaug_gpu.attention.on_triton import takes
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, rotation
-from uniaug_gpu.masks import AttentionMask
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from uniaug_gpu.attention import masked_attention
+from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.benchmarks.harness import rows
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, measure
 from uniaug_gpu.benchmarks.suites.attention import HEADS, Problem, packed_inputs, run

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 
-from uniaug_gpu import arguments
+from uniaug_gpu.core import arguments
 from uniaug_gpu.experiments.studies.design import Study
 
 NAMES = ("inductive-bias", "uniform-augment")

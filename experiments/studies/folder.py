@@ -14,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from uniaug_gpu import arguments
+from uniaug_gpu.core import arguments
 from uniaug_gpu.experiments.data.storage import replacing
 from uniaug_gpu.experiments.studies.design import Choice, Preset, Rows, Run, Setup
 from uniaug_gpu.experiments.training import RunConfig

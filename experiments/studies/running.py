@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from uniaug_gpu import arguments
+from uniaug_gpu.core import arguments
 from uniaug_gpu.experiments.data import load_data
 from uniaug_gpu.experiments.data.downloads import ARCHIVES
 from uniaug_gpu.experiments.grid import Launch, Outcome, run_grid

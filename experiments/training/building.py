@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 import uniaug_gpu as ua
+from uniaug_gpu.core.spaces import range_table
 from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.training import recipes
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.models import LocalHeads, build_model
-from uniaug_gpu.spaces import range_table
 
 _IMAGES_TO_AVERAGE = 5000
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from uniaug_gpu import arguments
+from uniaug_gpu.core import arguments
 
 _LARGEST = 2**63 - 1
 _hints: Any = functools.cache(typing.get_type_hints)

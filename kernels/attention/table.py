@@ -16,7 +16,7 @@ import torch
 
 from uniaug_gpu.kernels.attention.layout import CELL, WHOLE_TOKENS
 from uniaug_gpu.kernels.attention.settings import DTYPES, Settings, Tiles, default_settings
-from uniaug_gpu.kernels.tuned.store import read_entries, user_folder, write_entries
+from uniaug_gpu.kernels.common.tuning import read_entries, user_folder, write_entries
 
 SHIPPED = Path(__file__).with_name("table.json")
 _NAME = "attention.json"

@@ -8,7 +8,7 @@ fused multiply-adds off.
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.common import codes
 
 EVERY_BYTE = tl.constexpr(0x01010101)
 EVEN_BYTES = tl.constexpr(0x00FF00FF)

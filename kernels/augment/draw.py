@@ -8,8 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, launches
 from uniaug_gpu.kernels.augment.geometry import cos_sin
+from uniaug_gpu.kernels.common import codes, launching
 
 BLOCK = 64
 
@@ -193,7 +193,7 @@ def launch(
 ) -> None:
     """`state` is the seed and perhaps a call count. `place` is (salt, first image, first slot)."""
     (batch, slots), (salt, first_image, first_slot) = ops.shape, place
-    launches.start(
+    launching.start(
         draw_kernel,
         (-(-batch // BLOCK), slots),
         *(state, table, live, sizes, ops, values, salt, first_image, batch, first_slot),

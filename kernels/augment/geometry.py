@@ -6,8 +6,8 @@ Plans are not trusted. Each map ends in integers that are tested or clamped agai
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes
 from uniaug_gpu.kernels.augment.colour import clamp
+from uniaug_gpu.kernels.common import codes
 
 
 @triton.jit

@@ -4,9 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes
 from uniaug_gpu.kernels.augment.colour import clamp, plus_2_23
 from uniaug_gpu.kernels.augment.geometry import whole, within
+from uniaug_gpu.kernels.common import codes
 
 
 @triton.jit

@@ -4,9 +4,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, colour, geometry, launches, memory, settings, table
+from uniaug_gpu.kernels.augment import colour, geometry, memory, settings, table
 from uniaug_gpu.kernels.augment.colour import byte
 from uniaug_gpu.kernels.augment.runs import Run
+from uniaug_gpu.kernels.common import codes, launching
 
 
 @triton.jit
@@ -254,7 +255,7 @@ def launch(
     pixels, out_pixels = height * width, out_height * out_width
     block, out_block, warps, registers = table.current().one_program(pixels, out_pixels)
     side = settings.compiled_side(run.size) if run.size == run.out_size else 0
-    launches.start(
+    launching.start(
         one_program_kernel,
         (out.shape[0],),
         *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),

@@ -9,9 +9,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, launches, memory
+from uniaug_gpu.kernels.augment import memory
 from uniaug_gpu.kernels.augment.geometry import whole
 from uniaug_gpu.kernels.augment.runs import Resize, most_taps
+from uniaug_gpu.kernels.common import codes, launching
 
 WEIGHTS_BLOCK = 64
 ACROSS = 16, 32, 4  # rows and columns a program, and warps
@@ -245,7 +246,7 @@ def launch(
     fixed, taps = out.dtype == torch.uint8, most_taps((height, width), resize)
     weights = ops.new_empty((batch, 2 + taps, out_height + out_width))
     middle = out.new_empty((all_rows, channels, out_width), dtype=None if fixed else torch.float32)
-    launches.start(
+    launching.start(
         weights_kernel,
         (batch, -(-max(resize.out_size) // WEIGHTS_BLOCK), 2),
         *(ops, values, shapes, weights, height, width, out_height, out_width, slots, resize.first),
@@ -254,7 +255,7 @@ def launch(
     )
     strides = images.stride() if shapes is None else (0, images.stride(0), 0, 1)
     rows, columns, warps = ACROSS
-    launches.start(
+    launching.start(
         across_kernel,
         (batch, -(-height // rows), -(-out_width // columns)),
         *(images, index, values, shapes, weights, middle, images.shape[0], *strides, height),
@@ -262,7 +263,7 @@ def launch(
         warps=warps,
     )
     rows, columns, warps = DOWN
-    launches.start(
+    launching.start(
         down_kernel,
         (batch, -(-out_height // rows), -(-out_width // columns)),
         *(middle, shapes, weights, out, height, out_height, out_width, taps, channels),

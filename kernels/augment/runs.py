@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.common import codes
 
 Size = tuple[int, int]
 Colour = tuple[float, float, float]

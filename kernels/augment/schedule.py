@@ -10,8 +10,9 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, launches
+from uniaug_gpu.kernels.augment import geometry
 from uniaug_gpu.kernels.augment.runs import Run
+from uniaug_gpu.kernels.common import codes, launching
 
 # The record of one pass over one image: its length in int32, then its fields.
 RECORD = tl.constexpr(16)
@@ -107,7 +108,7 @@ def launch(ops: torch.Tensor, values: torch.Tensor, run: Run) -> torch.Tensor:
     batch, slots = ops.shape
     stride = (run.op_slots + 1) * RECORD.value + min(run.op_slots, RING.value) * STATISTICS.value
     work = torch.empty((batch, stride), dtype=torch.int32, device=ops.device)
-    launches.start(
+    launching.start(
         schedule_kernel,
         (batch,),
         *(

@@ -4,9 +4,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, launches, memory
+from uniaug_gpu.kernels.augment import geometry, memory
 from uniaug_gpu.kernels.augment.geometry import whole, within
 from uniaug_gpu.kernels.augment.resize import clamped_span
+from uniaug_gpu.kernels.common import codes, launching
 
 BLOCK = 512
 
@@ -103,7 +104,7 @@ def launch(
     batch, planes, height, width = out.shape
     strides = masks.stride() if shapes is None else (0, masks.stride(0), 0, 1)
     tiles = -(-height * width // BLOCK)
-    launches.start(
+    launching.start(
         segmentation_kernel,
         (batch * tiles,),
         *(masks, index, shapes, ops, values, moves, out, masks.shape[0], *strides, planes),

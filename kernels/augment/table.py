@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from uniaug_gpu.kernels.augment.settings import Launch, Settings
-from uniaug_gpu.kernels.tuned import store
+from uniaug_gpu.kernels.common import tuning
 
 NAME = "augment.json"
 SHIPPED = Path(__file__).with_name(NAME)
@@ -34,19 +34,19 @@ def read_table(path: Path) -> list[Entry]:
     def parse(fields: dict[str, Any]) -> Entry:
         return Entry(**{**fields, "launch": Launch(**fields["launch"])})
 
-    return store.read_entries(path, "augmentation", parse)
+    return tuning.read_entries(path, "augmentation", parse)
 
 
 def update_table(path: Path, entries: Sequence[Entry]) -> None:
     """Add entries, in place of any for the same GPU and kernel."""
     merged = {(entry.arch, entry.kernel): entry for entry in (*read_table(path), *entries)}
-    store.write_entries(path, map(asdict, merged.values()))
+    tuning.write_entries(path, map(asdict, merged.values()))
     for_arch.cache_clear()
 
 
 @functools.cache
 def for_arch(arch: int) -> Settings:
-    entries = read_table(SHIPPED) + read_table(store.user_folder() / NAME)
+    entries = read_table(SHIPPED) + read_table(tuning.user_folder() / NAME)
     return Settings(**{entry.kernel: entry.launch for entry in entries if entry.arch == arch})
 
 

@@ -8,9 +8,10 @@ tiles over the first 256, so that no sum overflows.
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, colour, geometry
+from uniaug_gpu.kernels.augment import colour, geometry
 from uniaug_gpu.kernels.augment.colour import EVERY_BYTE, byte
 from uniaug_gpu.kernels.augment.tile_reads import pack, unpack
+from uniaug_gpu.kernels.common import codes
 
 
 @triton.jit

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, memory, schedule, tile_ops, tile_reads
+from uniaug_gpu.kernels.augment import geometry, memory, schedule, tile_ops, tile_reads
 from uniaug_gpu.kernels.augment.colour import byte
 from uniaug_gpu.kernels.augment.tile_reads import unpack
+from uniaug_gpu.kernels.common import codes
 
 
 class Tile(NamedTuple):

@@ -6,18 +6,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import (
-    codes,
-    geometry,
-    launches,
-    memory,
-    schedule,
-    settings,
-    table,
-    tile_pass,
-)
+from uniaug_gpu.kernels.augment import geometry, memory, schedule, settings, table, tile_pass
 from uniaug_gpu.kernels.augment.runs import Finish, Run
 from uniaug_gpu.kernels.augment.tile_pass import Tile
+from uniaug_gpu.kernels.common import codes, launching
 
 _DTYPES = {
     torch.uint8: tl.uint8,
@@ -163,7 +155,7 @@ def launch(
             source = scratch, None, batch, channels * pixels, pixels, width, 1
         tiles = -(-pixels // (4 * tile.words))
         group = settings.group(step, batch * tiles)
-        launches.start(
+        launching.start(
             tiled_kernel,
             (-(-batch // group) * tiles,),
             *(*source, *common, tiles, group, step, _DTYPES[images.dtype], tile, run.recipe),

@@ -4,8 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import codes, geometry, launches, memory
+from uniaug_gpu.kernels.augment import geometry, memory
 from uniaug_gpu.kernels.augment.runs import Run
+from uniaug_gpu.kernels.common import codes, launching
 
 BLOCK = 1024
 
@@ -90,7 +91,7 @@ def launch(
     rows, _, source_height, source_width = images.shape
     height, width = run.out_size
     tiles = -(-height * width // BLOCK)
-    launches.start(
+    launching.start(
         view_kernel,
         (out.shape[0] * tiles,),
         *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),

@@ -7,7 +7,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.attention import assert_accurate, random_inputs, results
-from uniaug_gpu.backends import attention_triton
+from uniaug_gpu.attention import on_triton
 from uniaug_gpu.kernels.attention.settings import Tiles
 from uniaug_gpu.kernels.attention.table import choose_settings, reload_tables
 
@@ -41,13 +41,13 @@ def test_the_kernels_run_with_the_users_tiles(user_table, traffic):
 
 
 def test_only_auto_is_sent_to_sdpa(user_table, monkeypatch):
-    monkeypatch.setattr(attention_triton, "uses_triton", lambda *_: True)
-    monkeypatch.setattr(attention_triton, "_arch", lambda _: 80)
+    monkeypatch.setattr(on_triton, "uses_triton", lambda *_: True)
+    monkeypatch.setattr(on_triton, "_arch", lambda _: 80)
     write(user_table, SHAPE | TILES | {"tokens": [61, 61]}, SHAPE | TILES | {"sdpa": True})
 
     def takes(tokens, backend, masked=True):
         q = torch.empty(1, 1, tokens, 32, dtype=torch.half)
-        return attention_triton.takes(q, masked, backend)
+        return on_triton.takes(q, masked, backend)
 
     assert [takes(tokens, "auto") for tokens in (59, 60, 61, 70, 71)] == [1, 0, 1, 0, 1]
     assert takes(65, "triton")
@@ -55,9 +55,9 @@ def test_only_auto_is_sent_to_sdpa(user_table, monkeypatch):
 
 
 def test_auto_takes_the_kernels_on_a_t4_that_is_not_tuned(monkeypatch):
-    monkeypatch.setattr(attention_triton, "uses_triton", lambda *_: True)
-    monkeypatch.setattr(attention_triton, "_arch", lambda _: 75)
-    assert attention_triton.takes(torch.empty(1, 1, 65, 32, dtype=torch.half), True, "auto")
+    monkeypatch.setattr(on_triton, "uses_triton", lambda *_: True)
+    monkeypatch.setattr(on_triton, "_arch", lambda _: 75)
+    assert on_triton.takes(torch.empty(1, 1, 65, 32, dtype=torch.half), True, "auto")
     assert not choose_settings(75, torch.half, 65, 32, True).tensor_cores
 
 

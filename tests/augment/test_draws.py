@@ -12,7 +12,7 @@ import uniaug_gpu as ua
 from support.draws import alike, blank, even, uniform
 from support.images import MEAN, PAPER_OPS, STD
 from uniaug_gpu.backends.host.draw import philox
-from uniaug_gpu.catalog import OPS
+from uniaug_gpu.core.ops import OPS
 
 
 def test_philox_gives_its_published_test_vector():

@@ -8,7 +8,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import assert_same, mixed, random_rows
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.reference import pillow_batch
 
 ROWS = random_rows(
@@ -113,7 +113,7 @@ def wild_plan(plan, ops):
 @pytest.fixture
 def unchecked(monkeypatch):
     """Plans on a GPU are not read by the host. Treat these likewise."""
-    monkeypatch.setattr("uniaug_gpu.backends.checks.check_replayed", lambda *_: None)
+    monkeypatch.setattr("uniaug_gpu.runtime.checks.check_replayed", lambda *_: None)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -147,6 +147,6 @@ def test_wild_crops_and_boxes_stay_in_bounds(path, unchecked, padding):
 
 
 def test_a_wild_index_stays_in_bounds(kernels, monkeypatch):
-    monkeypatch.setattr("uniaug_gpu.backends.checks.check_index", lambda *_: None)
+    monkeypatch.setattr("uniaug_gpu.runtime.checks.check_index", lambda *_: None)
     images, index = mixed(3), torch.tensor([-(2**62), 2**62, 1], device=kernels.device)
     assert torch.equal(kernels.apply(images, [[("invert",)]] * 3, index=index), ~images[[0, 2, 1]])

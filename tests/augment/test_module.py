@@ -9,7 +9,7 @@ import torch
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
 from support.process import python
-from uniaug_gpu.backends import custom_ops
+from uniaug_gpu.runtime import operators
 
 
 def pipeline(**options):
@@ -79,11 +79,11 @@ def test_opcheck(engine, layout):
     images = images_on(engine.device, 2).contiguous(memory_format=layout)
     state = torch.tensor([1, 2], device=engine.device)
     draw = state, None, None, policy._key, 2, 12, 12, 0, images.device
-    plan = *custom_ops.DRAW[on_triton](*draw), None, None, policy._key, [1]
+    plan = *operators.DRAW[on_triton](*draw), None, None, policy._key, [1]
     for operator, arguments in (
-        (custom_ops.DRAW, draw),
-        (custom_ops.APPLY, (images, *plan, 0, False)),
-        (custom_ops.MASKS, (images, *plan, 255.0)),
+        (operators.DRAW, draw),
+        (operators.APPLY, (images, *plan, 0, False)),
+        (operators.MASKS, (images, *plan, 255.0)),
     ):
         assert set(torch.library.opcheck(operator[on_triton], arguments).values()) == {"SUCCESS"}
 

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from uniaug_gpu.backends import segment
+from uniaug_gpu.runtime import segment
 
 
 def twins(backend):

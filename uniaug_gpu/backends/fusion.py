@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.kernels.augment.runs import Colour, Finish, Move, Recipe, Resize, Run, Size, View
-from uniaug_gpu.steps import (
+from uniaug_gpu.core.steps import (
     Crop,
     Cutout,
     Erase,
@@ -25,6 +23,8 @@ from uniaug_gpu.steps import (
     size_after,
     steps_of,
 )
+from uniaug_gpu.kernels.augment.runs import Colour, Finish, Move, Recipe, Resize, Run, Size, View
+from uniaug_gpu.kernels.common import codes
 
 _VIEW, _OPS, _SECOND_VIEW, _LIGHT, _NORMALIZE, _ERASE = range(6)
 

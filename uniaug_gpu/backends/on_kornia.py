@@ -14,13 +14,13 @@ from kornia import enhance
 from kornia.geometry.transform import remap
 from torch import Tensor
 
-from uniaug_gpu.backends.batched import colour, engine
-from uniaug_gpu.backends.batched.finish import finished, from_levels, to_levels, widened
-from uniaug_gpu.backends.batched.geometry import viewed
-from uniaug_gpu.backends.batched.pieces import on
 from uniaug_gpu.backends.host import maps
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch import colour, engine
+from uniaug_gpu.backends.on_torch.finish import finished, from_levels, to_levels, widened
+from uniaug_gpu.backends.on_torch.geometry import viewed
+from uniaug_gpu.backends.on_torch.pieces import on
 from uniaug_gpu.kernels.augment.runs import Recipe, Run
+from uniaug_gpu.kernels.common import codes
 
 place, resize = engine.place, engine.resize
 

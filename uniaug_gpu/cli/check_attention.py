@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from uniaug_gpu.attention import masked_attention
-from uniaug_gpu.masks import AttentionMask
+from uniaug_gpu.attention.call import masked_attention
+from uniaug_gpu.attention.masks import AttentionMask
 
 # The most that an error's norm may be, over the norm of the float64 result.
 _TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}

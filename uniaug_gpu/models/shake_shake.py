@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
-from uniaug_gpu.masks import check_count
+from uniaug_gpu.attention.masks import check_count
 from uniaug_gpu.models.wide_resnet import block_shapes, convolution
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uniaug_gpu.masks import KINDS, as_pair, check_count
+from uniaug_gpu.attention.masks import KINDS, as_pair, check_count
 
 
 @dataclass(frozen=True)

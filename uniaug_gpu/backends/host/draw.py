@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.common import codes
 
 _LOW = 0xFFFFFFFF
 _MULTIPLIERS = np.array([0xCD9E8D57, 0xD2511F53], np.uint64)[:, None]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uniaug_gpu.kernels.augment import codes
 from uniaug_gpu.kernels.augment.runs import Size, View
+from uniaug_gpu.kernels.common import codes
 
 
 class HostPlan(NamedTuple):

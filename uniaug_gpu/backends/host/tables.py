@@ -7,9 +7,8 @@ import math
 
 import numpy as np
 
-from uniaug_gpu.chains import MAX_CHAINS
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.steps import (
+from uniaug_gpu.core.chains import MAX_CHAINS
+from uniaug_gpu.core.steps import (
     Chains,
     Choice,
     Crop,
@@ -24,6 +23,7 @@ from uniaug_gpu.steps import (
     slots_of,
     steps_of,
 )
+from uniaug_gpu.kernels.common import codes
 
 ATTEMPTS = 10  # at a box that fits, as in torchvision
 

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu import arguments
-from uniaug_gpu.backends import custom_ops, segment
-from uniaug_gpu.backends.batched.finish import from_levels, to_levels, widened
+from uniaug_gpu.backends.on_torch.finish import from_levels, to_levels, widened
 from uniaug_gpu.backends.select import uses_triton
-from uniaug_gpu.catalog import NAMES
-from uniaug_gpu.inputs import Batch
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.plan import Plan
-from uniaug_gpu.spaces import CustomOp
-from uniaug_gpu.spaces import custom_ops as named_ops
-from uniaug_gpu.steps import Ops, register
+from uniaug_gpu.core import arguments
+from uniaug_gpu.core.ops import NAMES
+from uniaug_gpu.core.plan import Plan
+from uniaug_gpu.core.spaces import CustomOp
+from uniaug_gpu.core.spaces import custom_ops as named_ops
+from uniaug_gpu.core.steps import Ops, register
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime import operators, segment
+from uniaug_gpu.runtime.inputs import Batch
 
 Fill = float | Sequence[float] | None
 
@@ -54,9 +54,9 @@ def run_segment(
 
         images = segment.apply_segment(on_kornia, batch.images, *plan, module, replayed)  # type: ignore[arg-type]
     else:
-        images = custom_ops.APPLY[triton](batch.images, *plan, module, replayed)
+        images = operators.APPLY[triton](batch.images, *plan, module, replayed)
     if batch.masks is not None:
-        batch.masks = custom_ops.MASKS[triton](batch.masks.detach(), *plan, batch.ignore_index)
+        batch.masks = operators.MASKS[triton](batch.masks.detach(), *plan, batch.ignore_index)
     batch.images, batch.index, batch.sizes = images, None, None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.catalog import MAX_SIDE
+from uniaug_gpu.core.ops import MAX_SIDE
 
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from uniaug_gpu import arguments
-from uniaug_gpu.catalog import FLOAT32_MAX, OPS, POLICY_OPS, check_magnitudes, unknown_op
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.steps import Choice
+from uniaug_gpu.core import arguments
+from uniaug_gpu.core.ops import FLOAT32_MAX, OPS, POLICY_OPS, check_magnitudes, unknown_op
+from uniaug_gpu.core.steps import Choice
+from uniaug_gpu.kernels.common import codes
 
 Range = tuple[float, float] | None
 _BLENDS = ("contrast", "color", "brightness", "sharpness")

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.batched.colour import Band
-from uniaug_gpu.backends.batched.pieces import on, put_rows, to_bytes
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.host.maps import HostPlan
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch.colour import Band
+from uniaug_gpu.backends.on_torch.pieces import on, put_rows, to_bytes
 from uniaug_gpu.kernels.augment.runs import Size, View
+from uniaug_gpu.kernels.common import codes
 
 
 def framed(images: Tensor, fill: Tensor, left: int = 1, right: int = 1) -> Tensor:

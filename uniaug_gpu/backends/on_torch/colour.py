@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.batched.pieces import on, per_image, to_bytes
 from uniaug_gpu.backends.host import maps
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch.pieces import on, per_image, to_bytes
+from uniaug_gpu.kernels.common import codes
 
 Band = Callable[[slice], Tensor]
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.batched import colour, geometry
-from uniaug_gpu.backends.batched.finish import finish_into, from_levels, to_levels
-from uniaug_gpu.backends.batched.pieces import on, piece_values, put_rows, spans
-from uniaug_gpu.backends.batched.resize import resized
-from uniaug_gpu.backends.batched.segmentation import moved
 from uniaug_gpu.backends.host import draw as host_draw
 from uniaug_gpu.backends.host.maps import HostPlan, host_plan
 from uniaug_gpu.backends.host.tables import draw_table
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch import colour, geometry
+from uniaug_gpu.backends.on_torch.finish import finish_into, from_levels, to_levels
+from uniaug_gpu.backends.on_torch.pieces import on, piece_values, put_rows, spans
+from uniaug_gpu.backends.on_torch.resize import resized
+from uniaug_gpu.backends.on_torch.segmentation import moved
 from uniaug_gpu.kernels.augment.runs import Finish, Move, Recipe, Resize, Run, Size, empty_images
+from uniaug_gpu.kernels.common import codes
 
 
 def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:

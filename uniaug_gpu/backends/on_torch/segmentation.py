@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.batched import geometry
-from uniaug_gpu.backends.batched.pieces import on
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.host.maps import HostPlan
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch import geometry
+from uniaug_gpu.backends.on_torch.pieces import on
 from uniaug_gpu.kernels.augment.runs import Move, Size, View
+from uniaug_gpu.kernels.common import codes
 
 
 def _resized(masks: Tensor, boxes: np.ndarray, size: Size) -> Tensor:

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.host.tables import draw_table
-from uniaug_gpu.backends.resident import resident
-from uniaug_gpu.kernels.augment import codes, one_program, segmentation, settings, tiled, view
+from uniaug_gpu.backends.on_triton.resident import resident
 from uniaug_gpu.kernels.augment import draw as draw_kernel
+from uniaug_gpu.kernels.augment import one_program, segmentation, settings, tiled, view
 from uniaug_gpu.kernels.augment import resize as resize_kernels
 from uniaug_gpu.kernels.augment.runs import (
     Finish,
@@ -26,6 +26,7 @@ from uniaug_gpu.kernels.augment.runs import (
     View,
     empty_images,
 )
+from uniaug_gpu.kernels.common import codes
 
 _HERE = contextlib.nullcontext()
 

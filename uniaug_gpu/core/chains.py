@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uniaug_gpu import arguments
-from uniaug_gpu.catalog import MAX_OPS, OPS, POLICY_OPS, check_magnitudes, unknown_op
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.spaces import RANGES, CustomOp, either, torchvision_choice
-from uniaug_gpu.steps import Chains, Choice
+from uniaug_gpu.core import arguments
+from uniaug_gpu.core.ops import MAX_OPS, OPS, POLICY_OPS, check_magnitudes, unknown_op
+from uniaug_gpu.core.spaces import RANGES, CustomOp, either, torchvision_choice
+from uniaug_gpu.core.steps import Chains, Choice
+from uniaug_gpu.kernels.common import codes
 
 MAX_CHAINS = 4096
 UNITS = ("value", "level", "bin")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends import attention_torch, attention_triton
+from uniaug_gpu.attention import on_torch, on_triton
+from uniaug_gpu.attention.masks import AttentionMask, four_dimensional
 from uniaug_gpu.kernels.attention.layout import pack_mask
-from uniaug_gpu.masks import AttentionMask, four_dimensional
 
 _BACKENDS = ("auto", "triton", "torch")
 
@@ -89,16 +89,16 @@ def masked_attention(
         raise TypeError(f"scale must be a float or None, not {type(scale).__name__}")
     q, k, v = _checked_inputs(q, k, v)
     allowed = None if mask is None else _checked_mask(mask, q)
-    if not attention_triton.takes(q, allowed is not None, backend):
+    if not on_triton.takes(q, allowed is not None, backend):
         rows_attend = isinstance(mask, AttentionMask) and mask._every_row_attends
-        return attention_torch.attend(q, k, v, allowed, scale, rows_attend)
+        return on_torch.attend(q, k, v, allowed, scale, rows_attend)
     if allowed is None:
         packed = None
     elif isinstance(mask, AttentionMask) and q.shape[2] in allowed.shape[2:]:
         packed = mask._packed
     else:
         packed = pack_mask(allowed, q.shape[2])
-    return attention_triton.attend(q, k, v, packed, scale)
+    return on_triton.attend(q, k, v, packed, scale)
 
 
 def projected_attention(qkv: Tensor, mask: AttentionMask | None, backend: str) -> Tensor:
@@ -108,7 +108,7 @@ def projected_attention(qkv: Tensor, mask: AttentionMask | None, backend: str) -
     """
     check_backend(backend)
     joined = qkv.flatten(2, 3).transpose(1, 2)
-    if attention_triton.takes(joined, mask is not None, backend):
-        return attention_triton.attend_joined(joined, None if mask is None else mask._packed)
+    if on_triton.takes(joined, mask is not None, backend):
+        return on_triton.attend_joined(joined, None if mask is None else mask._packed)
     q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
     return masked_attention(q, k, v, mask, backend="torch")

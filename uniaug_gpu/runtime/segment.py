@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends import checks, fusion
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends import fusion
+from uniaug_gpu.core.steps import Ops, steps_of
 from uniaug_gpu.kernels.augment.runs import Move, Resize, Run, Size
-from uniaug_gpu.steps import Ops, steps_of
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime import checks
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends import segment
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.steps import slots_of, steps_of
+from uniaug_gpu.core.steps import slots_of, steps_of
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime import segment
 
 _ENGINES = {
-    "triton": "uniaug_gpu.backends.on_triton",
-    "torch": "uniaug_gpu.backends.batched.engine",
+    "triton": "uniaug_gpu.backends.on_triton.engine",
+    "torch": "uniaug_gpu.backends.on_torch.engine",
 }
 _PLAN = "Tensor ops, Tensor values, Tensor? index, Tensor? sizes, str key, int[] widths"
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.common import codes
 
 Size = tuple[int, int]
 Numbers = tuple[float, ...]  # one for all channels, or one each

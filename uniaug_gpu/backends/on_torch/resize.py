@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.batched.finish import widened
-from uniaug_gpu.backends.batched.pieces import on
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.host.maps import HostPlan
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch.finish import widened
+from uniaug_gpu.backends.on_torch.pieces import on
 from uniaug_gpu.kernels.augment.runs import Resize
+from uniaug_gpu.kernels.common import codes
 
 
 def _filtered(lines: Tensor, places: np.ndarray, weights: np.ndarray) -> Tensor:

@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.kernels.common import codes
 
 MAX_OPS = 32  # for one image in one policy
 MAX_SIDE = 16384  # keeps Pillow, and us, in 16.16 fixed point

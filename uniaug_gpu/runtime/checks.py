@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from uniaug_gpu.backends.fusion import check_shear
-from uniaug_gpu.catalog import NAMES, OPS, check_magnitudes
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.steps import Crop, Ops, ResizedCrop, Size, Step, codes_of, size_after
+from uniaug_gpu.core.ops import NAMES, OPS, check_magnitudes
+from uniaug_gpu.core.steps import Crop, Ops, ResizedCrop, Size, Step, codes_of, size_after
+from uniaug_gpu.kernels.common import codes
 
 OVERSHOOT = 0.3  # past [0, 1]. Bicubic resampling of a hard corner reaches 0.28
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}

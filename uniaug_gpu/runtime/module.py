@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uniaug_gpu import arguments, functional, steps
-from uniaug_gpu.backends import custom_ops
-from uniaug_gpu.backends.tape import Tape, form_of
-from uniaug_gpu.inputs import Batch, check_images
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.kernels.augment.launches import recording
-from uniaug_gpu.plan import Plan
-from uniaug_gpu.spaces import CustomOp
+from uniaug_gpu.core import arguments, steps
+from uniaug_gpu.core.plan import Plan
+from uniaug_gpu.core.spaces import CustomOp
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.launching import recording
+from uniaug_gpu.runtime import functional, operators
+from uniaug_gpu.runtime.inputs import Batch, check_images
+from uniaug_gpu.runtime.tape import Tape, form_of
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
@@ -235,7 +235,7 @@ class Augmentation(nn.Module):
         live = None if not tables else tables[0] if len(tables) == 1 else torch.cat(tables)
         sizes = batch.sizes if is_first else None
         size = size if sizes is None else (1, 1)
-        draw = custom_ops.DRAW[functional.on_triton(self.backend, device)]
+        draw = operators.DRAW[functional.on_triton(self.backend, device)]
         return draw(state, live, sizes, segment.key, batch.count, *size, segment.first_slot, device)
 
     def _run(

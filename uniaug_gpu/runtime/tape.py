@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.custom_ops import whereabouts
-from uniaug_gpu.backends.resident import is_resident
-from uniaug_gpu.kernels.augment.launches import Launched
+from uniaug_gpu.backends.on_triton.resident import is_resident
+from uniaug_gpu.kernels.common.launching import Launched
+from uniaug_gpu.runtime.operators import whereabouts
 
 
 def _watched() -> bool:

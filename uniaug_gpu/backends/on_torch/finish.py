@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.batched.colour import box_mask
-from uniaug_gpu.backends.batched.pieces import on, to_bytes
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.host.maps import HostPlan
-from uniaug_gpu.kernels.augment import codes
+from uniaug_gpu.backends.on_torch.colour import box_mask
+from uniaug_gpu.backends.on_torch.pieces import on, to_bytes
 from uniaug_gpu.kernels.augment.runs import Finish
+from uniaug_gpu.kernels.common import codes
 
 
 def to_levels(images: Tensor) -> Tensor:

@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from uniaug_gpu import arguments, spaces
 from uniaug_gpu.backends.host.tables import live_length, live_table
-from uniaug_gpu.catalog import MAX_OPS
-from uniaug_gpu.chains import UNITS, ChainReader, padded
-from uniaug_gpu.functional import Fill
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.module import Transform, following
-from uniaug_gpu.spaces import CustomOp
-from uniaug_gpu.steps import Chains, Choice, Ops
+from uniaug_gpu.core import arguments, spaces
+from uniaug_gpu.core.chains import UNITS, ChainReader, padded
+from uniaug_gpu.core.ops import MAX_OPS
+from uniaug_gpu.core.spaces import CustomOp
+from uniaug_gpu.core.steps import Chains, Choice, Ops
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime.functional import Fill
+from uniaug_gpu.runtime.module import Transform, following
 
 POLICY_VERSION = 1  # of the sub-policies in a state dict
 _MOST_BINS = 1024

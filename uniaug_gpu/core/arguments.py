@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from uniaug_gpu.catalog import MAX_SIDE, is_number
-from uniaug_gpu.steps import Numbers, Size
+from uniaug_gpu.core.ops import MAX_SIDE, is_number
+from uniaug_gpu.core.steps import Numbers, Size
 
 BACKENDS = ("auto", "triton", "torch", "kornia")
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}

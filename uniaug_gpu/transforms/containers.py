@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from uniaug_gpu.module import Augmentation, Transform
-from uniaug_gpu.transforms import Normalize
+from uniaug_gpu.runtime.module import Augmentation, Transform
+from uniaug_gpu.transforms.around import Normalize
 
 
 class _Function(nn.Module):

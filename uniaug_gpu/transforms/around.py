@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from uniaug_gpu import arguments, steps
-from uniaug_gpu.catalog import FLOAT32_MAX, MAX_SIDE, is_number
-from uniaug_gpu.functional import Fill
-from uniaug_gpu.kernels.augment import codes
-from uniaug_gpu.module import Transform
+from uniaug_gpu.core import arguments, steps
+from uniaug_gpu.core.ops import FLOAT32_MAX, MAX_SIDE, is_number
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime.functional import Fill
+from uniaug_gpu.runtime.module import Transform
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")  # in the order of their codes
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)

@@ -1,0 +1,1 @@
+"""What all kernels share: op codes, draw tables, launching and tuned settings."""

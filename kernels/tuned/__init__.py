@@ -1,1 +1,0 @@
-"""Tuned launch settings on disk."""

@@ -1,0 +1,1 @@
+"""The public modules. Each is a constructor over the steps of `core.steps`."""
