@@ -5,27 +5,24 @@ from uniaug_gpu.core.spaces import RANGES, CustomOp
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.runtime.functional import apply, chosen_backend
-from uniaug_gpu.transforms.around import (
+from uniaug_gpu.transforms.colour import ColorJitter, PCALighting
+from uniaug_gpu.transforms.containers import Compose
+from uniaug_gpu.transforms.geometry import (
     CenterCrop,
-    ColorJitter,
-    Cutout,
-    Normalize,
-    PCALighting,
     RandomCrop,
-    RandomErasing,
     RandomHorizontalFlip,
     RandomResizedCrop,
     RandomVerticalFlip,
 )
-from uniaug_gpu.transforms.containers import Compose
+from uniaug_gpu.transforms.output import Cutout, Normalize, RandomErasing
 from uniaug_gpu.transforms.policies import (
     AutoAugment,
     RandAugment,
-    SubPolicies,
     TrivialAugment,
     TrivialAugmentWide,
     UniformAugment,
 )
+from uniaug_gpu.transforms.sub_policies import SubPolicies
 
 __version__ = "0.1.0"
 __all__ = [

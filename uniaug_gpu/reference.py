@@ -1,6 +1,7 @@
 """What a plan means, said in calls of Pillow, one image at a time.
 
-`uniaug check`, the benchmarks and the tests compare the back ends with this.
+`uniaug check`, the benchmarks and the tests compare the back ends with this. It shares no
+arithmetic with them. Where Pillow has no such call, numpy says it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,15 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
+from uniaug_gpu.core import steps
+from uniaug_gpu.core.ops import OPS
+from uniaug_gpu.kernels.common import codes
+
+_PADDING = {
+    codes.EDGE: "edge",
+    codes.REFLECT: "reflect",
+    codes.SYMMETRIC: "symmetric",
+}
 _ENHANCERS = {
     "contrast": ImageEnhance.Contrast,
     "color": ImageEnhance.Color,
@@ -98,3 +108,92 @@ def pillow_batch(
             picture = pillow_op(picture, op, bilinear=bilinear, fill=fill)
         results.append(from_pillow(picture))
     return torch.stack(results)
+
+
+def _cropped(planes: np.ndarray, box: Sequence[float], mode: int, fill: Any) -> np.ndarray:
+    (top, left, height, width), (_, tall, wide) = map(int, box), planes.shape
+    above, before = max(-top, 0), max(-left, 0)
+    sides = (above, max(top + height - tall, 0)), (before, max(left + width - wide, 0))
+    padded = [
+        np.pad(plane, sides, constant_values=own)
+        if mode == codes.CONSTANT
+        else np.pad(plane, sides, _PADDING[mode])  # type: ignore[call-overload]
+        for plane, own in zip(planes, np.resize(fill, len(planes)), strict=True)
+    ]
+    return np.stack(padded)[:, top + above :, left + before :][:, :height, :width]
+
+
+def _window(step: steps.Window, planes: np.ndarray, row: Sequence[Any], fill: Any) -> np.ndarray:
+    for name, *box in row:
+        if name == "crop":
+            planes = _cropped(planes, box, step.mode, fill)
+        else:
+            planes = np.flip(planes, {"vflip": 1, "hflip": 2}[name])
+    return planes
+
+
+def _resized(plane: np.ndarray, box: Sequence[float], step: steps.Resample) -> np.ndarray:
+    top, left, height, width = map(int, box)
+    picture = Image.fromarray(plane).crop((left, top, left + width, top + height))
+    sampling = Image.Resampling.BICUBIC if step.cubic else Image.Resampling.BILINEAR
+    for size in ((step.size[1], height), step.size[::-1]):  # Pillow 13 may choose the other order
+        picture = picture.resize(size, sampling)
+    return np.array(picture)
+
+
+def pillow_step(step: steps.Step, image: torch.Tensor, row: Sequence[Any]) -> torch.Tensor:
+    """Apply one step to a (C, H, W) image. `row` is its entry of `Plan.tolist()`.
+
+    Float arithmetic is done more precisely than by the back ends, so those results are close to
+    theirs and not equal.
+    """
+    dtype, top = image.dtype, 255 if image.dtype == torch.uint8 else 1
+    planes = image.cpu().numpy() if top == 255 else image.cpu().float().numpy()
+    match step:
+        case steps.Window():
+            planes = _window(step, planes, row, step.fill)
+        case steps.Resample():
+            planes = np.stack([_resized(plane, row[0][1:], step) for plane in planes])
+        case steps.LevelOps():
+            levels = torch.from_numpy(np.rint(planes.clip(0, top) * np.float32(255 / top))).byte()
+            fill = np.rint(np.resize(step.fill or 0, len(planes)) * 255 / top).astype(int).tolist()
+            done = pillow_batch(levels[None], [row], bilinear=step.bilinear, fill=tuple(fill))
+            planes = done[0].numpy() / (255 / top)
+        case steps.Lighting():
+            for _, *offsets in row:
+                planes = planes + np.reshape(offsets, (3, 1, 1)) * top
+            planes = np.floor(planes + 0.5).clip(0, 255) if top == 255 else planes
+        case steps.Normalize():
+            mean, std = (np.reshape(own, (-1, 1, 1)) for own in (step.mean, step.std))
+            planes = (planes / top - mean) / std
+            dtype = (
+                getattr(torch, step.dtype) if step.dtype else torch.float32 if top > 1 else dtype
+            )
+        case steps.Erase():
+            planes = planes.copy()
+            for y, x, height, width in (map(int, box) for _, *box in row):
+                box = np.s_[:, max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+                planes[box] = np.reshape(step.fill, (-1, 1, 1))
+        case _:
+            raise NotImplementedError(f"the reference does not say {type(step).__name__}")
+    return torch.from_numpy(planes.copy()).to(dtype)
+
+
+def pillow_labels(
+    step: steps.Step, mask: torch.Tensor, row: Sequence[Any], ignore: int
+) -> torch.Tensor:
+    """Apply one step's geometry to a (K, H, W) mask of labels that fit int32."""
+    planes = mask.cpu().int().numpy()
+    if isinstance(step, steps.Window):
+        planes = _window(step, planes, row, ignore)
+    elif isinstance(step, steps.Resample):  # the pixel in which each centre falls
+        (top, left, height, width), (tall, wide) = map(int, row[0][1:]), step.size
+        rows, columns = (
+            np.arange(1, 2 * n, 2) * m // (2 * n) for n, m in ((tall, height), (wide, width))
+        )
+        planes = planes[:, top + rows][:, :, left + columns]
+    for op in (
+        op for op in row if isinstance(step, steps.LevelOps) and OPS[op[0]].code in codes.MOVES
+    ):
+        planes = np.stack([pillow_op(Image.fromarray(p), op, fill=ignore) for p in planes])
+    return torch.from_numpy(planes.copy()).to(mask.dtype)

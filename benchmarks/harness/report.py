@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from uniaug_gpu.benchmarks.harness.rows import Row, case_title
+from uniaug_gpu.markdown import plain, table
 
 OURS = "uniaug"
 LEAST_CHANGE = 0.05  # runs of one binary differ by about this, whatever their own spreads say
-
-
-def _text(value: object) -> str:
-    return re.sub(r"([\\`*|<>\[\]]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))
-
-
-def table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
-    cells = [list(map(_text, header)), ["---"] * len(header)]
-    cells += [list(map(_text, line)) for line in lines]
-    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
 
 
 def figure(value: float | None, spread: float | None = None) -> str:
@@ -70,10 +60,10 @@ def markdown(rows: Sequence[Row]) -> str:
         "includes set-up and any compilation.\n"
     )
     setups = {(r.command, r.device, r.commit, *map(" ".join, r.versions.items())) for r in rows}
-    parts.append("".join(f"- {_text(', '.join(filter(None, s)))}\n" for s in sorted(setups)))
+    parts.append("".join(f"- {plain(', '.join(filter(None, s)))}\n" for s in sorted(setups)))
     for (suite, device, name), rivals in by_case(rows).items():
         ours = next((row for row in rivals if row.rival == OURS), None)
-        parts.append(f"## {_text(f'{suite}: {name}, on {device}')}\n")
+        parts.append(f"## {plain(f'{suite}: {name}, on {device}')}\n")
         parts.append(table(header, (_line(row, ours) for row in rivals)))
     return "\n".join(parts)
 
@@ -114,5 +104,5 @@ def comparison(old: Sequence[Row], new: Sequence[Row]) -> tuple[str, int]:
         f"and {len(after) - len(shared)} only in the new.\n"
     )
     if len(devices := {row.device for row in (*old, *new)}) > 1:
-        text += f"The devices differ: {_text('; '.join(sorted(devices)))}.\n"
+        text += f"The devices differ: {plain('; '.join(sorted(devices)))}.\n"
     return text, slower

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 ROW_VERSION = 1
-_PACKAGES = ("uniaug_gpu", "torch", "triton", "torchvision", "kornia", "pillow", "numpy")
+_PACKAGES = ("uniaug_gpu", "torch", "triton", "numba", "torchvision", "kornia", "pillow", "numpy")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read_rows(path: Path) -> list[Row]:
             if fields["version"] > ROW_VERSION:
                 raise ValueError(f"format version {fields['version']} needs a newer uniaug_gpu")
             rows.append(Row(**fields))
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise ValueError(f"{path}, line {number}: not a benchmark row: {error}") from None
     return rows
 

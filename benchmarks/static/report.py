@@ -18,8 +18,8 @@ import torch
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness import rows
-from uniaug_gpu.benchmarks.harness.report import table
 from uniaug_gpu.benchmarks.suites import attention, augment
+from uniaug_gpu.markdown import table
 from uniaug_gpu.pictures import photo_crops
 
 ARCHS = (75, 80, 90)

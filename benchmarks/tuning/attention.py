@@ -203,13 +203,13 @@ def tune(device: torch.device, folder: Path, quick: bool, log: Callable[[str], N
 
     `quick` keeps to the ViT presets' shapes in half precision.
     """
-    path = table.table_in(folder)
-    table.read_table(path)  # a table that cannot be updated should not cost a whole search
+    path = table.TABLE.path_in(folder)
+    table.TABLE.read(path)  # a table that cannot be updated should not cost a whole search
     with compilers(device) as (arch, pool):
         device = torch.device("cuda", torch.cuda.current_device())
         try:
             entries = search_shapes(space.shapes(arch, quick), device, arch, pool, log)
         finally:
             _problems.cache_clear()
-    table.update_table(path, entries)
+    table.TABLE.update(path, entries)
     return path

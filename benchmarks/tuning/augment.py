@@ -115,10 +115,10 @@ def search(
 
 def tune(device: torch.device, folder: Path, quick: bool, log: Callable[[str], None]) -> Path:
     """Tune for this GPU, and return the updated table in `folder`. `quick` keeps to 64x64."""
-    path = folder / table.NAME
-    table.read_table(path)  # a table that cannot be updated should not cost a whole search
+    path = table.TABLE.path_in(folder)
+    table.TABLE.read(path)  # a table that cannot be updated should not cost a whole search
     candidates = {k: c for k, c in _CANDIDATES.items() if not (quick and k.endswith("pass"))}
     with compilers(device) as (arch, pool):
         entries = search(candidates, _SHAPES, device, arch, pool, log)
-    table.update_table(path, entries)
+    table.TABLE.update(path, entries)
     return path

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import torch
 
-from uniaug_gpu.backends.select import triton_refusal
+from uniaug_gpu.kernels.common.devices import triton_refusal
 
 _MOST_WORKERS = 16  # each holds a CUDA context
 

@@ -87,7 +87,7 @@ def read_grid(path: str | os.PathLike[str]) -> list[RunConfig]:
         configs = list(itertools.islice(_configs(table), MOST_RUNS + 1))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8, as TOML must be") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
     if len(configs) > MOST_RUNS:
         raise ValueError(f"{path} has over {MOST_RUNS:,} runs")

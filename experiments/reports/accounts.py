@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import statistics
 
-from uniaug_gpu.experiments.reports.page import Marked, Page
+from uniaug_gpu.experiments.reports.page import Page
 from uniaug_gpu.experiments.reports.results import (
     OWN_VARIANCE_SEEDS,
     Results,
@@ -13,6 +13,7 @@ from uniaug_gpu.experiments.reports.results import (
     training_seconds,
 )
 from uniaug_gpu.experiments.studies.design import Setup
+from uniaug_gpu.markdown import Marked
 
 _PRESETS = {
     "quick": "It only checks that the study runs: its models are too briefly trained to show "

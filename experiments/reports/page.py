@@ -14,18 +14,9 @@ from matplotlib.figure import Figure
 
 from uniaug_gpu.experiments.data.storage import replacing
 from uniaug_gpu.experiments.reports.claims import Check, Claim
+from uniaug_gpu.markdown import Marked, plain, table
 
 _MOST_CHECKS_SHOWN = 6
-
-
-class Marked(str):
-    """Markdown, which a page does not escape."""
-
-
-def plain(value: object) -> str:
-    if isinstance(value, Marked):
-        return value
-    return re.sub(r"([\\`*|<>\[\]&$~]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))
 
 
 def _field(value: object) -> object:
@@ -77,8 +68,7 @@ class Page:
         self._blocks.append(plain(text))
 
     def table(self, header: Sequence[object], lines: Iterable[Sequence[object]]) -> None:
-        cells = (header, ["---"] * len(header), *lines)
-        self._blocks.append("\n".join(f"| {' | '.join(map(plain, line))} |" for line in cells))
+        self._blocks.append(table(header, lines).rstrip())
 
     def figure(self, name: str, figure: Figure | None, caption: str) -> None:
         """None stands for a figure whose runs have not finished."""

@@ -41,7 +41,7 @@ def pictures_path(out: Path, data: str) -> Path:
 def _parse(where: str, text: str | bytes) -> Record:
     try:
         record = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{where} is damaged: {error}") from None
     if not isinstance(record, dict) or not isinstance(record.get("version"), int):
         raise ValueError(f"{where} was not written by uniaug study")

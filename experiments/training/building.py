@@ -65,7 +65,7 @@ def _ranges(given: str) -> Any:
         if not isinstance(table, dict):
             raise ValueError('it must hold an object, such as {"rotate": [-30, 30]}')
         return dict(sorted(range_table(table).items()))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 

@@ -41,7 +41,7 @@ def _known(path: Path, record: Any, newest: int) -> Record:
 def _parse(path: Path, text: bytes) -> Record:
     try:
         record = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     return _known(path, record, RUN_VERSION)
 

@@ -9,8 +9,9 @@ from typing import Literal
 
 import torch
 
-from uniaug_gpu.backends.select import triton_refusal
+from uniaug_gpu.backends.select import refusal
 from uniaug_gpu.experiments.training.fields import check_fields
+from uniaug_gpu.kernels.common.devices import triton_refusal
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_WORKERS = 16
@@ -26,7 +27,7 @@ class Runtime:
     """By default fp32 on a CPU, bf16 on a GPU that has it, and otherwise fp16 with loss scaling."""
     cuda_graph: bool = True
     """Capture the whole step in a CUDA graph, for models of under 10 million parameters."""
-    backend: Literal["auto", "triton", "torch", "kornia"] = "auto"
+    backend: Literal["auto", "triton", "numba", "torch", "kornia"] = "auto"
     """Of augmentation."""
     attention_backend: Literal["auto", "triton", "torch"] = "auto"
     """Of the ViTs' attention. "torch" is SDPA."""
@@ -56,6 +57,8 @@ class Runtime:
         if "triton" in (self.backend, self.attention_backend):
             if reason := triton_refusal(device.type):
                 raise ValueError(f"the triton back end cannot run: {reason}")
+        if self.backend == "numba" and (reason := refusal("numba", device.type)):
+            raise ValueError(f"the numba back end cannot run: {reason}")
         return device
 
     def chosen_precision(self, device: torch.device) -> str:

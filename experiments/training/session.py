@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from uniaug_gpu.backends.select import uses_triton
+from uniaug_gpu.attention.on_triton import uses_triton
+from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.data.streaming import jpeg_decoder
 from uniaug_gpu.experiments.data.subsets import Parts
@@ -31,7 +32,7 @@ def seed_device(device: torch.device, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def _backend(named: str, device: torch.device) -> str:
+def _attention_backend(named: str, device: torch.device) -> str:
     return named if named != "auto" else "triton" if uses_triton(named, device.type) else "torch"
 
 
@@ -76,7 +77,7 @@ class Session:
         seed_device(torch.device("cpu"), config.seed)
         model = make_model(config, len(classes), runtime.attention_backend)
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        augmentation, attention = _backend(runtime.backend, device), runtime.attention_backend
+        augmentation, attention = resolve(runtime.backend, device.type), runtime.attention_backend
         graphed = runtime.cuda_graph and on_gpu and augmentation == "triton"
         graphed &= self.parameters < MOST_GRAPHED_PARAMETERS and ranks.count == 1 and not streams
         self.learner = Learner(
@@ -93,7 +94,9 @@ class Session:
             "cuda_graph": graphed,
             "backends": {
                 "augmentation": augmentation,
-                "attention": _backend(attention, device) if config.family == "vit" else None,
+                "attention": _attention_backend(attention, device)
+                if config.family == "vit"
+                else None,
                 "jpeg": jpeg_decoder(device) if streams else None,
             },
         }

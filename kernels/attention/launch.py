@@ -3,21 +3,17 @@
 Inputs are already validated: (batch, heads, tokens, head size), with one shape and dtype. `mask`
 comes from `layout.pack_mask`, or is None.
 
-A short sequence takes the GPU less time than Triton takes to bind a kernel's arguments. So all
-that follows from shapes and strides is worked out once, and kept in a `Launch`.
+All that follows from shapes and strides is worked out once, and kept in a `Launch`.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from triton import knobs
-from triton.runtime import driver
 
 from uniaug_gpu.kernels.attention import tiled, whole
 from uniaug_gpu.kernels.attention.layout import (
@@ -29,6 +25,8 @@ from uniaug_gpu.kernels.attention.layout import (
 )
 from uniaug_gpu.kernels.attention.settings import Settings, Tiles
 from uniaug_gpu.kernels.attention.table import choose_settings
+from uniaug_gpu.kernels.common.devices import current_arch
+from uniaug_gpu.kernels.common.launching import Launch
 
 Strides = tuple[int, ...]
 
@@ -36,48 +34,18 @@ _INTERPRETED = knobs.runtime.interpret
 _DELTA_TILES = Tiles(64, 0)
 
 
-@dataclass
-class Launch:
-    """A kernel with its grid, and the arguments that come after its tensors and scale."""
-
-    kernel: Any
-    programs: int
-    constants: tuple[Any, ...]
-    tiles: Tiles
-    compiled: Any = None  # Triton's binary for 16-byte aligned tensors, once it has run
-    _start: Callable[..., None] | None = None
-
-    def __call__(self, direct: bool, *operands: Any) -> None:
-        if direct and self._start is not None:
-            self._start(*operands, *self.constants)
-            return
-        tiles = self.tiles
-        compiled = self.kernel[(self.programs,)](
-            *operands, *self.constants, num_warps=tiles.warps, num_stages=tiles.stages,
-            maxnreg=tiles.registers or None,
-        )  # fmt: skip
-        if direct and compiled is not None and compiled.module:
-            self.compiled, self._start = compiled, compiled[(self.programs, 1, 1)]
-
-
-def _direct(q: Tensor, *others: Tensor | None) -> bool:
-    """Whether a kept binary may run. Triton compiles another for each misaligned pointer."""
-    addresses = q.data_ptr()
-    for x in others:
+def _aligned(*tensors: Tensor | None) -> bool:
+    addresses = 0
+    for x in tensors:
         if x is not None:
             addresses |= x.data_ptr()
     return addresses % 16 == 0
 
 
-@functools.cache
-def _arch(device: Any) -> int:
-    return driver.active.get_current_target().arch
-
-
 def _settings(q: Tensor, mask: Tensor | None) -> Settings:
     if _INTERPRETED and q.dtype == torch.bfloat16:
         raise TypeError("q is bfloat16, which Triton's interpreter computes wrongly; use a GPU")
-    arch = 80 if _INTERPRETED else _arch(driver.active.get_current_device())
+    arch = 80 if _INTERPRETED else current_arch()
     _, _, tokens, dim = q.shape
     return choose_settings(arch, q.dtype, tokens, dim, mask is not None)
 
@@ -86,10 +54,11 @@ def _dense_rows(x: Tensor) -> Tensor:
     return x if x.stride(3) == 1 else x.contiguous()
 
 
-def _in_units(*strides: Strides) -> tuple[list[Strides], int]:
+def _in_units(strides: dict[str, Strides]) -> dict[str, Any]:
     """Batch, head and token strides in a unit that divides them all, and that unit."""
-    unit = 1 if any(stride % 8 for each in strides for stride in each[:3]) else 8
-    return [tuple(stride // unit for stride in each[:3]) for each in strides], unit
+    unit = 1 if any(stride % 8 for each in strides.values() for stride in each[:3]) else 8
+    scaled = {name: tuple(stride // unit for stride in each[:3]) for name, each in strides.items()}
+    return {"ALIGN": unit, **scaled}
 
 
 def _mask_strides(mask: Tensor | None) -> Strides | None:
@@ -105,37 +74,37 @@ def _tile_count(tokens: int, lead: int, rows: int) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _bind(
-    kernel_name: str, binary: tuple[int, torch.dtype], shape: torch.Size,
+    kernel: str, binary: tuple[int, torch.dtype], shape: torch.Size, names: tuple[str, ...],
     strides: tuple[Strides, ...], mask_strides: Strides | None, tiles: Tiles, tensor_cores: bool,
 ) -> Launch:  # fmt: skip
     """`binary` is the device and dtype, which change the compiled code but no argument."""
     batch, heads, tokens, dim = shape
     lead, matrices = lead_tokens(tokens), batch * heads
-    if kernel_name == "delta":
-        scaled, unit = _in_units(*strides)
-        programs = matrices * _tile_count(tokens, 0, tiles.rows)
-        sizes: tuple[int, ...] = tokens, heads, dim, unit, tiles.rows
-        return Launch(tiled.delta_kernel, programs, (*scaled, *sizes), tiles)
-    forward = kernel_name == "forward"
+    options = {"num_warps": tiles.warps, "num_stages": tiles.stages}
+    options |= {"maxnreg": tiles.registers or None}  # type: ignore[dict-item]
+    named = {n.replace("_ptr", "_strides"): own for n, own in zip(names, strides, strict=True)}
+    fixed: dict[str, Any] = {"tokens": tokens, "heads": heads, "DIM": dim, "ROWS": tiles.rows}
+    if kernel == "delta":
+        grid = (matrices * _tile_count(tokens, 0, tiles.rows),)
+        return Launch(tiled.delta_kernel, grid, options, **fixed, **_in_units(named))
+    forward = kernel == "forward"
     written = token_major_strides(heads if forward else 3 * heads, tokens, dim)
-    scaled, unit = _in_units(*strides, written)
-    if tiles.step:
-        kernel = tiled.tiled_forward_kernel if forward else tiled.tiled_backward_kernel
-        programs = matrices * _tile_count(tokens, lead, tiles.rows)
-        edge_step = tiles.edge_step if lead else 0
-        sizes = tokens, lead, heads, dim, unit, tiles.rows, tiles.step, edge_step
-    else:
-        kernel = whole.whole_forward_kernel if forward else whole.whole_backward_kernel
-        programs, sizes = matrices, (tokens, heads, dim, unit, lead > 0, tiles.rows)
-    return Launch(kernel, programs, (*scaled, mask_strides or (0, 0), *sizes, tensor_cores), tiles)
+    fixed |= _in_units(named | {"out_strides" if forward else "dqkv_strides": written})
+    fixed |= {"mask_strides": mask_strides or (0, 0), "TENSOR_CORES": tensor_cores}
+    if not tiles.step:
+        chosen = whole.whole_forward_kernel if forward else whole.whole_backward_kernel
+        return Launch(chosen, (matrices,), options, **fixed, LEAD=lead > 0)
+    chosen = tiled.tiled_forward_kernel if forward else tiled.tiled_backward_kernel
+    fixed |= {"lead": lead, "STEP": tiles.step, "EDGE_STEP": tiles.edge_step if lead else 0}
+    return Launch(chosen, (matrices * _tile_count(tokens, lead, tiles.rows),), options, **fixed)
 
 
 def _launch(
-    kernel_name: str, read: tuple[Tensor, ...], mask: Tensor | None, tiles: Tiles, cores: bool
+    kernel: str, read: dict[str, Tensor], mask: Tensor | None, tiles: Tiles, cores: bool
 ) -> Launch:
-    first, strides = read[0], tuple([x.stride() for x in read])
-    binary = first.get_device(), first.dtype
-    return _bind(kernel_name, binary, first.shape, strides, _mask_strides(mask), tiles, cores)
+    first, strides = next(iter(read.values())), tuple([x.stride() for x in read.values()])
+    binary, layout = (first.get_device(), first.dtype), (first.shape, tuple(read), strides)
+    return _bind(kernel, binary, *layout, _mask_strides(mask), tiles, cores)
 
 
 def forward(
@@ -144,10 +113,11 @@ def forward(
 ) -> tuple[Tensor, Tensor, Launch]:  # fmt: skip
     """The output, each query's base-2 log-sum-exp for `backward`, and what was launched."""
     settings = settings or _settings(q, mask)
-    read = _dense_rows(q), _dense_rows(k), _dense_rows(v)
+    read = {"q_ptr": _dense_rows(q), "k_ptr": _dense_rows(k), "v_ptr": _dense_rows(v)}
     out, lse = empty_forward(q)
     launch = _launch("forward", read, mask, settings.forward, settings.tensor_cores)
-    launch(_direct(*read, mask), *read, out, lse, mask, scale)
+    aligned = _aligned(*read.values(), mask)
+    launch(aligned, **read, out_ptr=out, lse_ptr=lse, mask_ptr=mask, scale=scale)
     return out, lse, launch
 
 
@@ -158,16 +128,17 @@ def backward(
     """dq, dk and dv joined along the heads, and what was launched to compute them."""
     settings = settings or _settings(q, mask)
     tiles, dqkv, lse = settings.backward, empty_gradients(q), lse.contiguous()
-    inputs = (q, k, v, out, grad) if tiles.step else (q, k, v, grad)
-    read = tuple(map(_dense_rows, inputs))
-    direct = _direct(*read, lse, mask)
+    read = {"q_ptr": _dense_rows(q), "k_ptr": _dense_rows(k), "v_ptr": _dense_rows(v)}
+    read["grad_ptr"] = _dense_rows(grad)
+    rest: dict[str, Any] = {"lse_ptr": lse, "dqkv_ptr": dqkv, "mask_ptr": mask, "scale": scale}
+    if tiles.step:
+        read["out_ptr"], rest["delta_ptr"] = _dense_rows(out), None
+    aligned = _aligned(*read.values(), lse, mask)
+    # Up to WHOLE_TOKENS, recomputing delta in each tile saves a launch.
+    if tiles.step and q.shape[2] > WHOLE_TOKENS:
+        own = {"out_ptr": read["out_ptr"], "grad_ptr": read["grad_ptr"]}
+        delta = rest["delta_ptr"] = torch.empty_like(lse)
+        _launch("delta", own, None, _DELTA_TILES, False)(aligned, **own, delta_ptr=delta)
     launch = _launch("backward", read, mask, tiles, settings.tensor_cores)
-    if not tiles.step:
-        launch(direct, *read, lse, dqkv, mask, scale)
-        return dqkv, launch
-    delta = None
-    if q.shape[2] > WHOLE_TOKENS:  # below that, recomputing it in each tile saves a launch
-        delta = torch.empty_like(lse)
-        _launch("delta", read[3:], None, _DELTA_TILES, False)(direct, *read[3:], delta)
-    launch(direct, *read, lse, delta, dqkv, mask, scale)
+    launch(aligned, **read, **rest)
     return dqkv, launch

@@ -7,7 +7,6 @@ here, so the settings are a pure function of architecture, dtype and shape.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,7 @@ import torch
 
 from uniaug_gpu.kernels.attention.layout import CELL, WHOLE_TOKENS
 from uniaug_gpu.kernels.attention.settings import DTYPES, Settings, Tiles, default_settings
-from uniaug_gpu.kernels.common.tuning import read_entries, user_folder, write_entries
-
-SHIPPED = Path(__file__).with_name("table.json")
-_NAME = "attention.json"
+from uniaug_gpu.kernels.common.tuning import Table
 
 
 @dataclass(frozen=True)
@@ -46,19 +42,6 @@ class Entry:
             if not tiles.step and most > (WHOLE_TOKENS if tiles.rows == CELL else tiles.rows):
                 raise ValueError(f"step 0 with {tiles.rows} rows cannot hold {most} tokens")
 
-    @property
-    def calls(self) -> tuple[Any, ...]:
-        return self.arch, str(self.dtype), self.head_size, self.tokens, self.masked
-
-
-def user_table() -> Path:
-    return user_folder() / _NAME
-
-
-def table_in(folder: Path) -> Path:
-    """The table's path in a folder: the user's cache, or the one that ships."""
-    return SHIPPED if folder.resolve() == SHIPPED.resolve().parent else folder / _NAME
-
 
 def _parse(fields: dict[str, Any]) -> Entry:
     dtype = getattr(torch, fields["dtype"], None)
@@ -68,25 +51,18 @@ def _parse(fields: dict[str, Any]) -> Entry:
     return Entry(**{**fields, **tiles, "dtype": dtype, "tokens": tuple(fields["tokens"])})
 
 
-def read_table(path: Path) -> list[Entry]:
-    """The entries of a table in the format that docs/attention.md describes, if it exists."""
-    return read_entries(path, "attention", _parse)
-
-
-def update_table(path: Path, entries: Sequence[Entry]) -> None:
-    """Add entries, in place of any for the same calls. All others stay, as for other GPUs."""
-    replaced = {entry.calls for entry in entries}
-    kept = [entry for entry in read_table(path) if entry.calls not in replaced]
-    write_entries(
-        path,
-        (asdict(e) | {"dtype": str(e.dtype).removeprefix("torch.")} for e in (*entries, *kept)),
-    )
-    reload_tables()
+TABLE: Table[Entry] = Table(
+    name="attention.json",
+    shipped=Path(__file__).with_name("table.json"),
+    parse=_parse,
+    dump=lambda entry: asdict(entry) | {"dtype": str(entry.dtype).removeprefix("torch.")},
+    covers=lambda e: (e.arch, e.dtype, e.head_size, e.tokens, e.masked),
+)
 
 
 @functools.cache
 def _entries(arch: int, dtype: torch.dtype, masked: bool) -> list[Entry]:
-    entries = read_table(user_table()) + read_table(SHIPPED)
+    entries = TABLE.entries()
     return [e for e in entries if (e.arch, e.dtype, e.masked) == (arch, dtype, masked)]
 
 
@@ -107,7 +83,4 @@ def routes(arch: int, dtype: torch.dtype, masked: bool) -> tuple[tuple[int, int,
     return tuple((e.head_size, *e.tokens, e.sdpa) for e in _entries(arch, dtype, masked))
 
 
-def reload_tables() -> None:
-    """Make later calls see tables that have changed since they were first read."""
-    for cached in (_entries, choose_settings, routes):
-        cached.cache_clear()
+TABLE.caches += _entries, choose_settings, routes

@@ -1,7 +1,7 @@
 """Pillow's arithmetic for the ops that leave pixels in place.
 
 A word is an int32 of packed bytes: the channels of one pixel on the one-program path, four
-pixels of one channel on the tiled path. They are exact only because `launches.start` turns
+pixels of one channel on the tiled path. They are exact only because `launch_exact` turns
 fused multiply-adds off.
 """
 
@@ -123,3 +123,16 @@ def shift_hue(red: tl.tensor, green: tl.tensor, blue: tl.tensor, turn: tl.tensor
         tl.where((part == 1) | (part == 2), high, tl.where(part % 3 == 0, middle, low)),
         tl.where((part == 3) | (part == 4), high, tl.where(part % 3 == 2, middle, low)),
     )
+
+
+@triton.jit
+def by_pixel(
+    levels: tl.tuple, value: tl.tensor, OP: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tuple:
+    """An op of `codes.BY_PIXEL`, on red, green and blue levels. A grey image has only the first."""
+    if OP == codes.HUE:
+        if CHANNELS == 3:
+            levels = shift_hue(levels[0], levels[1], levels[2], value)
+    else:
+        tl.static_assert(False, "this op of codes.BY_PIXEL has no branch in colour.by_pixel")
+    return levels

@@ -1,15 +1,12 @@
-"""Draws a plan from a table (see `codes`). `backends/host/draw.py` gives the same bits.
-
-Philox 4x32-10 is keyed by the seed. Its counter is (image, 32 * slot + block, call), so a draw
-depends on nothing but an image's place in the global batch.
-"""
+"""Draws a plan from a table of `samplers`, with the same bits as `backends/host/draw.py`."""
 
 import torch
 import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment.geometry import cos_sin
-from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 64
 
@@ -19,7 +16,7 @@ def _bits(stream: tl.tuple, slot: tl.tensor, block: tl.tensor) -> tl.tuple:
     seed, image, call = stream
     zero = tl.zeros_like(image)
     low, high = zero + call.to(tl.uint32), zero + (call >> 32).to(tl.uint32)
-    return tl.philox(seed, image, zero + (32 * slot + block).to(tl.uint32), low, high)
+    return tl.philox(seed, image, zero + (samplers.BLOCKS * slot + block).to(tl.uint32), low, high)
 
 
 @triton.jit
@@ -35,31 +32,37 @@ def _below(bits: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _choice(
+def _chain(
     stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, table_ptr: tl.tensor, live_ptr: tl.tensor
 ) -> tl.tuple:
-    tall, wide = tl.load(row_ptr + 1), tl.load(row_ptr + 2)
-    choices = tl.load(row_ptr + 4)
+    tall = tl.load(row_ptr + samplers.HEADER.height)
+    wide = tl.load(row_ptr + samplers.HEADER.width)
+    link = tl.load(row_ptr + samplers.CHAIN.link).to(tl.int32)
+    length = tl.load(row_ptr + samplers.CHAIN.length).to(tl.int32)
+    start = tl.load(row_ptr + samplers.CHAIN.start).to(tl.int32)
+    count, chains_ptr = tl.load(row_ptr + samplers.CHAIN.count), table_ptr + start
     if live_ptr is not None:
-        if tl.load(row_ptr + 7) >= 0:  # a table that its module may rewrite between calls
-            table_ptr = live_ptr + tl.load(row_ptr + 7).to(tl.int32)
-            choices = tl.load(table_ptr)
-    pick = _below(_bits(stream, slot - tl.load(row_ptr + 6).to(tl.int32), 1)[0], choices)
-    choice_ptr = table_ptr + (tl.load(row_ptr + 3) + pick * tl.load(row_ptr + 5)).to(tl.int32)
-    op, chance = tl.load(choice_ptr).to(tl.int32), tl.load(choice_ptr + 1)
-    low, high = tl.load(choice_ptr + 2), tl.load(choice_ptr + 3)
-    mix, unit = tl.load(choice_ptr + 4), tl.load(choice_ptr + 5)
+        if tl.load(row_ptr + samplers.CHAIN.live) != 0:
+            count, chains_ptr = tl.load(live_ptr + start), live_ptr + start + 1
+    pick = _below(_bits(stream, slot - link, 1)[0], count).to(tl.int32)
+    choice_ptr = chains_ptr + (pick * length + link) * samplers.CHOICE_WIDTH
+    op = tl.load(choice_ptr + samplers.CHOICE.op).to(tl.int32)
+    chance = tl.load(choice_ptr + samplers.CHOICE.probability)
+    low = tl.load(choice_ptr + samplers.CHOICE.low)
+    high = tl.load(choice_ptr + samplers.CHOICE.high)
+    mix = tl.load(choice_ptr + samplers.CHOICE.mix)
+    unit = tl.load(choice_ptr + samplers.CHOICE.unit)
 
     level_bits, chance_bits, gate_bits, _ = _bits(stream, slot, 0)
     _, x_bits, y_bits, _ = _bits(stream, slot, 1)
     level = _share(level_bits)
     value = tl.where(
-        mix == codes.EITHER, tl.where(level < 0.5, low, high), low + level * (high - low)
+        mix == samplers.EITHER, tl.where(level < 0.5, low, high), low + level * (high - low)
     )
     side = tl.where(op == codes.TRANSLATE_Y, tall, wide)
     pixels = tl.floor(tl.abs(value) * side + 1e-9)
-    pixels = tl.where(unit == codes.PIXELS, value, tl.where(value < 0, -pixels, pixels))
-    value = tl.where(unit == codes.AS_IS, value, pixels / side)
+    pixels = tl.where(unit == samplers.PIXELS, value, tl.where(value < 0, -pixels, pixels))
+    value = tl.where(unit == samplers.AS_IS, value, pixels / side)
     applies = _share(gate_bits) < tl.where(chance < 0, _share(chance_bits), chance)
     x = tl.where(op == codes.CUTOUT, _share(x_bits), 0.0)
     y = tl.where(op == codes.CUTOUT, _share(y_bits), 0.0)
@@ -69,11 +72,16 @@ def _choice(
 @triton.jit
 def _box(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple:
     top_bits, left_bits, _, _ = _bits(stream, slot, 0)
-    top = tl.load(row_ptr + 4) + _below(top_bits, tl.load(row_ptr + 5))
-    left = tl.load(row_ptr + 6) + _below(left_bits, tl.load(row_ptr + 7))
+    top = _below(top_bits, tl.load(row_ptr + samplers.BOX.tops))
+    left = _below(left_bits, tl.load(row_ptr + samplers.BOX.lefts))
     zero = tl.zeros_like(top)
-    op = (zero + tl.load(row_ptr + 3)).to(tl.int32)
-    return op, top, left, zero + tl.load(row_ptr + 8), zero + tl.load(row_ptr + 9)
+    return (
+        (zero + tl.load(row_ptr + samplers.BOX.op)).to(tl.int32),
+        top + tl.load(row_ptr + samplers.BOX.least_top),
+        left + tl.load(row_ptr + samplers.BOX.least_left),
+        zero + tl.load(row_ptr + samplers.BOX.height),
+        zero + tl.load(row_ptr + samplers.BOX.width),
+    )
 
 
 @triton.jit
@@ -87,18 +95,21 @@ def _area(
     stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, tall: tl.tensor, wide: tl.tensor
 ) -> tl.tuple:
     """torchvision's search for a box of random area and aspect, and its centred fallback."""
-    op = tl.load(row_ptr + 3).to(tl.int32)
-    least, most = tl.load(row_ptr + 10), tl.load(row_ptr + 11)
+    op = tl.load(row_ptr + samplers.AREA.op).to(tl.int32)
+    least = tl.load(row_ptr + samplers.AREA.least_ratio)
+    most = tl.load(row_ptr + samplers.AREA.most_ratio)
     height = tl.where(wide / tall < least, tl.maximum(_rounded(wide / least), 1.0), tall)
     width = tl.where(wide / tall > most, tl.maximum(_rounded(tall * most), 1.0), wide)
     found = tall < 0
-    margin = (op == codes.ERASE).to(tl.float64)  # an erased box is smaller than the image
-    attempt, attempts = slot * 0, tl.load(row_ptr + 5).to(tl.int32)
+    margin = tl.zeros_like(tall) + tl.load(row_ptr + samplers.AREA.inset)
+    attempt, attempts = slot * 0, tl.load(row_ptr + samplers.AREA.attempts).to(tl.int32)
     while attempt < attempts:
         attempt += 1
         area_bits, aspect_bits, _, _ = _bits(stream, slot, attempt)
-        area = tall * wide * (tl.load(row_ptr + 6) + _share(area_bits) * tl.load(row_ptr + 7))
-        aspect = tl.exp(tl.load(row_ptr + 8) + _share(aspect_bits) * tl.load(row_ptr + 9))
+        scale = _share(area_bits) * tl.load(row_ptr + samplers.AREA.scale_span)
+        area = tall * wide * (tl.load(row_ptr + samplers.AREA.least_scale) + scale)
+        log_ratio = _share(aspect_bits) * tl.load(row_ptr + samplers.AREA.log_ratio_span)
+        aspect = tl.exp(tl.load(row_ptr + samplers.AREA.least_log_ratio) + log_ratio)
         across, down = _rounded(tl.sqrt(area * aspect)), _rounded(tl.sqrt(area / aspect))
         fits = (across + margin <= wide) & (down + margin <= tall)
         fits &= (tl.minimum(across, down) + margin > 0) & ~found
@@ -111,12 +122,14 @@ def _area(
     top_bits, left_bits, gate_bits, _ = _bits(stream, slot, 0)
     top = tl.where(found, _below(top_bits, tall - height + 1), tl.floor((tall - height) * 0.5))
     left = tl.where(found, _below(left_bits, wide - width + 1), tl.floor((wide - width) * 0.5))
-    applies = (_share(gate_bits) < tl.load(row_ptr + 4)) & (found | (op != codes.ERASE))
+    applies = (_share(gate_bits) < tl.load(row_ptr + samplers.AREA.chance)) & (
+        found | (margin == 0)
+    )
     return tl.where(applies, op, codes.SKIP), top, left, height, width
 
 
 @triton.jit
-def _lighting(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple:
+def _deviates(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple:
     bits = _bits(stream, slot, 0)
     # Box and Muller's transform, to three normal deviates.
     radius = tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[0])))
@@ -124,9 +137,9 @@ def _lighting(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple
     first, second = radius * cos, radius * sin
     radius = tl.sqrt(-2.0 * tl.log(1.0 - _share(bits[2])))
     third = radius * cos_sin(_share(bits[3]) * 6.283185307179586)[0]
-    out: tl.tuple = (tl.full(first.shape, codes.LIGHTING, tl.int32),)
+    out: tl.tuple = ((tl.zeros_like(first) + tl.load(row_ptr + samplers.DEVIATES.op)).to(tl.int32),)
     for channel in tl.static_range(3):
-        weights_ptr = row_ptr + 1 + 3 * channel
+        weights_ptr = row_ptr + samplers.DEVIATES.weights + 3 * channel
         offset = first * tl.load(weights_ptr) + second * tl.load(weights_ptr + 1)
         out += (offset + third * tl.load(weights_ptr + 2),)
     out += (tl.zeros_like(first),)
@@ -156,24 +169,26 @@ def draw_kernel(
     image = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     mask = image < batch
     seed = tl.load(state_ptr) ^ salt
-    call = tl.load(state_ptr + 1) if COUNTED else seed * 0
+    call = tl.load(state_ptr + 1) - 1 if COUNTED else seed * 0
     stream = seed, (first_image + image).to(tl.uint32), call
-    slot, row_ptr = first_slot + column, table_ptr + column * codes.TABLE_WIDTH
-    kind = tl.load(row_ptr)
-    if kind == codes.DRAW_CHOICE:
-        op, a, b, c, d = _choice(stream, slot, row_ptr, table_ptr, live_ptr)
-    elif kind == codes.DRAW_BOX:
+    slot, row_ptr = first_slot + column, table_ptr + column * samplers.ROW_WIDTH
+    kind, op = tl.load(row_ptr + samplers.HEADER.kind), tl.zeros([BLOCK], tl.int32)
+    a = tl.zeros([BLOCK], tl.float64)
+    b, c, d = a, a, a
+    if kind == samplers.DRAW_CHAIN:
+        op, a, b, c, d = _chain(stream, slot, row_ptr, table_ptr, live_ptr)
+    elif kind == samplers.DRAW_BOX:
         op, a, b, c, d = _box(stream, slot, row_ptr)
-    elif kind == codes.DRAW_AREA:
-        tall = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + 1)
-        wide = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + 2)
+    elif kind == samplers.DRAW_AREA:
+        tall = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + samplers.HEADER.height)
+        wide = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + samplers.HEADER.width)
         if sizes_ptr is not None:
-            if column == 0:  # only a first step sees images of different sizes
+            if tl.load(row_ptr + samplers.HEADER.height) == 0:
                 tall = tl.load(sizes_ptr + 2 * image, mask, other=1).to(tl.float64)
                 wide = tl.load(sizes_ptr + 2 * image + 1, mask, other=1).to(tl.float64)
         op, a, b, c, d = _area(stream, slot, row_ptr, tall, wide)
-    else:
-        op, a, b, c, d = _lighting(stream, slot, row_ptr)
+    elif kind == samplers.DRAW_DEVIATES:
+        op, a, b, c, d = _deviates(stream, slot, row_ptr)
     place = image * tl.num_programs(1) + column
     tl.store(ops_ptr + place, op, mask)
     drawn = a, b, c, d
@@ -189,14 +204,27 @@ def launch(
     sizes: torch.Tensor | None,
     ops: torch.Tensor,
     values: torch.Tensor,
-    place: tuple[int, int, int],
+    *,
+    salt: int,
+    first_image: int,
+    first_slot: int,
 ) -> None:
-    """`state` is the seed and perhaps a call count. `place` is (salt, first image, first slot)."""
-    (batch, slots), (salt, first_image, first_slot) = ops.shape, place
-    launching.start(
+    """`state` is the seed, and perhaps the number of calls, this one included."""
+    batch, slots = ops.shape
+    launch_exact(
         draw_kernel,
         (-(-batch // BLOCK), slots),
-        *(state, table, live, sizes, ops, values, salt, first_image, batch, first_slot),
-        *(state.shape[0] == 2, BLOCK),
+        state_ptr=state,
+        table_ptr=table,
+        live_ptr=live,
+        sizes_ptr=sizes,
+        ops_ptr=ops,
+        values_ptr=values,
+        salt=salt,
+        first_image=first_image,
+        batch=batch,
+        first_slot=first_slot,
+        COUNTED=state.shape[0] == 2,
+        BLOCK=BLOCK,
         warps=BLOCK // 32,
     )

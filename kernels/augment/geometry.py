@@ -11,11 +11,6 @@ from uniaug_gpu.kernels.common import codes
 
 
 @triton.jit
-def moves_pixels(op: tl.tensor) -> tl.tensor:
-    return (op >= codes.SHEAR_X) & (op <= codes.VFLIP)
-
-
-@triton.jit
 def within(position: tl.tensor, size: tl.tensor) -> tl.tensor:
     """0 <= position < size, in one comparison."""
     return position.to(tl.uint32, bitcast=True) < tl.cast(size, tl.uint32)
@@ -93,7 +88,7 @@ def affine(
         a, c = zero - 1.0, wide
     elif op == codes.VFLIP:
         e, f = zero - 1.0, tall
-    else:
+    elif (op == codes.TRANSLATE_X) | (op == codes.TRANSLATE_Y):
         side = tl.where(op == codes.TRANSLATE_X, wide, tall)
         exact = clamp(amount, -1.0, 1.0) * side
         shift = tl.floor(exact + 0.5)
@@ -180,11 +175,14 @@ def cutout_box(values_ptr: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl
 
 @triton.jit
 def pad(position: tl.tensor, size: tl.tensor, padding: tl.tensor) -> tl.tensor:
-    """Bring a position into the image, by reflection if `padding` asks for it."""
-    if padding >= codes.REFLECT:
-        repeat = padding - codes.REFLECT  # symmetric padding repeats the edge
-        position = tl.where(position < 0, -position - repeat, position)
-        position = tl.where(position >= size, 2 * size - 2 + repeat - position, position)
+    """Bring a position into the image, by as many reflections as `padding` asks for."""
+    if (padding == codes.REFLECT) | (padding == codes.SYMMETRIC):
+        repeat = tl.where(padding == codes.SYMMETRIC, 1, 0)  # it repeats the edge
+        period = tl.maximum(2 * (size - 1 + repeat), 1)
+        # The half keeps a float32 quotient clear of whole numbers, which spares a real division.
+        periods = tl.floor((position.to(tl.float32) + 0.5) * (1.0 / period.to(tl.float32)))
+        position -= periods.to(tl.int32) * period
+        position = tl.where(position >= size, period - repeat - position, position)
     return tl.minimum(tl.maximum(position, 0), size - 1)
 
 
@@ -200,7 +198,7 @@ def through_view(
     CROP: tl.constexpr,
     PADDING: tl.constexpr,
 ) -> tl.tuple:
-    """Walk a `runs.View` backwards to a source (x, y), and say where it is not constant fill."""
+    """Walk a `recipe.View` backwards to a source (x, y), and say where it is not constant fill."""
     height, width = size
     for slot in tl.static_range(SLOTS - 1, -1, -1):
         if slot == CROP:

@@ -1,5 +1,7 @@
 """Reading images of any dtype and layout, and the final store that normalises and erases."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -7,6 +9,9 @@ import triton.language as tl
 from uniaug_gpu.kernels.augment.colour import clamp, plus_2_23
 from uniaug_gpu.kernels.augment.geometry import whole, within
 from uniaug_gpu.kernels.common import codes
+
+# How an image lies in memory.
+PLANAR, INTERLEAVED, STRIDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
 
 @triton.jit
@@ -23,9 +28,9 @@ def offsets(
     flat: tl.tensor, x: tl.tensor, y: tl.tensor, strides: tl.tuple, LAYOUT: tl.constexpr
 ) -> tl.tensor:
     """Where a pixel's first channel lies. `strides` are for channels, rows and columns."""
-    if LAYOUT == codes.PLANAR:
+    if LAYOUT == PLANAR:
         place = flat
-    elif LAYOUT == codes.INTERLEAVED:
+    elif LAYOUT == INTERLEAVED:
         place = 3 * flat
     else:
         place = y.to(tl.int64) * strides[1] + x.to(tl.int64) * strides[2]
@@ -112,7 +117,18 @@ def layout_of(images: torch.Tensor) -> int:
     _, channels, height, width = images.shape
     _, per_channel, per_row, per_column = images.stride()
     if (per_column == 1 or width == 1) and (per_row == width or height == 1):
-        return codes.PLANAR
+        return PLANAR.value
     if channels == 3 and (per_channel, per_row, per_column) == (1, 3 * width, 3):
-        return codes.INTERLEAVED
-    return codes.STRIDED
+        return INTERLEAVED.value
+    return STRIDED.value
+
+
+def source_arguments(images: torch.Tensor, index: torch.Tensor | None) -> dict[str, Any]:
+    """The arguments with which a kernel reads (N, C, H, W) images, or a (C, pixels) packed list."""
+    strides = images.stride() if images.ndim == 4 else (0, images.stride(0), 0, 1)
+    named = dict(zip(("stride_n", "stride_c", "stride_y", "stride_x"), strides, strict=True))
+    return {"images_ptr": images, "index_ptr": index, "rows": images.shape[0], **named}
+
+
+def plan_arguments(ops: torch.Tensor, values: torch.Tensor) -> dict[str, Any]:
+    return {"ops_ptr": ops, "values_ptr": values, "slots": ops.shape[1]}

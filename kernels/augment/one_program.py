@@ -4,10 +4,11 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import colour, geometry, memory, settings, table
+from uniaug_gpu.kernels.augment import colour, geometry, memory, settings, table, traits
 from uniaug_gpu.kernels.augment.colour import byte
-from uniaug_gpu.kernels.augment.runs import Run
-from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.augment.recipe import Run
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.launching import launch_exact
 
 
 @triton.jit
@@ -92,9 +93,9 @@ def _apply_op(
 ) -> tl.tensor:
     flat, width, height, magic = grid
     valid = flat < height * width
-    if geometry.moves_pixels(op):
+    if traits.moves(op):
         image = _move(image, op, value, grid, RECIPE)
-    elif (op >= codes.CONTRAST) & (op <= codes.SHARPNESS):
+    elif traits.blends(op):
         base = tl.zeros_like(image)
         if op == codes.SHARPNESS:
             base = _smoothed(image, grid, RECIPE.channels)
@@ -104,7 +105,7 @@ def _apply_op(
             total = tl.sum(tl.where(valid, _luma(image, RECIPE.channels), 0), 0)
             base += colour.rounded_mean(total, height * width) * 0x010101
         image = colour.blend(base, image, value, RECIPE.channels)
-    elif (op >= codes.INVERT) & (op <= codes.POSTERIZE):
+    elif traits.switches_bits(op):
         threshold, keep = colour.bit_settings(op, value)
         image = colour.switch_bits(image, threshold, keep)
     elif op == codes.EQUALIZE:
@@ -117,9 +118,10 @@ def _apply_op(
         covered = geometry.within(x - left, side) & geometry.within(y - top, side)
         paint: tl.constexpr = codes.CUTOUT_RGB if RECIPE.channels == 3 else codes.CUTOUT_GREY
         image = tl.where(covered, paint, image)
-    elif RECIPE.hue:
-        if op == codes.HUE:
-            r, g, b = colour.shift_hue(byte(image, 0), byte(image, 1), byte(image, 2), value)
+    for n in tl.static_range(len(RECIPE.pixel_ops)):
+        if op == RECIPE.pixel_ops[n]:
+            r, g, b = byte(image, 0), byte(image, 1), byte(image, 2)
+            r, g, b = colour.by_pixel((r, g, b), value, RECIPE.pixel_ops[n], RECIPE.channels)
             image = r | g << 8 | b << 16
     return image
 
@@ -207,7 +209,7 @@ def one_program_kernel(
         count -= 1
         next_op = tl.load(ops_ptr + 1, count > 0, other=0)
         next_value = tl.load(values_ptr + codes.VALUES, count > 0, other=0.0)
-        if op > codes.IDENTITY:
+        if traits.changes(op):
             grid = geometry.unhoisted(flat, count), width, height, magic
             image = _apply_op(image, op, value, values_ptr, grid, RECIPE)
         op, value = next_op, next_value
@@ -250,20 +252,33 @@ def launch(
     out: torch.Tensor,
     run: Run,
 ) -> None:
-    rows, _, source_height, source_width = images.shape
     (height, width), (out_height, out_width) = run.size, run.out_size
     pixels, out_pixels = height * width, out_height * out_width
     block, out_block, warps, registers = table.current().one_program(pixels, out_pixels)
-    side = settings.compiled_side(run.size) if run.size == run.out_size else 0
-    launching.start(
+    launch_exact(
         one_program_kernel,
         (out.shape[0],),
-        *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
+        **memory.source_arguments(images, index),
+        **memory.plan_arguments(ops, values),
+        out_ptr=out,
+        source_height=images.shape[2],
+        source_width=images.shape[3],
+        height=height,
+        width=width,
+        pixels=pixels,
         # These magic numbers need no shift, and are exact while width * BLOCK <= 2^30.
-        *(height, width, pixels, -(-(1 << 30) // width)),
-        *(out_height, out_width, out_pixels, -(-(1 << 30) // out_width)),
-        *(ops.shape[1], run.first, run.op_slots, side, memory.layout_of(images), block, out_block),
-        run.recipe,
+        magic=-(-(1 << 30) // width),
+        out_height=out_height,
+        out_width=out_width,
+        out_pixels=out_pixels,
+        out_magic=-(-(1 << 30) // out_width),
+        first=run.first,
+        count=run.op_slots,
+        SIDE=settings.compiled_side(run.size) if run.size == run.out_size else 0,
+        LAYOUT=memory.layout_of(images),
+        BLOCK=block,
+        OUT_BLOCK=out_block,
+        RECIPE=run.recipe,
         warps=warps,
         registers=registers,
     )

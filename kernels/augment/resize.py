@@ -1,18 +1,21 @@
 """Antialiased resized crops, as Pillow's crop and resize do them: across, then down.
 
 uint8 uses Pillow's 22-bit weights and rounds after each pass. Floats use the same weights in
-float32 and round nothing. `shapes` has (offset, height, width, first row) for each image of a
-list that was packed into one (C, pixels) tensor, and is None for a batch.
+float32 and round nothing. `shapes` has a `recipe.Listed` for each image of a packed list, and is
+None for a batch.
 """
+
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import memory
+from uniaug_gpu.kernels.augment import memory, recipe
 from uniaug_gpu.kernels.augment.geometry import whole
-from uniaug_gpu.kernels.augment.runs import Resize, most_taps
-from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.augment.recipe import Resize, most_taps
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.launching import launch_exact
 
 WEIGHTS_BLOCK = 64
 ACROSS = 16, 32, 4  # rows and columns a program, and warps
@@ -28,6 +31,11 @@ def _filter(distance: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
     else:
         weight = tl.where(x < 1.0, 1.0 - x, 0.0)
     return weight
+
+
+@triton.jit
+def listed(shapes_ptr: tl.tensor, number: tl.tensor, field: tl.tensor) -> tl.tensor:
+    return tl.load(shapes_ptr + number * recipe.LISTED_WIDTH + field)
 
 
 @triton.jit
@@ -65,7 +73,7 @@ def weights_kernel(
     number, axis = tl.program_id(0).to(tl.int64), tl.program_id(2)
     side = tl.where(axis == 0, height, width)
     if shapes_ptr is not None:
-        side = tl.load(shapes_ptr + 4 * number + 1 + axis).to(tl.int32)
+        side = listed(shapes_ptr, number, recipe.LISTED.height + axis).to(tl.int32)
     start, length = clamped_span(values_ptr + (number * slots + first) * codes.VALUES + axis, side)
     out_side = tl.where(axis == 0, out_height, out_width)
     place = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
@@ -166,12 +174,10 @@ def across_kernel(
         images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
         first_row = number * height
     else:
-        images_ptr += tl.load(shapes_ptr + 4 * number)
-        height = tl.load(shapes_ptr + 4 * number + 1).to(tl.int32)
-        stride_y, first_row = (
-            tl.load(shapes_ptr + 4 * number + 2),
-            tl.load(shapes_ptr + 4 * number + 3),
-        )
+        images_ptr += listed(shapes_ptr, number, recipe.LISTED.offset)
+        height = listed(shapes_ptr, number, recipe.LISTED.height).to(tl.int32)
+        stride_y = listed(shapes_ptr, number, recipe.LISTED.width)
+        first_row = listed(shapes_ptr, number, recipe.LISTED.first_row)
     top, length = clamped_span(values_ptr + (number * slots + first) * codes.VALUES, height)
     if tl.program_id(1) * ROWS < length:
         y = top + tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
@@ -207,7 +213,9 @@ def down_kernel(
 ) -> None:
     """One program filters a (ROWS, COLUMNS) tile of the output from `middle`."""
     number = tl.program_id(0).to(tl.int64)
-    first_row = number * height if shapes_ptr is None else tl.load(shapes_ptr + 4 * number + 3)
+    first_row = number * height
+    if shapes_ptr is not None:
+        first_row = listed(shapes_ptr, number, recipe.LISTED.first_row)
     y = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
     x = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     pitch = out_height + out_width
@@ -242,31 +250,55 @@ def launch(
 ) -> None:
     """`extent` is the greatest height and width of a source image, and the sum of the heights."""
     batch, channels, out_height, out_width = out.shape
-    (height, width, all_rows), slots = extent, ops.shape[1]
+    height, width, all_rows = extent
     fixed, taps = out.dtype == torch.uint8, most_taps((height, width), resize)
     weights = ops.new_empty((batch, 2 + taps, out_height + out_width))
     middle = out.new_empty((all_rows, channels, out_width), dtype=None if fixed else torch.float32)
-    launching.start(
+    shared: dict[str, Any] = {
+        "shapes_ptr": shapes,
+        "weights_ptr": weights,
+        "taps": taps,
+        "height": height,
+    }
+    shared |= {"out_height": out_height, "out_width": out_width}
+    launch_exact(
         weights_kernel,
         (batch, -(-max(resize.out_size) // WEIGHTS_BLOCK), 2),
-        *(ops, values, shapes, weights, height, width, out_height, out_width, slots, resize.first),
-        *(taps, resize.flips, resize.cubic, fixed, WEIGHTS_BLOCK),
+        **shared,
+        **memory.plan_arguments(ops, values),
+        width=width,
+        first=resize.first,
+        FLIPS=resize.flips,
+        CUBIC=resize.cubic,
+        FIXED=fixed,
+        BLOCK=WEIGHTS_BLOCK,
         warps=WEIGHTS_BLOCK // 32,
     )
-    strides = images.stride() if shapes is None else (0, images.stride(0), 0, 1)
     rows, columns, warps = ACROSS
-    launching.start(
+    launch_exact(
         across_kernel,
         (batch, -(-height // rows), -(-out_width // columns)),
-        *(images, index, values, shapes, weights, middle, images.shape[0], *strides, height),
-        *(out_height, out_width, slots, resize.first, taps, channels, rows, columns),
+        **shared,
+        **memory.source_arguments(images, index),
+        values_ptr=values,
+        middle_ptr=middle,
+        slots=ops.shape[1],
+        first=resize.first,
+        CHANNELS=channels,
+        ROWS=rows,
+        COLUMNS=columns,
         warps=warps,
     )
     rows, columns, warps = DOWN
-    launching.start(
+    launch_exact(
         down_kernel,
         (batch, -(-out_height // rows), -(-out_width // columns)),
-        *(middle, shapes, weights, out, height, out_height, out_width, taps, channels),
-        *(resize.channels_last, rows, columns),
+        **shared,
+        middle_ptr=middle,
+        out_ptr=out,
+        CHANNELS=channels,
+        CHANNELS_LAST=resize.channels_last,
+        ROWS=rows,
+        COLUMNS=columns,
         warps=warps,
     )

@@ -10,9 +10,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry
-from uniaug_gpu.kernels.augment.runs import Run
-from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.augment import geometry, memory, traits
+from uniaug_gpu.kernels.augment.recipe import Run
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.launching import launch_exact
 
 # The record of one pass over one image: its length in int32, then its fields.
 RECORD = tl.constexpr(16)
@@ -67,8 +68,8 @@ def schedule_kernel(
     while slot <= end:  # one step past the last slot, to close the last pass
         op = tl.load(ops_ptr + slot, slot < end, other=0)
         value = tl.load(values_ptr + slot * codes.VALUES, slot < end, other=0.0)
-        measures = (op >= codes.AUTOCONTRAST) & (op <= codes.CONTRAST)
-        moves, sharpens = geometry.moves_pixels(op), op == codes.SHARPNESS
+        measures = traits.measures(op)
+        moves, sharpens = traits.moves(op), op == codes.SHARPNESS
         if (slot == end) | measures | (sharpens & (busy > 0)) | (moves & (pinned > 0)):
             record_ptr = work_ptr + done * RECORD
             tl.store(record_ptr + FIRST, opened)
@@ -89,7 +90,7 @@ def schedule_kernel(
                 matrix = geometry.fixed_affine(op, value, height, width)
                 for entry in tl.static_range(6):
                     tl.store(work_ptr + done * RECORD + MATRIX + entry, matrix[entry])
-        if (op > codes.IDENTITY) & (op <= codes.HUE):
+        if traits.changes(op):
             if busy == 0:
                 opened = slot
                 tl.store(work_ptr + done * RECORD + FIRST_OP, op)
@@ -105,23 +106,20 @@ def schedule_kernel(
 
 def launch(ops: torch.Tensor, values: torch.Tensor, run: Run) -> torch.Tensor:
     """(B, n) int32: each image's records, then its tables of statistics."""
-    batch, slots = ops.shape
+    batch = ops.shape[0]
     stride = (run.op_slots + 1) * RECORD.value + min(run.op_slots, RING.value) * STATISTICS.value
     work = torch.empty((batch, stride), dtype=torch.int32, device=ops.device)
-    launching.start(
+    launch_exact(
         schedule_kernel,
         (batch,),
-        *(
-            ops,
-            values,
-            work,
-            stride,
-            *run.size,
-            slots,
-            run.first,
-            run.op_slots,
-            run.recipe.bilinear,
-        ),
+        **memory.plan_arguments(ops, values),
+        work_ptr=work,
+        work_stride=stride,
+        height=run.size[0],
+        width=run.size[1],
+        first=run.first,
+        count=run.op_slots,
+        BILINEAR=run.recipe.bilinear,
         warps=1,
     )
     return work

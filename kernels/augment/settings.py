@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from uniaug_gpu.kernels.augment.runs import Recipe, Size
+from uniaug_gpu.kernels.augment.recipe import Recipe, Size
 
 ONE_PROGRAM_PIXELS = 4096  # the largest image that one program holds
 MOST_GROUP = 16  # images that one program of a late pass looks after
@@ -48,7 +48,7 @@ class Settings(NamedTuple):
         return block, out_block, warps, launch.registers
 
     def tiled(self, first: bool, word_rows: bool, recipe: Recipe) -> Launch:
-        if recipe.bilinear or recipe.hue:  # float64 needs the registers
+        if recipe.bilinear or recipe.pixel_ops:  # float64 and unpacked pixels need the registers
             return Launch(512, 4)
         return (
             self.unaligned_pass if not word_rows else self.first_pass if first else self.later_pass

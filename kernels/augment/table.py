@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from uniaug_gpu.kernels.augment.settings import Launch, Settings
-from uniaug_gpu.kernels.common import tuning
+from uniaug_gpu.kernels.common.devices import current_arch
+from uniaug_gpu.kernels.common.tuning import Table
 
-NAME = "augment.json"
-SHIPPED = Path(__file__).with_name(NAME)
 _trial: ContextVar[Settings | None] = ContextVar("trial", default=None)
 
 
@@ -30,40 +29,25 @@ class Entry:
             raise ValueError(f"arch must be a whole number, and kernel one of {Settings._fields}")
 
 
-def read_table(path: Path) -> list[Entry]:
-    def parse(fields: dict[str, Any]) -> Entry:
-        return Entry(**{**fields, "launch": Launch(**fields["launch"])})
-
-    return tuning.read_entries(path, "augmentation", parse)
-
-
-def update_table(path: Path, entries: Sequence[Entry]) -> None:
-    """Add entries, in place of any for the same GPU and kernel."""
-    merged = {(entry.arch, entry.kernel): entry for entry in (*read_table(path), *entries)}
-    tuning.write_entries(path, map(asdict, merged.values()))
-    for_arch.cache_clear()
+TABLE: Table[Entry] = Table(
+    name="augment.json",
+    shipped=Path(__file__).with_name("augment.json"),
+    parse=lambda fields: Entry(**{**fields, "launch": Launch(**fields["launch"])}),
+    dump=asdict,
+    covers=lambda entry: (entry.arch, entry.kernel),
+)
 
 
 @functools.cache
-def for_arch(arch: int) -> Settings:
-    entries = read_table(SHIPPED) + read_table(tuning.user_folder() / NAME)
-    return Settings(**{entry.kernel: entry.launch for entry in entries if entry.arch == arch})
+def for_arch(arch: int | None) -> Settings:
+    return Settings(**{e.kernel: e.launch for e in reversed(TABLE.entries()) if e.arch == arch})
 
 
-@functools.cache
-def _arch(device: Any) -> int:
-    from triton.runtime import driver
-
-    return driver.active.get_current_target().arch
+TABLE.caches.append(for_arch)
 
 
 def current() -> Settings:
-    from triton import knobs
-    from triton.runtime import driver
-
-    if trial := _trial.get():
-        return trial
-    return for_arch(0 if knobs.runtime.interpret else _arch(driver.active.get_current_device()))
+    return _trial.get() or for_arch(current_arch())
 
 
 @contextmanager

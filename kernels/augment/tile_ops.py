@@ -8,7 +8,7 @@ tiles over the first 256, so that no sum overflows.
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import colour, geometry
+from uniaug_gpu.kernels.augment import colour, geometry, traits
 from uniaug_gpu.kernels.augment.colour import EVERY_BYTE, byte
 from uniaug_gpu.kernels.augment.tile_reads import pack, unpack
 from uniaug_gpu.kernels.common import codes
@@ -63,7 +63,7 @@ def measure(
             tl.atomic_max(
                 table_ptr + 256 * channel + tl.arange(0, 2), tl.max(ends, 0), sem="relaxed"
             )
-    else:
+    elif op == codes.CONTRAST:
         total = tl.sum(unpack(_luma(words, CHANNELS) & keep), 0)
         tl.atomic_add(table_ptr + tile % 256, total, sem="relaxed")
 
@@ -84,8 +84,11 @@ def _looked_up(
 
 
 @triton.jit
-def _hue(words: tl.tuple, turn: tl.tensor) -> tl.tuple:
-    red, green, blue = colour.shift_hue(unpack(words[0]), unpack(words[1]), unpack(words[2]), turn)
+def _by_pixel(
+    words: tl.tuple, value: tl.tensor, OP: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tuple:
+    levels = unpack(words[0]), unpack(words[1]), unpack(words[2])
+    red, green, blue = colour.by_pixel(levels, value, OP, CHANNELS)
     return pack(red), pack(green), pack(blue)
 
 
@@ -125,16 +128,16 @@ def apply_op(
 
     A first pass is not `MEASURED`, so its binary leaves out the ops that need statistics.
     """
-    if geometry.moves_pixels(op):
+    if traits.moves(op):
         words = _paint(words, inside, RECIPE.fill)
-    elif (op >= codes.INVERT) & (op <= codes.POSTERIZE):
+    elif traits.switches_bits(op):
         threshold, keep = colour.bit_settings(op, value)
         words = (
             colour.switch_bits(words[0], threshold, keep),
             colour.switch_bits(words[1], threshold, keep),
             colour.switch_bits(words[2], threshold, keep),
         )
-    elif (op >= codes.CONTRAST) & (op <= codes.BRIGHTNESS):
+    elif traits.blends(op) & (op != codes.SHARPNESS):
         base = tl.zeros_like(inside)
         if op == codes.COLOR:
             base = _luma(words, RECIPE.channels)
@@ -149,13 +152,12 @@ def apply_op(
         )
     elif op == codes.CUTOUT:
         words = _cutout(words, values_ptr, start, grid, RECIPE.channels)
-    else:
-        if MEASURED:
-            if op == codes.EQUALIZE:
-                words = _looked_up(words, table_ptr, True, RECIPE.channels)
-            elif op == codes.AUTOCONTRAST:
-                words = _looked_up(words, table_ptr, False, RECIPE.channels)
-        if RECIPE.hue:
-            if op == codes.HUE:
-                words = _hue(words, value)
+    elif MEASURED:
+        if op == codes.EQUALIZE:
+            words = _looked_up(words, table_ptr, True, RECIPE.channels)
+        elif op == codes.AUTOCONTRAST:
+            words = _looked_up(words, table_ptr, False, RECIPE.channels)
+    for n in tl.static_range(len(RECIPE.pixel_ops)):
+        if op == RECIPE.pixel_ops[n]:
+            words = _by_pixel(words, value, RECIPE.pixel_ops[n], RECIPE.channels)
     return words

@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory, schedule, settings, table, tile_pass
-from uniaug_gpu.kernels.augment.runs import Finish, Run
+from uniaug_gpu.kernels.augment.recipe import Finish, Run
 from uniaug_gpu.kernels.augment.tile_pass import Tile
-from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.common.launching import launch_exact
 
 _DTYPES = {
     torch.uint8: tl.uint8,
@@ -61,7 +61,7 @@ def tiled_kernel(
     if TILE.side:
         height, width, pixels = TILE.side, TILE.side, TILE.side * TILE.side
         tiles = (pixels - 1) // (4 * TILE.words) + 1
-        stride_c = pixels if TILE.layout == codes.PLANAR else 1
+        stride_c = pixels if TILE.layout == memory.PLANAR else 1
     number = tl.program_id(0) // tiles
     tile = tl.program_id(0) - number * tiles
     images = images_ptr, index_ptr, rows, stride_n, stride_c, stride_y, stride_x
@@ -91,20 +91,20 @@ def _passes(
     """How the first pass and the later ones are launched."""
     recipe, (height, width) = run.recipe, run.size
     in_bytes, whole_words = dtype == torch.uint8, height * width % 16 == 0
-    planar = in_bytes and layout == codes.PLANAR and dense
+    planar = in_bytes and layout == memory.PLANAR.value and dense
     rereads = planar and (aligned or not whole_words)
     unfinished = in_bytes and recipe.finish == Finish()
     passes = []
     for first in (True, False):
         reads_words = whole_words and (rereads or not first)
-        interleaved_words = first and in_bytes and aligned and layout == codes.INTERLEAVED
+        interleaved_words = first and in_bytes and aligned and layout == memory.INTERLEAVED.value
         word_rows = reads_words and width % 4 == 0
         launch = own.tiled(first, word_rows, recipe)
         tile = Tile(
             words=launch.pixels // 4,
             first=first,
             side=settings.compiled_side(run.size) if dense or not first else 0,
-            layout=layout if first else codes.PLANAR,
+            layout=layout if first else memory.PLANAR.value,
             rereads=rereads,
             reads_words=reads_words,
             word_rows=word_rows,
@@ -129,7 +129,7 @@ def launch(
     batch, channels, height, width = out.shape
     pixels, layout, strides = height * width, memory.layout_of(images), images.stride()
     planes_touch = channels == 1 or strides[1] == pixels
-    dense = layout == codes.INTERLEAVED or (layout == codes.PLANAR and planes_touch)
+    dense = layout == memory.INTERLEAVED.value or (layout == memory.PLANAR.value and planes_touch)
     aligned = (images.data_ptr() | strides[0]) % 16 == 0
     own = table.current()
     first, later = _passes(run, images.dtype, layout, dense, aligned, own)
@@ -137,28 +137,37 @@ def launch(
 
     work = schedule.launch(ops, values, run)
     copies = 0 if rereads and run.op_slots == 1 else batch
-    scratch = out.new_empty((copies, channels, pixels), dtype=torch.uint8)
-    source = images, index, images.shape[0], *strides
-    common = (
-        *(ops, values, work, scratch, out, work.shape[1], height, width, pixels),
-        *(
-            *geometry.row_divisor(width),
-            ops.shape[1],
-            run.first + run.op_slots,
-            run.op_slots,
-            batch,
-        ),
-    )
+    scratch = out.new_empty((copies, channels, height, width), dtype=torch.uint8)
+    source, (magic, shift) = memory.source_arguments(images, index), geometry.row_divisor(width)
     for step in range(run.op_slots + 1):
         tile, how = later if step else first
         if step == 1 and not rereads:
-            source = scratch, None, batch, channels * pixels, pixels, width, 1
+            source = memory.source_arguments(scratch, None)
         tiles = -(-pixels // (4 * tile.words))
         group = settings.group(step, batch * tiles)
-        launching.start(
+        launch_exact(
             tiled_kernel,
             (-(-batch // group) * tiles,),
-            *(*source, *common, tiles, group, step, _DTYPES[images.dtype], tile, run.recipe),
+            **source,
+            **memory.plan_arguments(ops, values),
+            work_ptr=work,
+            scratch_ptr=scratch,
+            out_ptr=out,
+            work_stride=work.shape[1],
+            height=height,
+            width=width,
+            pixels=pixels,
+            magic=magic,
+            shift=shift,
+            finish_slot=run.first + run.op_slots,
+            count=run.op_slots,
+            batch=batch,
+            tiles=tiles,
+            group=group,
+            step=step,
+            DTYPE=_DTYPES[images.dtype],
+            TILE=tile,
+            RECIPE=run.recipe,
             warps=how.warps,
             registers=how.registers,
         )

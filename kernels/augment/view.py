@@ -5,8 +5,9 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory
-from uniaug_gpu.kernels.augment.runs import Run
-from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.augment.recipe import Run
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 1024
 
@@ -88,14 +89,25 @@ def launch(
     out: torch.Tensor,
     run: Run,
 ) -> None:
-    rows, _, source_height, source_width = images.shape
     height, width = run.out_size
-    tiles = -(-height * width // BLOCK)
-    launching.start(
+    tiles, (magic, shift) = -(-height * width // BLOCK), geometry.row_divisor(width)
+    launch_exact(
         view_kernel,
         (out.shape[0] * tiles,),
-        *(images, index, ops, values, out, rows, *images.stride(), source_height, source_width),
-        *(height, width, height * width, *geometry.row_divisor(width), tiles),
-        *(ops.shape[1], run.first, memory.layout_of(images), BLOCK, run.recipe),
+        **memory.source_arguments(images, index),
+        **memory.plan_arguments(ops, values),
+        out_ptr=out,
+        source_height=images.shape[2],
+        source_width=images.shape[3],
+        height=height,
+        width=width,
+        pixels=height * width,
+        magic=magic,
+        shift=shift,
+        tiles=tiles,
+        first=run.first,
+        LAYOUT=memory.layout_of(images),
+        BLOCK=BLOCK,
+        RECIPE=run.recipe,
         warps=4,
     )

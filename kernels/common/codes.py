@@ -1,56 +1,103 @@
-"""The numbers that plans and draw tables hold. Stored plans use the op codes: never renumber."""
+"""The table of ops: each one's code, name, values and traits. Code asks for an op by its name,
+or for a named set such as `MOVES`, and never tests a range of codes.
 
-SKIP = 0
-IDENTITY = 1
-# Ops that move pixels: SHEAR_X to VFLIP.
-SHEAR_X = 2
-SHEAR_Y = 3
-TRANSLATE_X = 4
-TRANSLATE_Y = 5
-ROTATE = 6
-HFLIP = 7
-VFLIP = 8
-# Ops that switch bits: INVERT to POSTERIZE.
-INVERT = 9
-SOLARIZE = 10
-POSTERIZE = 11
-# Ops that need statistics of the whole image: AUTOCONTRAST to CONTRAST.
-AUTOCONTRAST = 12
-EQUALIZE = 13
-# Ops that blend with a plainer image: CONTRAST to SHARPNESS.
-CONTRAST = 14
-COLOR = 15
-BRIGHTNESS = 16
-SHARPNESS = 17
-CUTOUT = 18
-HUE = 19
-# Draws of pipeline steps, which only the step that drew them can apply.
-CROP = 20
-RESIZED_CROP = 21
-ERASE = 22
-LIGHTING = 23
-FIRST_CUSTOM = 64
+Stored plans hold the codes, so never renumber. A new op takes a free code below `FIRST_CUSTOM`.
+"""
 
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+FLOAT32_MAX = 3.4028234663852886e38
 VALUES = 4  # float32 values that follow each op in a plan
+SKIP = 0  # a slot that leaves its image as it is
+FIRST_CUSTOM = 64  # the user's own ops
+
+
+class Trait(enum.Flag):
+    NONE = 0
+    LEVELS = enum.auto()  # defined on 8-bit levels. Any other op belongs to the step that drew it
+    MOVES = enum.auto()  # an affine map, which masks follow
+    SWITCHES_BITS = enum.auto()
+    BLENDS = enum.auto()  # with a plainer image
+    MEASURES = enum.auto()  # needs statistics of the whole image
+    # Any other function of one pixel's channels. It is compiled only into steps that name it.
+    BY_PIXEL = enum.auto()
+
+
+class Value(NamedTuple):
+    meaning: str
+    low: float = -FLOAT32_MAX
+    high: float = FLOAT32_MAX
+
+
+class Op(NamedTuple):
+    code: int
+    name: str
+    values: tuple[Value, ...]
+    traits: Trait = Trait.NONE
+
+
+TABLE: dict[int, Op] = {}
+
+
+def _row(code: int, name: str, traits: Trait, *values: Value) -> int:
+    assert code not in TABLE, f"{name} and {TABLE[code].name} share a code"
+    TABLE[code] = Op(code, name, values, traits)
+    return code
+
+
+def _level_op(code: int, name: str, traits: Trait, *values: Value) -> int:
+    return _row(code, name, traits | Trait.LEVELS, *values)
+
+
+_FACTOR = Value("factor", 0.0)
+_CORNER = Value("top", -65536, 65536), Value("left", -65536, 65536)
+_BOX = *_CORNER, Value("height", 0, 65536), Value("width", 0, 65536)
+_SHARES = "side as a share of the width", "centre x as a share", "centre y as a share"
+
+IDENTITY = _level_op(1, "identity", Trait.NONE)
+SHEAR_X = _level_op(2, "shear_x", Trait.MOVES, Value("shear factor"))
+SHEAR_Y = _level_op(3, "shear_y", Trait.MOVES, Value("shear factor"))
+TRANSLATE_X = _level_op(4, "translate_x", Trait.MOVES, Value("share of the width"))
+TRANSLATE_Y = _level_op(5, "translate_y", Trait.MOVES, Value("share of the height"))
+ROTATE = _level_op(6, "rotate", Trait.MOVES, Value("angle in degrees", -1e9, 1e9))
+HFLIP = _level_op(7, "hflip", Trait.MOVES)
+VFLIP = _level_op(8, "vflip", Trait.MOVES)
+INVERT = _level_op(9, "invert", Trait.SWITCHES_BITS)
+SOLARIZE = _level_op(10, "solarize", Trait.SWITCHES_BITS, Value("threshold", 0, 256))
+POSTERIZE = _level_op(11, "posterize", Trait.SWITCHES_BITS, Value("number of bits", 0, 8))
+AUTOCONTRAST = _level_op(12, "autocontrast", Trait.MEASURES)
+EQUALIZE = _level_op(13, "equalize", Trait.MEASURES)
+CONTRAST = _level_op(14, "contrast", Trait.BLENDS | Trait.MEASURES, _FACTOR)
+COLOR = _level_op(15, "color", Trait.BLENDS, _FACTOR)
+BRIGHTNESS = _level_op(16, "brightness", Trait.BLENDS, _FACTOR)
+SHARPNESS = _level_op(17, "sharpness", Trait.BLENDS, _FACTOR)
+CUTOUT = _level_op(18, "cutout", Trait.NONE, *(Value(share, 0, 1) for share in _SHARES))
+HUE = _level_op(19, "adjust_hue", Trait.BY_PIXEL, Value("share of a turn", -0.5, 0.5))
+CROP = _row(20, "crop", Trait.NONE, *_BOX)
+RESIZED_CROP = _row(21, "resized_crop", Trait.NONE, *_BOX)
+ERASE = _row(22, "erase", Trait.NONE, *_BOX)
+LIGHTING = _row(23, "lighting", Trait.NONE, *(Value(f"{c} offset", -1e6, 1e6) for c in "RGB"))
+
+
+def _having(trait: Trait) -> frozenset[int]:
+    return frozenset(code for code, op in TABLE.items() if trait in op.traits)
+
+
+LEVEL_OPS = _having(Trait.LEVELS)
+MOVES = _having(Trait.MOVES)
+SWITCHES_BITS = _having(Trait.SWITCHES_BITS)
+BLENDS = _having(Trait.BLENDS)
+MEASURES = _having(Trait.MEASURES)
+BY_PIXEL = _having(Trait.BY_PIXEL)
+COMMON = LEVEL_OPS - BY_PIXEL  # what every policy can replay
+SHEARS = frozenset((SHEAR_X, SHEAR_Y))
+TRANSLATIONS = frozenset((TRANSLATE_X, TRANSLATE_Y))
+
+# What the cutout op paints, as red | green << 8 | blue << 16.
 CUTOUT_RGB = 125 | 123 << 8 | 114 << 16
 CUTOUT_GREY = 123
 
-# A draw table has a float64 row for each slot of the plan, then the rows that those refer to.
-TABLE_WIDTH = 12
-# kind, H, W, offset of the first choice, choices, their stride, slots back to the one that picks,
-# and -1 or the offset of a live table, which starts with its own count of choices
-DRAW_CHOICE = 0
-DRAW_BOX = 1  # kind, H, W, op, least top, tops, least left, lefts, box height, box width
-# kind, H, W, op, chance, attempts, least scale and span, least log ratio and span, two ratios
-DRAW_AREA = 2
-DRAW_LIGHTING = 3  # kind, then a 3x3 matrix
-
-# The row of a choice: op, probability, two magnitudes, how they are mixed, their unit.
-CHOICE_WIDTH = 6
-UNIFORM_PROBABILITY = -1.0
-BETWEEN, EITHER = 0, 1
-AS_IS, PIXELS, WHOLE_PIXELS = 0, 1, 2  # the last: a share of the side, rounded to zero in pixels
-
 CONSTANT, EDGE, REFLECT, SYMMETRIC = 0, 1, 2, 3  # what a crop finds outside the image
-MOVE_OP, MOVE_RESIZED = -1, -2  # with those four for crops: how a slot moves a mask
-PLANAR, INTERLEAVED, STRIDED = 0, 1, 2  # how an image lies in memory

@@ -1,37 +1,66 @@
-"""The one place where augmentation kernels are launched, and a record of those launches."""
+"""The one place where Triton kernels are launched, and where their binaries are kept.
+
+Small batches take the GPU less time than Triton takes to bind a kernel's arguments. So callers
+keep a `Launch` for each form of input, and later calls go straight to its binary.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
+
+from torch import Tensor
 
 
-class Launched(NamedTuple):
-    arguments: tuple[Any, ...]
-    again: Callable[..., Any]  # takes arguments that differ only in where their tensors lie
+class Launch:
+    """A kernel with its grid, Triton's options, and those of its arguments that never change."""
+
+    def __init__(
+        self, kernel: Any, grid: tuple[int, ...], options: dict[str, Any], **fixed: Any
+    ) -> None:
+        self._kernel, self._grid, self._options = kernel, grid, options
+        self._arguments = dict.fromkeys(kernel.arg_names, ...) | fixed  # in the kernel's order
+        self._start: Callable[..., None] | None = None
+        self.compiled: Any = None  # Triton's binary, once it has run
+
+    def __call__(self, aligned: bool = True, /, **changing: Any) -> None:
+        """Tensors must keep their dtypes from call to call. Triton compiles another binary for
+        each misaligned pointer, so one is kept and reused only while they are `aligned` alike."""
+        arguments = self._arguments | changing
+        if aligned and self._start is not None:
+            self._start(*arguments.values())
+            return
+        if missing := [name for name, value in arguments.items() if value is ...]:
+            raise TypeError(f"{self._kernel.__name__} lacks the arguments {missing}")
+        compiled = self._kernel[self._grid](**arguments, **self._options)
+        if aligned and getattr(compiled, "module", None):  # it is loaded on a GPU
+            self.compiled, self._start = compiled, compiled[(*self._grid, 1, 1)[:3]]
 
 
-_record: ContextVar[list[Launched] | None] = ContextVar("record", default=None)
+Record = list[tuple[Launch, dict[str, Tensor]]]
+_record: ContextVar[Record | None] = ContextVar("record", default=None)
 
 
-def start(
-    kernel: Any, grid: tuple[int, ...], *arguments: Any, warps: int, registers: int = 0
+def launch_exact(
+    kernel: Any, grid: tuple[int, ...], *, warps: int, registers: int = 0, **arguments: Any
 ) -> None:
-    # Pillow on x86-64 rounds after each multiplication, so none may fuse with an addition.
+    """Launch an augmentation kernel. Pillow on x86-64 rounds after each multiplication, so none
+    may fuse with an addition."""
     options = {"num_warps": warps, "maxnreg": registers or None, "enable_fp_fusion": False}
-    binary = kernel[grid](*arguments, **options)
+    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+    fixed = {name: value for name, value in arguments.items() if name not in tensors}
+    launch = Launch(kernel, grid, options, **fixed)
+    launch(**tensors)
     if (record := _record.get()) is not None:
-        if binary is not None and binary.module:  # it is loaded, so Triton need not look it up
-            record.append(Launched(arguments, binary[(*grid, 1, 1)[:3]]))
-        else:
-            record.append(Launched(arguments, lambda *new: kernel[grid](*new, **options)))
+        record.append((launch, tensors))
 
 
 @contextmanager
-def recording() -> Iterator[list[Launched]]:
-    record: list[Launched] = []
+def recording() -> Iterator[Record]:
+    """Collect each `launch_exact` of the block, with the tensors that it was given."""
+    record: Record = []
     token = _record.set(record)
     try:
         yield record

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from uniaug_gpu.kernels.attention import layout, table
+from uniaug_gpu.kernels.common import tuning
 
 
 @pytest.fixture(autouse=True)
@@ -9,10 +10,10 @@ def user_table(tmp_path, monkeypatch):
     """Where the user's table would be. Keeps a real one out of the tests."""
     with monkeypatch.context() as patch:
         path = tmp_path / "attention.json"
-        patch.setattr(table, "user_table", lambda: path)
-        table.reload_tables()
+        patch.setattr(tuning, "user_folder", lambda: tmp_path)
+        table.TABLE.reload()
         yield path
-    table.reload_tables()
+    table.TABLE.reload()
 
 
 @pytest.fixture(autouse=True)

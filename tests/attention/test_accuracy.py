@@ -32,7 +32,7 @@ def shipped_settings():
     """A call for each launch configuration in the shipped table, and among the defaults."""
     calls = [
         (Settings(e.forward, e.backward, e.arch >= 80), e.dtype, e.tokens[0], e.head_size, e.masked)
-        for e in table.read_table(table.SHIPPED)
+        for e in table.TABLE.read(table.TABLE.shipped)
     ]
     defaults = {}
     for arch, dtype, tokens, size in itertools.product(

@@ -22,7 +22,7 @@ SAMPLE = [
 def every_variant():
     tuned = [
         (e.arch, e.tokens[0] // 64 * 64 + 1, e.head_size, str(e.dtype)[6:], e.masked)
-        for e in table.read_table(table.SHIPPED)
+        for e in table.TABLE.read(table.TABLE.shipped)
     ]
     sizes = itertools.product((75, 80, 90), (65, 197), (16, 32, 64, 128), ("float16", "float32"))
     return [*tuned, *((*size, True) for size in sizes)]

@@ -9,7 +9,7 @@ import uniaug_gpu as ua
 from support.attention import assert_accurate, random_inputs, results
 from uniaug_gpu.attention import on_triton
 from uniaug_gpu.kernels.attention.settings import Tiles
-from uniaug_gpu.kernels.attention.table import choose_settings, reload_tables
+from uniaug_gpu.kernels.attention.table import TABLE, choose_settings
 
 SHAPE = {"arch": 80, "dtype": "float16", "head_size": 32, "tokens": [60, 70], "masked": True}
 TILES = {"forward": {"rows": 16, "step": 64}, "backward": {"rows": 32, "step": 16, "edge_step": 32}}
@@ -17,7 +17,7 @@ TILES = {"forward": {"rows": 16, "step": 64}, "backward": {"rows": 32, "step": 1
 
 def write(path, *entries):
     path.write_text(json.dumps({"version": 1, "entries": entries}))
-    reload_tables()
+    TABLE.reload()
 
 
 def test_an_entry_applies_to_its_own_shapes_and_overrides_the_shipped_table(user_table):

@@ -20,14 +20,14 @@ ENTRY = table.Entry(75, torch.half, 32, (65, 80), True, Tiles(32, 16), Tiles(16,
 
 def test_a_table_keeps_other_entries_and_is_read_at_once(user_table):
     other_gpu, unmasked = replace(ENTRY, arch=86), replace(ENTRY, masked=False)
-    assert table.table_in(user_table.parent) == user_table
-    table.update_table(user_table, [ENTRY, other_gpu, unmasked])
+    assert table.TABLE.path_in(user_table.parent) == user_table
+    table.TABLE.update(user_table, [ENTRY, other_gpu, unmasked])
     assert table.choose_settings(75, torch.half, 65, 32, True).forward == Tiles(32, 16)
     newer = replace(ENTRY, forward=Tiles(64, 16), sdpa=True)
-    table.update_table(user_table, [newer])
-    assert table.read_table(user_table) == [newer, other_gpu, unmasked]
+    table.TABLE.update(user_table, [newer])
+    assert table.TABLE.read(user_table) == [newer, other_gpu, unmasked]
     assert table.choose_settings(75, torch.half, 65, 32, True).forward == Tiles(64, 16)
-    assert table.table_in(table.SHIPPED.parent) == table.SHIPPED
+    assert table.TABLE.path_in(table.TABLE.shipped.parent) == table.TABLE.shipped
 
 
 @pytest.mark.parametrize("quick", [False, True])

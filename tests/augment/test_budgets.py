@@ -115,8 +115,16 @@ def test_bytes_of_the_cifar_pipeline(interpreter):
     assert counts["distinct"] <= 1.1 * 1.5 * out.nbytes
 
 
-@pytest.mark.parametrize("shape", [(2560, 32, 32), (64, 224, 224), (1, 2048, 2048)])
-@pytest.mark.parametrize("backend", ["torch", pytest.param("triton", marks=pytest.mark.gpu)])
+BATCHES = [(2560, 32, 32), (64, 224, 224)]
+
+
+@pytest.mark.parametrize(
+    ("backend", "shape"),
+    [
+        *(("torch", shape) for shape in BATCHES),  # its pieces are whole images
+        *(pytest.param("triton", s, marks=pytest.mark.gpu) for s in [*BATCHES, (1, 2048, 2048)]),
+    ],
+)
 def test_scratch_is_at_most_one_batch_and_tables(backend, shape):
     images = mixed(min(shape[0], 64), 3, shape[1:]).repeat(-(-shape[0] // 64), 1, 1, 1)
     policy = ua.UniformAugment(12 if shape[0] == 1 else 2, seed=0, backend=backend)

@@ -123,7 +123,7 @@ def test_plans_that_do_not_fit():
         (lambda: ua.Compose([ua.RandAugment(seed=1)]), "step 0, RandAugment, has a seed"),
         (lambda: ua.Compose([ua.RandAugment(backend="torch")]), "backend of its own"),
         (lambda: ua.Compose([ua.RandAugment]), "step 0 must be a module"),
-        (lambda: ua.Compose([ua.Normalize(0, 1), ua.RandAugment()]), "before Normalize"),
+        (lambda: ua.Compose([ua.Normalize(0.5, 1), ua.RandAugment()]), "before Normalize"),
     ],
 )
 def test_arguments(build, message):
@@ -135,7 +135,6 @@ def test_arguments(build, message):
     ("module", "keywords", "message"),
     [
         (ua.RandomCrop(9), {}, "larger than the padded image"),
-        (ua.RandomCrop(8, 8, padding_mode="reflect"), {}, "reflection"),
         (ua.RandAugment(fill=300), {}, "0 to 255"),
         (ua.Normalize((0, 0, 0), 1), {}, "3 values, and the images have 1 channel"),
         (ua.PCALighting(), {}, "3 channels"),

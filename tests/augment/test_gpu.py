@@ -7,7 +7,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from uniaug_gpu.backends import select
+from uniaug_gpu.kernels.common import devices
 
 pytestmark = pytest.mark.gpu
 
@@ -96,7 +96,7 @@ def test_results_repeat_on_any_stream(side):
 
 
 def test_auto_falls_back_with_one_warning(monkeypatch):
-    monkeypatch.setattr(select, "_cuda_refusal", lambda: "this test forbids Triton")
+    monkeypatch.setattr(devices, "_cuda_refusal", lambda: "this test forbids Triton")
     images, policy = mixed(4), ua.UniformAugment(seed=0)
     with pytest.warns(UserWarning, match="this test forbids Triton") as seen:
         found = [policy(images.cuda()) for _ in range(2)]

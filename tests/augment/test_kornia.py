@@ -123,3 +123,9 @@ def test_a_custom_op_that_is_missing_or_misbehaves():
         ua.apply(mixed(1), plan)
     with pytest.raises(ValueError, match="blur must return floats of shape"):
         ua.apply(mixed(1), plan, extra_ops=[ua.CustomOp("blur", None, lambda x, _: x[..., 1:])])
+
+
+def test_backward_through_an_empty_batch():
+    images = torch.zeros(0, 3, 8, 8, requires_grad=True)
+    ua.Compose([ua.RandAugment(), ua.RandomCrop(4)])(images).sum().backward()
+    assert images.grad.shape == images.shape

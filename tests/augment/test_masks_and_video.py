@@ -70,3 +70,12 @@ def test_clips_with_an_index_and_masks(engine):
         pipeline(clips, masks=masks, index=index), zip(*frames, strict=True), strict=True
     ):
         assert_same(found, torch.stack(own, 1))
+
+
+def test_bool_masks_are_false_outside_by_default(engine):
+    masks = torch.ones(1, 2, 2, dtype=torch.bool, device=engine.device)
+    pipeline = ua.Compose(
+        [ua.RandomHorizontalFlip(1), ua.CenterCrop((2, 4))], backend=engine.backend
+    )
+    _, found = pipeline(masks[:, None].byte(), masks=masks)
+    assert found.tolist() == [[[False, True, True, False]] * 2]

@@ -9,6 +9,7 @@ import torch
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
 from support.process import python
+from uniaug_gpu.core.layout import segment_text
 from uniaug_gpu.runtime import operators
 
 
@@ -75,17 +76,17 @@ def test_compiled_code_still_refuses_normalised_floats():
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_opcheck(engine, layout):
-    policy, on_triton = ua.RandAugment(1), engine.backend == "triton"
+    steps, backend = segment_text([ua.RandAugment(1)._facts.text]), engine.backend
     images = images_on(engine.device, 2).contiguous(memory_format=layout)
     state = torch.tensor([1, 2], device=engine.device)
-    draw = state, None, None, policy._key, 2, 12, 12, 0, images.device
-    plan = *operators.DRAW[on_triton](*draw), None, None, policy._key, [1]
+    draw = state, None, steps, backend, 2, [12, 12], False, 0, images.device
+    plan = *operators.DRAW(*draw), None, steps, [1], backend
     for operator, arguments in (
         (operators.DRAW, draw),
-        (operators.APPLY, (images, *plan, 0, False)),
-        (operators.MASKS, (images, *plan, 255.0)),
+        (operators.APPLY, ([images], *plan, 0, False)),
+        (operators.MOVE_MASKS, ([images], *plan, 255.0)),
     ):
-        assert set(torch.library.opcheck(operator[on_triton], arguments).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("backend", ["torch", "triton"])

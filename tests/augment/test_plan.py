@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -62,3 +63,35 @@ def test_other_files_are_named(tmp_path, text, message):
     (tmp_path / "plan.json").write_text(text)
     with pytest.raises(ValueError, match=rf"plan\.json: .*{message}"):
         ua.Plan.load(tmp_path / "plan.json")
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_file_replays_the_rounding_of_a_policy_that_drew_no_op(tmp_path, training, alone):
+    policy, images = ua.SubPolicies([[("invert", 0)]]), torch.rand(3, 3, 4, 4)
+    module = (policy if alone else ua.Compose([policy, ua.Normalize(0.5, 1)])).train(training)
+    expected, plan = module(images), module.sample(images)
+    plan.save(tmp_path / "plan.json")
+    if not alone:  # lists and version 1 files hold no slots, so the module's mode decides
+        assert torch.equal(module(images, plan=ua.Plan.from_list(plan.tolist())), expected)
+    loaded = ua.Plan.load(tmp_path / "plan.json")
+    for mode in (True, False):
+        assert torch.equal(module.train(mode)(images, plan=loaded), expected)
+
+
+def test_an_empty_batchs_plan_comes_back_from_a_file(tmp_path):
+    module, images = pipeline(), mixed(1)[:0]
+    module.sample(images).save(tmp_path / "plan.json")
+    assert module(images, plan=ua.Plan.load(tmp_path / "plan.json")).shape == (0, 3, 28, 28)
+
+
+@pytest.mark.parametrize("row", [np.int64(2), np.array(2), torch.tensor(2), -1])
+def test_any_integer_picks_one_images_plan(row):
+    assert ua.Plan.from_list(ROWS)[row].tolist() == ROWS[2:]
+
+
+@pytest.mark.parametrize("read", [ua.Plan.load, ua.SubPolicies])
+def test_deeply_nested_json_is_named(tmp_path, read):
+    (tmp_path / "deep.json").write_text("[" * 100_000 + "]" * 100_000)
+    with pytest.raises(ValueError, match=r"deep\.json: .*recursion"):
+        read(tmp_path / "deep.json")

@@ -59,7 +59,7 @@ def plans(name, backend, device):
     drawn.append(module.sample(images))
     with mock.patch.multiple(torch.distributed, is_initialized=lambda: True, get_rank=lambda: 3):
         drawn.append(module.sample(images))
-    with mock.patch("torch.utils.data.get_worker_info", lambda: SimpleNamespace(seed=11)):
+    with mock.patch("torch.utils.data.get_worker_info", return_value=SimpleNamespace(seed=11)):
         drawn.append(module.sample(images))
     return [digest(plan.ops, plan.values) for plan in drawn]
 

@@ -24,7 +24,7 @@ def test_repeated_calls_only_launch(kernels, monkeypatch):
     batches = mixed(9, 3, (16, 16)).split(3)
     expected = [plain(images) for images in batches]
     found = [taped(batches[0].to(kernels.device))]
-    monkeypatch.setattr(segment, "apply_segment", None)
+    monkeypatch.setattr(segment, "apply", None)
     found += [taped(images.to(kernels.device)) for images in batches[1:]]
     assert_same(torch.cat(found), torch.cat(expected))
 
@@ -75,4 +75,4 @@ def test_a_dispatch_mode_still_sees_the_custom_ops(device):
     policy(images)
     with Seen():
         policy(images)
-    assert "uniaug::apply_triton" in names
+    assert "uniaug::apply" in names

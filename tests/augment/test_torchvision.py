@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
@@ -187,3 +188,15 @@ def test_normalize_takes_uint8(engine, dtype, layout):
     rounding = torch.finfo(dtype).eps * 2 ** math.floor(math.log2(expected.abs().max())) / 2
     assert_same(found.double(), expected, within=rounding + 4e-7)  # and two roundings in float32
     assert found.dtype == dtype
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric"])
+@pytest.mark.parametrize("size", [(7, 13), (1, 2)])
+def test_padding_wider_than_the_image_is_numpys(engine, mode, size):
+    images = mixed(2, 3, size)
+    crop = ua.RandomCrop((23, 40), pad_if_needed=True, padding_mode=mode, backend=engine.backend)
+    plan = crop.sample(images.to(engine.device))
+    padded = torch.from_numpy(np.pad(images.numpy(), [(0, 0), (0, 0), (50, 50), (50, 50)], mode))
+    corners = (50 + plan.values[:, 0, :2].int()).tolist()
+    expected = [own[:, y : y + 23, x : x + 40] for own, (y, x) in zip(padded, corners, strict=True)]
+    assert_same(crop(images.to(engine.device), plan=plan), torch.stack(expected))

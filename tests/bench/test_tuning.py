@@ -21,15 +21,15 @@ VERSION_1 = """{"version": 1, "entries": [
 def user_table(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "uniaug_gpu").mkdir()
-    table.for_arch.cache_clear()
+    table.TABLE.reload()
     yield tmp_path / "uniaug_gpu" / "augment.json"
-    table.for_arch.cache_clear()
+    table.TABLE.reload()
 
 
 def test_the_library_reads_a_version_1_table_and_an_update_keeps_other_gpus(user_table):
     user_table.write_text(VERSION_1, encoding="utf-8-sig")
     assert table.for_arch(61) == Settings(small=Launch(1024, 2))
-    table.update_table(user_table, [table.Entry(90, "small", Launch(1024, 32))])
+    table.TABLE.update(user_table, [table.Entry(90, "small", Launch(1024, 32))])
     assert (table.for_arch(61).small.warps, table.for_arch(90).small.warps) == (2, 32)
     assert table.for_arch(62) == Settings()
 
@@ -79,5 +79,7 @@ def test_the_command_needs_a_gpu(capsys):
 
 def test_the_table_in_the_manual_is_read(tmp_path):
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
-    (tmp_path / table.NAME).write_text(page.split("```json")[1].split("```")[0])
-    assert table.read_table(tmp_path / table.NAME) == [table.Entry(90, "small", Launch(1024, 4))]
+    (tmp_path / table.TABLE.name).write_text(page.split("```json")[1].split("```")[0])
+    assert table.TABLE.read(tmp_path / table.TABLE.name) == [
+        table.Entry(90, "small", Launch(1024, 4))
+    ]

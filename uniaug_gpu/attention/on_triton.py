@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.select import uses_triton
 from uniaug_gpu.kernels.attention.layout import empty_forward, empty_gradients
 from uniaug_gpu.kernels.attention.settings import DTYPES, MAX_HEAD_SIZE
 from uniaug_gpu.kernels.attention.table import routes
+from uniaug_gpu.kernels.common.devices import triton_refusal
+from uniaug_gpu.torch_internals import call_below_autograd, constant_when_traced
 
 _library = torch.library.Library("uniaug", "FRAGMENT")
 _library.define(
@@ -73,8 +74,7 @@ class _Attention(torch.autograd.Function):
     def forward(
         ctx: Any, mask: Tensor | None, scale: float | None, *inputs: Tensor
     ) -> tuple[Tensor, Tensor]:
-        with torch._C._AutoDispatchBelowAutograd():
-            out, lse = _attention(*_split(inputs), mask, scale)
+        out, lse = call_below_autograd(_attention, *_split(inputs), mask, scale)
         ctx.save_for_backward(out, lse, *inputs)
         # The mask skips the version check: DDP rewrites buffers in place before every forward.
         ctx.mask, ctx.scale = mask, scale
@@ -91,8 +91,7 @@ class _Attention(torch.autograd.Function):
         if torch.is_grad_enabled():
             dqkv = _attention_backward(*operands)
         else:
-            with torch._C._AutoDispatchBelowAutograd():
-                dqkv = _attention_backward(*operands)
+            dqkv = call_below_autograd(_attention_backward, *operands)
         return None, None, *(dqkv.chunk(3, 1) if len(inputs) == 3 else (dqkv,))
 
 
@@ -141,6 +140,28 @@ _LIMITS = (
 )
 
 
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"uniaug_gpu is using SDPA: {reason}", stacklevel=1)
+
+
+@constant_when_traced
+def uses_triton(backend: str, device_type: str) -> bool:
+    """Resolve "auto", "triton" or "torch". A named back end runs or raises; "auto" falls back."""
+    if backend == "triton":
+        # Fake CUDA tensors exist without a driver, and never reach a kernel.
+        is_fake = device_type == "cuda" and not torch.cuda.is_available()
+        if not is_fake and (reason := triton_refusal(device_type)):
+            raise RuntimeError(f'backend="triton" cannot run: {reason}')
+        return True
+    if backend != "auto" or device_type != "cuda":
+        return False
+    if reason := triton_refusal(device_type):
+        _warn_once(reason)
+    return reason is None
+
+
+@constant_when_traced
 def _warn_of_limits() -> None:
     warnings.warn(f"uniaug_gpu is using SDPA: {_LIMITS}", stacklevel=1)
 
@@ -151,13 +172,9 @@ def _arch(index: int) -> int:
     return 10 * major + minor
 
 
+@constant_when_traced
 def _routes(index: int, dtype: torch.dtype, masked: bool) -> tuple[tuple[int, int, int, bool], ...]:
     return routes(_arch(index), dtype, masked)
-
-
-# Dynamo runs these while tracing and keeps the result, as it does for `uses_triton`.
-_warn_of_limits._dynamo_marked_constant = True  # type: ignore[attr-defined]
-_routes._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def takes(q: Tensor, masked: bool, backend: str) -> bool:

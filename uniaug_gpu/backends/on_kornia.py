@@ -1,12 +1,14 @@
 """The kornia back end: our ops on floats, with no rounding between them, and with gradients.
 
+Drawing and masks have no gradient, so it leaves them to the back end that "auto" picks.
+
 kornia's namesakes often mean something else (its `adjust_brightness` adds, and its shear is
 centred), so each op names the kornia function that matches Pillow's definition.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -14,37 +16,39 @@ from kornia import enhance
 from kornia.geometry.transform import remap
 from torch import Tensor
 
+from uniaug_gpu.backends import tensor_steps
 from uniaug_gpu.backends.host import maps
-from uniaug_gpu.backends.on_torch import colour, engine
-from uniaug_gpu.backends.on_torch.finish import finished, from_levels, to_levels, widened
-from uniaug_gpu.backends.on_torch.geometry import viewed
-from uniaug_gpu.backends.on_torch.pieces import on
-from uniaug_gpu.kernels.augment.runs import Recipe, Run
+from uniaug_gpu.backends.protocol import Pass
+from uniaug_gpu.backends.tensor_steps import beside, from_levels, per_channel, to_levels, widened
+from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.kernels.common import codes
 
-place, resize = engine.place, engine.resize
+place = tensor_steps.place
 
 
-def _colour(packed: int, like: Tensor) -> Tensor:
-    return colour.channel_levels(packed, like).to(like.dtype) / 255
+def _colour(images: Tensor, levels: Sequence[int]) -> Tensor:
+    return per_channel(images, tuple(levels)) / 255
 
 
-def _warp(images: Tensor, op: int, amount: np.ndarray, recipe: Recipe) -> Tensor:
+def _warp(images: Tensor, op: int, amount: np.ndarray, node: Node) -> Tensor:
+    assert isinstance(node.step, LevelOps)
+    bilinear, fill = node.step.bilinear, node.source.levels(node.step.fill or (0,))
     size = height, width = images.shape[2], images.shape[3]
     y, x = np.arange(height)[:, None], np.arange(width)
-    if recipe.bilinear:
+    if bilinear:
         a, b, c, d, e, f = maps.affine(op, amount, size, True)[:, :, None, None]
         u, v = a * (x + 0.5) + b * (y + 0.5) + c, d * (x + 0.5) + e * (y + 0.5) + f
     else:  # the centre of the very pixel that Pillow picks
         a, b, c, d, e, f = maps.fixed_affine(op, amount, size)[:, :, None, None]
         u, v = ((a * x + b * y + c) >> 16) + 0.5, ((d * x + e * y + f) >> 16) + 0.5
-    inside = on((u >= 0) & (u < width) & (v >= 0) & (v < height), images)[:, None]
+    inside = beside(images, (u >= 0) & (u < width) & (v >= 0) & (v < height))[:, None]
     grid = [
         torch.from_numpy(2 * at / side - 1).to(images) for at, side in ((u, width), (v, height))
     ]
-    mode = "bilinear" if recipe.bilinear else "nearest"
+    mode = "bilinear" if bilinear else "nearest"
     warped = remap(images, *grid, mode, "border", align_corners=False, normalized_coordinates=True)
-    return torch.where(inside, warped, _colour(recipe.fill, images))
+    return torch.where(inside, warped, _colour(images, fill))
 
 
 def _stepwise(images: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -60,7 +64,7 @@ def _autocontrast(images: Tensor) -> Tensor:
     return torch.where(flat, images, enhance.normalize_min_max(images.contiguous()))
 
 
-def _apply_op(images: Tensor, op: int, values: np.ndarray, recipe: Recipe) -> Tensor:
+def _apply_op(images: Tensor, op: int, values: np.ndarray) -> Tensor:
     amount, (height, width) = torch.from_numpy(values[:, 0].copy()).to(images), images.shape[2:]
     match op:
         case codes.INVERT:
@@ -84,30 +88,26 @@ def _apply_op(images: Tensor, op: int, values: np.ndarray, recipe: Recipe) -> Te
         case codes.HUE:
             return enhance.adjust_hue(images, (amount * 255).trunc() * (2 * torch.pi / 255))
         case codes.CUTOUT:
-            boxes = maps.cutout_boxes(values, (height, width))
-            covered = colour.box_mask(boxes, slice(0, height), width, images).bool()
-            paint = codes.CUTOUT_RGB if recipe.channels == 3 else codes.CUTOUT_GREY
-            return torch.where(covered, _colour(paint, images), images)
-    return _warp(images, op, values[:, 0], recipe)
+            covered = tensor_steps.box_mask(images, maps.cutout_boxes(values, (height, width)))
+            paint = codes.CUTOUT_RGB if images.shape[1] == 3 else codes.CUTOUT_GREY
+            return torch.where(covered, _colour(images, paint.to_bytes(3, "little")), images)
+    raise NotImplementedError(f'backend="kornia" cannot run {codes.TABLE[op].name}')
 
 
-def run(images: Tensor, index: Tensor | None, ops: Tensor, values: Tensor, run: Run) -> Tensor:
-    recipe, dtype = run.recipe, images.dtype
-    plan, every = maps.host_plan(ops, values).part(slice(None), run.first), slice(None)
-    images = engine.selected(images, index, every)
-    if run.op_slots:
-        images = from_levels(images, torch.float32) if dtype == torch.uint8 else widened(images)
-        red, green, blue = (level / 255 for level in recipe.before.fill)
-        before = recipe.before._replace(fill=(red, green, blue))
-        images = viewed(images.clamp(0, 1), plan, before, run.size)
-        plan = plan.part(every, before.slots)
-        with torch.autocast(images.device.type, enabled=False):
-            for op, rows, own in engine.groups(plan, run.op_slots, recipe.hue):
-                chosen = on(rows, images)
-                images = images.index_copy(0, chosen, _apply_op(images[chosen], op, own, recipe))
-        images = to_levels(images) if dtype == torch.uint8 else images.to(dtype)
-        plan = plan.part(every, run.op_slots)
-    images = viewed(images, plan, recipe.after, run.out_size)
-    images = finished(images, plan.part(every, recipe.after.slots), recipe.finish)
-    layout = torch.channels_last if recipe.channels_last else torch.contiguous_format
-    return images.to(run.out_dtype, memory_format=layout, copy=True)
+def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    in_bytes = images.dtype == torch.uint8
+    images = (from_levels(images, torch.float32) if in_bytes else widened(images)).clamp(0, 1)
+    with torch.autocast(images.device.type, enabled=False):
+        for slot, op, rows in tensor_steps.by_op(ops, node.step.ops):
+            chosen, own = beside(images, rows), values[rows, slot]
+            if op in codes.MOVES:
+                changed = _warp(images[chosen], op, own[:, 0], node)
+            else:
+                changed = _apply_op(images[chosen], op, own)
+            images = images.index_copy(0, chosen, changed)
+    return to_levels(images) if in_bytes else images
+
+
+def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
+    functions = tensor_steps.FUNCTIONS | {LevelOps: _level_ops}
+    return tensor_steps.passes(nodes, functions, "kornia")

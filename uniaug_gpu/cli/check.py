@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import torch
 
-from uniaug_gpu.backends.select import triton_refusal
 from uniaug_gpu.benchmarks.harness.rows import device_name, versions
 from uniaug_gpu.cli import check_attention, check_augment
+from uniaug_gpu.kernels.common.devices import triton_refusal
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from uniaug_gpu.core.ops import MAX_SIDE, is_number
-from uniaug_gpu.core.steps import Numbers, Size
+from uniaug_gpu.core.forms import MAX_SIDE, Numbers, Size
+from uniaug_gpu.core.ops import is_number
 
-BACKENDS = ("auto", "triton", "torch", "kornia")
+Fill = float | Sequence[float] | None
+BACKENDS = ("auto", "triton", "numba", "torch", "kornia")
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from uniaug_gpu.core import arguments
-from uniaug_gpu.core.ops import MAX_OPS, OPS, POLICY_OPS, check_magnitudes, unknown_op
+from uniaug_gpu.core.draws import MAX_CHAINS
+from uniaug_gpu.core.ops import MAX_OPS, NAMES, OPS, POLICY_OPS, check_magnitudes, unknown_op
 from uniaug_gpu.core.spaces import RANGES, CustomOp, either, torchvision_choice
-from uniaug_gpu.core.steps import Chains, Choice
+from uniaug_gpu.core.steps import Chains
+from uniaug_gpu.core.units import warn_of_units
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.samplers import Choice
 
-MAX_CHAINS = 4096
 UNITS = ("value", "level", "bin")
 _BINS = 10
-_NAMES = tuple(name for name in POLICY_OPS if name != "adjust_hue")
+_NAMES = tuple(name for name in POLICY_OPS if OPS[name].code in codes.COMMON)
 _BY_LETTERS = {name.replace("_", ""): name for name in _NAMES}  # so ShearX is shear_x
 
 Entries = list[list[tuple[str, float, float | None]]]
@@ -38,7 +40,7 @@ class ChainReader:
             return self._chains(policy)
         try:
             return self._chains(json.loads(Path(policy).read_bytes()))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"{policy}: {error}") from None
 
     def _chains(self, policy: Any) -> tuple[Entries, Chains]:
@@ -63,6 +65,10 @@ class ChainReader:
                     raise ValueError(f"{where}: {error}") from None
             entries.append([_plain(*entry) for entry in chain])
             chains.append(tuple(choices))
+        if self.unit == "value":
+            built_in = [c for chain in chains for c in chain if c.op in NAMES]
+            sized = [(NAMES[c.op], c.high) for c in built_in if codes.TABLE[c.op].values]
+            warn_of_units(sized, "the policy", True)
         return entries, tuple(chains)
 
     def _choice(self, entry: Any) -> Choice:
@@ -98,9 +104,9 @@ class ChainReader:
             first, last = RANGES["default"][name] or (0, 0)
             value = first + value * (last - first)
         check_magnitudes(name, OPS[name].values[:1], [value])
-        if name.startswith("shear") and abs(value) > 1:
+        if OPS[name].code in codes.SHEARS and abs(value) > 1:
             raise ValueError(f"a sub-policy's shear factor must be from -1 to 1, got {value}")
-        mirrored = self.random_sign and OPS[name].code <= codes.ROTATE
+        mirrored = self.random_sign and OPS[name].code in codes.MOVES
         return either(OPS[name].code, -value if mirrored else value, value)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import numbers
+import operator
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,9 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
-from uniaug_gpu.core.ops import MAX_OPS, NAMES, OPS, Op, Value, check_magnitudes, unknown_op
+from uniaug_gpu.core.ops import MAX_OPS, NAMES, OPS, check_magnitudes, unknown_op
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.codes import Op, Value
 
 PLAN_VERSION = 1
 _FORMAT = "uniaug_gpu.Plan"
@@ -28,7 +32,11 @@ class Plan:
         custom: names of the user's own ops, which have the codes from 64 up.
         widths: for a `Compose`, the number of slots of each step; otherwise None.
         special: codes that it may hold and that not every module applies, such as a crop.
+        trimmed: whether it came from lists, which leave out skipped slots. Then a step that has
+            no slots here may have drawn some.
     """
+
+    trimmed = False  # for pickles that lack it
 
     def __init__(
         self,
@@ -38,9 +46,11 @@ class Plan:
         custom: tuple[str, ...] = (),
         widths: tuple[int, ...] | None = None,
         special: tuple[int, ...] = (),
+        trimmed: bool = False,
     ) -> None:
         self.ops, self.values = ops, values
         self.custom, self.widths, self.special = custom, widths, special
+        self.trimmed = trimmed
         self.check_layout()
 
     def check_layout(self) -> None:
@@ -74,7 +84,9 @@ class Plan:
 
     def __getitem__(self, rows: int | slice | Sequence[int] | torch.Tensor) -> Plan:
         """The plan of some of the images. An integer gives a plan for one image."""
-        chosen: Any = [rows] if isinstance(rows, int) else rows
+        chosen: Any = rows
+        if isinstance(rows, numbers.Integral) or getattr(rows, "ndim", None) == 0:
+            chosen = [operator.index(chosen)]
         return self._with(self.ops[chosen], self.values[chosen])
 
     @property
@@ -85,7 +97,21 @@ class Plan:
         return self._with(self.ops.to(device), self.values.to(device))
 
     def _with(self, ops: torch.Tensor, values: torch.Tensor) -> Plan:
-        return Plan(ops, values, custom=self.custom, widths=self.widths, special=self.special)
+        facts: dict[str, Any] = {"custom": self.custom, "widths": self.widths}
+        return Plan(ops, values, **facts, special=self.special, trimmed=self.trimmed)
+
+    def padded(self, widths: Sequence[int]) -> Plan:
+        """The plan with these numbers of slots for its steps. Those that are added are skipped."""
+        own = [self.ops.shape[1]] if self.widths is None else list(self.widths)
+        ops, values = [self.ops[:, :0]], [self.values[:, :0]]
+        for number, width in enumerate(widths):
+            kept = slice(sum(own[:number]), sum(own[:number]) + min(width, own[number]))
+            added = max(width - own[number], 0)
+            ops.append(pad(self.ops[:, kept], (0, added)))
+            values.append(pad(self.values[:, kept], (0, 0, 0, added)))
+        facts: dict[str, Any] = {"custom": self.custom, "special": self.special}
+        divided = None if self.widths is None else tuple(widths)
+        return Plan(torch.cat(ops, 1), torch.cat(values, 1), widths=divided, **facts)
 
     @property
     def steps(self) -> tuple[Plan, ...]:
@@ -93,7 +119,8 @@ class Plan:
         if self.widths is None:
             return (self,)
         parts = zip(self.ops.split(self.widths, 1), self.values.split(self.widths, 1), strict=True)
-        return tuple(Plan(o, v, custom=self.custom, special=_special(o)) for o, v in parts)
+        facts: dict[str, Any] = {"custom": self.custom, "trimmed": self.trimmed}
+        return tuple(Plan(ops, values, special=_special(ops), **facts) for ops, values in parts)
 
     def tolist(self) -> list[list[Any]]:
         """For each image, the ops that apply, in order: `[[("rotate", 12.5), ("equalize",)], []]`.
@@ -137,11 +164,13 @@ class Plan:
         steps = [_encode(step, custom, 0) for step in zip(*rows, strict=True)]
         ops, values = (torch.cat(tensors, 1) for tensors in zip(*steps, strict=True))
         widths = tuple(step.shape[1] for step, _ in steps)
-        return cls(ops, values, custom=custom, widths=widths, special=_special(ops))
+        return cls(ops, values, custom=custom, widths=widths, special=_special(ops), trimmed=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan as JSON."""
-        stored = {"format": _FORMAT, "version": PLAN_VERSION, "custom": self.custom}
+        stored: dict[str, Any] = {"format": _FORMAT, "version": PLAN_VERSION, "custom": self.custom}
+        if not self.trimmed:
+            stored["slots"] = self.ops.shape[1] if self.widths is None else self.widths
         Path(path).write_text(json.dumps(stored | {"rows": self.tolist()}), encoding="utf-8")
 
     @classmethod
@@ -154,10 +183,11 @@ class Plan:
             if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
                 raise ValueError("it is not a saved plan")
             _check_version(stored["version"])
-            return cls.from_list(stored["rows"], custom=stored["custom"])
+            plan = cls.from_list(stored["rows"], custom=stored["custom"])
+            return _with_slots(plan, stored["slots"]) if "slots" in stored else plan
         except KeyError as error:
             raise ValueError(f"{path}: the saved plan lacks {error}") from None
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise ValueError(f"{path}: {error}") from None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -173,16 +203,31 @@ def _check_version(version: int) -> None:
         raise ValueError(f"plan format version {version} needs a newer uniaug_gpu")
 
 
+def _with_slots(plan: Plan, slots: int | list[int]) -> Plan:
+    """Give a plan from a file back the slots that its steps drew and skipped."""
+    widths = slots if isinstance(slots, list) else [slots]
+    if not all(type(width) is int and 0 <= width <= MAX_OPS for width in widths):
+        raise ValueError(f"slots must be whole numbers from 0 to {MAX_OPS}, got {slots!r:.80}")
+    if isinstance(slots, list) and not (len(plan) and slots):  # no row shows the steps
+        rows = len(plan), sum(slots)
+        ops, values = plan.ops.new_zeros(rows), plan.values.new_zeros((*rows, codes.VALUES))
+        return Plan(ops, values, custom=plan.custom, widths=tuple(slots))
+    used = plan.widths or [int((plan.ops != codes.SKIP).any(0).sum())]
+    if len(used) != len(widths):  # the rows were edited, and they are what counts
+        return plan
+    return plan.padded([max(pair) for pair in zip(used, widths, strict=True)])
+
+
 def _is_list(value: object) -> bool:
     return isinstance(value, (list, tuple))
 
 
 def _special(ops: torch.Tensor) -> tuple[int, ...]:
-    return tuple(code for code in ops.unique().tolist() if codes.HUE <= code < codes.FIRST_CUSTOM)
+    return tuple(c for c in ops.unique().tolist() if c in codes.TABLE and c not in codes.COMMON)
 
 
 def _known(custom: Sequence[str]) -> dict[str, Op]:
-    own = {name: Op(codes.FIRST_CUSTOM + n, _CUSTOM_VALUES) for n, name in enumerate(custom)}
+    own = {name: Op(codes.FIRST_CUSTOM + n, name, _CUSTOM_VALUES) for n, name in enumerate(custom)}
     return OPS | own
 
 

@@ -16,9 +16,11 @@ import numpy as np
 import torch
 
 from uniaug_gpu.core import arguments
-from uniaug_gpu.core.ops import FLOAT32_MAX, OPS, POLICY_OPS, check_magnitudes, unknown_op
-from uniaug_gpu.core.steps import Choice
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.core.ops import OPS, POLICY_OPS, check_magnitudes, unknown_op
+from uniaug_gpu.core.units import warn_of_units
+from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common.codes import FLOAT32_MAX
+from uniaug_gpu.kernels.common.samplers import Choice
 
 Range = tuple[float, float] | None
 _BLENDS = ("contrast", "color", "brightness", "sharpness")
@@ -105,6 +107,7 @@ def range_table(ranges: str | Mapping[str, Any]) -> dict[str, Range]:
             check_magnitudes(name, kinds, [end])
         where = f"ranges[{name!r}]"
         table[name] = arguments.interval(where, ends, -math.inf, math.inf) if kinds else None
+    warn_of_units([(n, end) for n, own in table.items() for end in own or ()], "ranges", False)
     return table
 
 
@@ -114,15 +117,15 @@ def uniform_choices(table: Mapping[str, Range], extra: Iterable[CustomOp]) -> li
         low, high = ends or (0.0, 0.0)
         if name == "posterize":  # keeps rounding to float32 from reaching the open end
             high = float(np.nextafter(np.float32(high), np.float32(low)))
-        choices.append(Choice(OPS[name].code, codes.UNIFORM_PROBABILITY, low, high))
+        choices.append(Choice(OPS[name].code, samplers.UNIFORM_PROBABILITY, low, high))
     for number, op in enumerate(extra):
         code = codes.FIRST_CUSTOM + number
-        choices.append(Choice(code, codes.UNIFORM_PROBABILITY, op.at(0), op.at(1)))
+        choices.append(Choice(code, samplers.UNIFORM_PROBABILITY, op.at(0), op.at(1)))
     return choices
 
 
-def either(code: int, one: float, other: float, unit: int = codes.AS_IS) -> Choice:
-    return Choice(code, 1.0, float(one), float(other), codes.EITHER, unit)
+def either(code: int, one: float, other: float, unit: int = samplers.AS_IS) -> Choice:
+    return Choice(code, 1.0, float(one), float(other), samplers.EITHER, unit)
 
 
 def torchvision_choice(name: str, place: int, bins: int, *, wide: bool) -> Choice:
@@ -137,7 +140,7 @@ def torchvision_choice(name: str, place: int, bins: int, *, wide: bool) -> Choic
         return either(code, -size, size)
     if name in ("translate_x", "translate_y"):
         size = int(level(32.0)) if wide else 150 / 331 * place / (bins - 1)
-        return either(code, -size, size, codes.PIXELS if wide else codes.WHOLE_PIXELS)
+        return either(code, -size, size, samplers.PIXELS if wide else samplers.WHOLE_PIXELS)
     if name in _BLENDS:
         size = level(0.99 if wide else 0.9)
         return either(code, 1 - size, 1 + size)
@@ -164,7 +167,7 @@ def authors_choice(name: str, place: int, bins: int, *, wide: bool) -> Choice:
         return either(code, -size, size)
     if name in ("translate_x", "translate_y"):
         size = whole(32 if wide else 10)
-        return either(code, -size, size, codes.PIXELS)
+        return either(code, -size, size, samplers.PIXELS)
     if name == "rotate":
         size = whole(135 if wide else 30)
         return either(code, -size, size)

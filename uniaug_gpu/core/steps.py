@@ -1,141 +1,335 @@
-"""Pipeline steps as plain data: what each draws and how its draws are applied.
+"""The steps of a pipeline, as plain data. Each knows what it draws and what it gives.
 
-A custom op takes only tensors, numbers and strings, so steps travel as a key: the digests of
-their contents, joined by "+". Modules register their steps when they are built or unpickled.
+A back end implements six kinds: `Window`, `Resample`, `LevelOps`, `Lighting`, `Normalize` and
+`Erase`. Their subclasses differ only in how they draw, so back ends need not know them.
 """
 
 from __future__ import annotations
 
-import functools
-import hashlib
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
+import numpy as np
 import torch
 
+from uniaug_gpu.core.forms import Colour, Form, Numbers, Size
 from uniaug_gpu.kernels.common import codes
-
-Size = tuple[int, int]
-Numbers = tuple[float, ...]  # one for all channels, or one each
-
-
-class Choice(NamedTuple):
-    """One op with its chance and its magnitudes. `codes` explains the last two fields."""
-
-    op: int
-    probability: float = 1.0
-    low: float = 0.0
-    high: float = 0.0
-    mix: int = codes.BETWEEN
-    unit: int = codes.AS_IS
-
+from uniaug_gpu.kernels.common.samplers import Area, Box, Chain, Choice, Deviates, Sampler
 
 Chains = tuple[tuple[Choice, ...], ...]
+_ATTEMPTS = 10  # at a box that fits, as in torchvision
 
 
 @dataclass(frozen=True)
-class Ops:
-    """8-bit ops: `repeats` times, pick one of some chains of `length` choices."""
+class Step:
+    """Fields hold only what JSON can: numbers, strings, None and tuples of those."""
+
+    op: ClassVar[int] = codes.SKIP  # what its slot holds when it applies
+    takes_lists: ClassVar[bool] = False
+
+    @property
+    def slots(self) -> int:
+        """How many columns of a plan it draws."""
+        return 1
+
+    @property
+    def ops(self) -> frozenset[int]:
+        """The ops that its slots may hold."""
+        return frozenset((self.op,))
+
+    @property
+    def is_random(self) -> bool:
+        return self.slots > 0
+
+    @property
+    def moves(self) -> bool:
+        """Whether masks must follow it."""
+        return False
+
+    @property
+    def out_size(self) -> Size | None:
+        """The size that it gives every image, if it does. Such a step cannot be skipped."""
+        return None
+
+    def in_eval(self) -> Step | None:
+        """What stands in for it in `.eval()`, if anything."""
+        return None if self.is_random else self
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        """One for each slot."""
+        raise NotImplementedError
+
+    def choices(self) -> Chains:
+        """The chains that its `Chain` samplers pick from."""
+        return ()
+
+    def result(self, source: Form) -> Form:
+        """This may see symbolic sizes, so it compares none."""
+        return source._replace(size=self.out_size or source.size)
+
+    def check(self, source: Form) -> None:
+        """Raise if it cannot apply to such images."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Step):
+    """An exact map of indices: a flip, or a crop that may reach outside the image."""
+
+    mode: int = codes.CONSTANT
+    fill: Numbers = (0.0,)
+
+    @property
+    def moves(self) -> bool:
+        return True
+
+    def check(self, source: Form) -> None:
+        source.stored(self.fill)
+
+
+@dataclass(frozen=True)
+class Flip(Window):
+    direction: int  # HFLIP or VFLIP
+    probability: float
+
+    @property
+    def ops(self) -> frozenset[int]:
+        return frozenset((self.direction,))
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        return (Chain(link=0, length=1, count=1),)
+
+    def choices(self) -> Chains:
+        return ((Choice(self.direction, self.probability),),)
+
+
+@dataclass(frozen=True)
+class Crop(Window):
+    size: Size
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # left, top, right, bottom
+    pad_if_needed: bool = False
+    centred: bool = False
+    op = codes.CROP
+
+    @property
+    def is_random(self) -> bool:
+        return not self.centred
+
+    @property
+    def out_size(self) -> Size:
+        return self.size
+
+    def in_eval(self) -> Step:
+        return replace(self, centred=True)
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        (height, width), (left, top, right, bottom) = source.known_size, self.padding
+        padded = height + top + bottom, width + left + right
+        if not self.pad_if_needed and (padded[0] < self.size[0] or padded[1] < self.size[1]):
+            raise ValueError(
+                f"the crop size {self.size} is larger than the padded image, {padded}. "
+                "Pass pad_if_needed=True to pad it further"
+            )
+        tops = self._offsets(padded[0] - self.size[0], top)
+        lefts = self._offsets(padded[1] - self.size[1], left)
+        return (Box(self.op, *tops, *lefts, *self.size),)
+
+    def _offsets(self, room: int, before: int) -> tuple[int, int]:
+        """On one axis: the least offset into the unpadded image, and how many there are."""
+        if self.centred:
+            return (round(room / 2) if room >= 0 else -(-room // 2)) - before, 1
+        return min(room, 0) - before, abs(room) + 1
+
+
+def _area(op: int, chance: float, attempts: int, scale: Numbers, ratio: Numbers) -> Area:
+    least, most = math.log(ratio[0]), math.log(ratio[1])
+    spans = scale[0], scale[1] - scale[0], least, most - least
+    return Area(op, chance, attempts, op == codes.ERASE, *spans, ratio[0], ratio[1])
+
+
+@dataclass(frozen=True)
+class Resample(Step):
+    """A separable, antialiased resize of a box of random area and aspect."""
+
+    size: Size
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    cubic: bool
+    centred: bool = False  # the largest centred box of the output's aspect
+    op = codes.RESIZED_CROP
+    takes_lists = True
+
+    @property
+    def is_random(self) -> bool:
+        return not self.centred
+
+    @property
+    def moves(self) -> bool:
+        return True
+
+    @property
+    def out_size(self) -> Size:
+        return self.size
+
+    def in_eval(self) -> Step:
+        return replace(self, centred=True)
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        if self.centred:
+            return (_area(self.op, 1, 0, self.scale, (self.size[1] / self.size[0],) * 2),)
+        return (_area(self.op, 1, _ATTEMPTS, self.scale, self.ratio),)
+
+
+@dataclass(frozen=True)
+class LevelOps(Step):
+    """8-bit ops: `repeats` times, pick one of some chains of `length` choices.
+
+    Floats are rounded to levels first, even those of an image that draws no op.
+    """
 
     chains: Chains = ()
     length: int = 1
     repeats: int = 1
     live: bool = False  # the chains come in a tensor that the module may rewrite
     bilinear: bool = False
-    fill: Numbers | None = (0.0,)  # None if no op of the step moves pixels
-    hue: bool = False
+    fill: Numbers | None = None  # None if no op of the step moves pixels
+    replays: tuple[int, ...] = ()  # ops of `codes.BY_PIXEL` that only a given plan names
+
+    def __post_init__(self) -> None:
+        chains = tuple(tuple(Choice(*choice) for choice in chain) for chain in self.chains)
+        object.__setattr__(self, "chains", chains)
+
+    @property
+    def slots(self) -> int:
+        return self.length * self.repeats
+
+    @property
+    def named(self) -> frozenset[int]:
+        """The ops that it can draw."""
+        return codes.COMMON if self.live else frozenset(c.op for own in self.chains for c in own)
+
+    @property
+    def ops(self) -> frozenset[int]:
+        common = codes.COMMON if self.moves else codes.COMMON - codes.MOVES
+        return common | (codes.BY_PIXEL & self.named.union(self.replays))
+
+    @property
+    def moves(self) -> bool:
+        return self.fill is not None
+
+    def in_eval(self) -> None:
+        return None
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        links = [
+            Chain(n, self.length, len(self.chains), live=self.live) for n in range(self.length)
+        ]
+        return tuple(links * self.repeats)
+
+    def choices(self) -> Chains:
+        return self.chains
+
+    def check(self, source: Form) -> None:
+        source.check_fill(self.fill or ())
+        source.stored(self.fill or (0.0,))
+        shears = [c for chain in self.chains for c in chain if c.op in codes.SHEARS]
+        check_shear(max((max(-c.low, c.high) for c in shears), default=0), source.known_size)
+
+
+def check_shear(factor: float, size: Size) -> None:
+    """Pillow leaves fixed point once a corner maps 32,768 pixels away, and we cannot follow."""
+    if factor > 1 and max(size) * (1 + factor) >= 32768:
+        raise ValueError(
+            f"a shear magnitude of {factor:g} is too large for images of {size}: "
+            f"it must be below {32768 / max(size) - 1:g}"
+        )
 
 
 @dataclass(frozen=True)
-class Flip:
-    op: int
-    probability: float
+class Lighting(Step):
+    """Adds an offset to each channel. uint8 gets it rounded to levels, and is clamped."""
 
-
-@dataclass(frozen=True)
-class Crop:
-    size: Size
-    padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # left, top, right, bottom
-    pad_if_needed: bool = False
-    mode: int = codes.CONSTANT
-    fill: Numbers = (0.0,)
-    centred: bool = False
-
-
-@dataclass(frozen=True)
-class ResizedCrop:
-    size: Size
-    scale: tuple[float, float]
-    ratio: tuple[float, float]
-    cubic: bool
-    centred: bool = False
-
-
-@dataclass(frozen=True)
-class Lighting:
     matrix: Numbers  # 3x3, from three normal deviates to the offsets of the channels
+    op = codes.LIGHTING
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        return (Deviates(self.op, self.matrix),)
+
+    def check(self, source: Form) -> None:
+        if source.channels != 3:
+            raise ValueError("PCALighting needs images with 3 channels, got 1")
 
 
 @dataclass(frozen=True)
-class Normalize:
+class Normalize(Step):
+    """value * scale + shift in float32, stored in any float dtype and either layout."""
+
     mean: Numbers
     std: Numbers
-    dtype: torch.dtype | None
-    channels_last: bool | None
+    dtype: str | None = None
+    channels_last: bool | None = None
+
+    @property
+    def slots(self) -> int:
+        return 0
+
+    @property
+    def ops(self) -> frozenset[int]:
+        return frozenset()
+
+    @property
+    def only_converts(self) -> bool:
+        return set(self.mean) == {0} and set(self.std) == {1}
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        return ()
+
+    def result(self, source: Form) -> Form:
+        own = source.dtype if source.dtype.is_floating_point else torch.float32
+        last = source.channels_last if self.channels_last is None else self.channels_last
+        dtype = getattr(torch, self.dtype) if self.dtype else own
+        return source._replace(dtype=dtype, channels_last=last and source.channels > 1)
+
+    def check(self, source: Form) -> None:
+        self.scale_and_shift(source)
+
+    def scale_and_shift(self, source: Form) -> tuple[Colour, Colour]:
+        mean = np.array(source.colour("mean", self.mean))
+        std = np.array(source.colour("std", self.std))
+        top = 255 if source.dtype == torch.uint8 else 1
+        scale, shift = np.array([1 / (top * std), -mean / std], np.float32).tolist()
+        return tuple(scale), tuple(shift)
 
 
-@dataclass(frozen=True)
-class Cutout:
-    size: Size
+@dataclass(frozen=True, kw_only=True)
+class Erase(Step):
+    """Fills a box, which is cut off at the borders."""
+
     fill: Numbers
+    op = codes.ERASE
+
+    def check(self, source: Form) -> None:
+        source.stored(self.fill)
 
 
 @dataclass(frozen=True)
-class Erase:
+class EraseAround(Erase):
+    """A box of one size, around a uniform pixel."""
+
+    size: Size
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        (tall, wide), (height, width) = source.known_size, self.size
+        return (Box(self.op, -(height // 2), tall, -(width // 2), wide, height, width),)
+
+
+@dataclass(frozen=True)
+class EraseArea(Erase):
+    """A box of random area and aspect."""
+
     probability: float
     scale: tuple[float, float]
     ratio: tuple[float, float]
-    fill: Numbers
 
-
-Step = Ops | Flip | Crop | ResizedCrop | Lighting | Normalize | Cutout | Erase
-
-_REGISTERED: dict[str, Step] = {}
-
-
-def register(step: Step) -> str:
-    key = hashlib.blake2b(repr(step).encode(), digest_size=8).hexdigest()
-    _REGISTERED[key] = step
-    return key
-
-
-@functools.lru_cache(maxsize=1024)
-def steps_of(key: str) -> tuple[Step, ...]:
-    return tuple(_REGISTERED[part] for part in key.split("+") if part)
-
-
-def slots_of(step: Step) -> int:
-    if isinstance(step, Ops):
-        return step.length * step.repeats
-    return 0 if isinstance(step, Normalize) else 1
-
-
-def is_random(step: Step) -> bool:
-    if isinstance(step, (Crop, ResizedCrop)):
-        return not step.centred
-    return slots_of(step) > 0
-
-
-def size_after(step: Step, size: Size) -> Size:
-    return step.size if isinstance(step, (Crop, ResizedCrop)) else size
-
-
-def codes_of(step: Step) -> tuple[int, ...]:
-    """The built-in ops that a step can replay."""
-    if isinstance(step, Ops):
-        first = codes.IDENTITY if step.fill is not None else codes.INVERT
-        return tuple(range(first, codes.HUE + step.hue))
-    if isinstance(step, Flip):
-        return (step.op,)
-    drawn = {Crop: codes.CROP, ResizedCrop: codes.RESIZED_CROP, Lighting: codes.LIGHTING}
-    return () if isinstance(step, Normalize) else (drawn.get(type(step), codes.ERASE),)
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        return (_area(self.op, self.probability, _ATTEMPTS, self.scale, self.ratio),)

@@ -1,21 +1,46 @@
-"""Checks that read tensors' values. They run inside the custom ops, out of a compiler's sight.
-
-CPU tensors are read through numpy, which is quicker than torch on small ones.
+"""Checks that need a segment's forms or its tensors' values. They run inside the operators, out
+of a compiler's sight. CPU tensors are read through numpy, which is quicker on small ones.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
+
 import numpy as np
 import torch
 
-from uniaug_gpu.backends.fusion import check_shear
-from uniaug_gpu.core.ops import NAMES, OPS, check_magnitudes
-from uniaug_gpu.core.steps import Crop, Ops, ResizedCrop, Size, Step, codes_of, size_after
+from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.ops import NAMES, check_magnitudes
+from uniaug_gpu.core.steps import LevelOps, Normalize, Window, check_shear
 from uniaug_gpu.kernels.common import codes
 
 OVERSHOOT = 0.3  # past [0, 1]. Bicubic resampling of a hard corner reaches 0.28
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_checked_modules: set[int] = set()
+
+
+def check_nodes(nodes: tuple[Node, ...]) -> tuple[str, ...]:
+    """Raise if a step cannot apply to what it gets. Return what only deserves a warning."""
+    doubts, in_unit_range, rounded = [], False, False
+    for number, (step, _, source, _) in enumerate(nodes):
+        step.check(source)
+        in_unit_range |= source.dtype == torch.uint8
+        if isinstance(step, LevelOps):
+            for earlier in itertools.takewhile(_is_window, () if rounded else nodes[:number][::-1]):
+                source.check_fill(earlier.step.fill)  # type: ignore[attr-defined]
+            in_unit_range = rounded = True
+        elif isinstance(step, Normalize) and not step.only_converts:
+            if in_unit_range and (max(step.mean) > 2 or min(step.std) > 8):
+                doubts.append(
+                    f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like 0-255 "
+                    "values, but it sees these images in [0, 1]: divide both by 255"
+                )
+            in_unit_range = False
+    return tuple(doubts)
+
+
+def _is_window(node: Node) -> bool:
+    return isinstance(node.step, Window)
 
 
 def check_index(index: torch.Tensor, rows: int) -> None:
@@ -45,16 +70,24 @@ def _float_ends(images: torch.Tensor, index: torch.Tensor | None) -> list[float]
     return ends.view(f"f{bits.itemsize}").tolist()
 
 
-def check_unit_range(images: torch.Tensor, index: torch.Tensor | None, module: int) -> None:
+@functools.lru_cache(maxsize=4096)
+def _passed(module: int) -> list[bool]:
+    """Whether a module's floats have passed on a GPU, for the modules that ran last."""
+    return [False]
+
+
+def check_unit_range(listed: list[torch.Tensor], index: torch.Tensor | None, module: int) -> None:
     """Refuse normalised or 0-255 floats: always on the CPU, elsewhere once for each module."""
+    images = listed[0]
     if images.numel() == 0 or (index is not None and index.numel() == 0):
         return
     if images.device.type != "cpu":
-        if not module or module in _checked_modules:
+        if not module or _passed(module)[0]:
             return
         if images.is_cuda and torch.cuda.is_current_stream_capturing():
             return
-    low, high = _float_ends(images, index)
+    ends = np.array([_float_ends(own, index) for own in listed])
+    low, high = ends[:, 0].min(), ends[:, 1].max()
     if not (low >= -OVERSHOOT and high <= 1 + OVERSHOOT):
         if low != low or high != high:
             cause = "They hold NaN."
@@ -64,28 +97,25 @@ def check_unit_range(images: torch.Tensor, index: torch.Tensor | None, module: i
             cause = "They look normalised: augment first, and normalise afterwards."
         raise ValueError(f"float images must lie in [0, 1], got {low:.4g} to {high:.4g}. {cause}")
     if images.device.type != "cpu":
-        _checked_modules.add(module)
+        _passed(module)[0] = True
 
 
-def check_replayed(
-    ops: np.ndarray, values: np.ndarray, steps: tuple[Step, ...], widths: list[int], size: Size
-) -> None:
+def check_replayed(ops: np.ndarray, values: np.ndarray, nodes: tuple[Node, ...]) -> None:
     """Refuse a plan whose ops do not belong to its steps, or whose magnitudes are impossible."""
-    slot = 0
-    for number, (step, width) in enumerate(zip(steps, widths, strict=True)):
-        own_ops, own_values = ops[:, slot : slot + width], values[:, slot : slot + width]
-        crops = isinstance(step, (Crop, ResizedCrop))
+    for number, (step, slots, source, _) in enumerate(nodes):
+        own_ops, own_values, allowed = ops[:, slots], values[:, slots], step.ops
         for code in np.unique(own_ops).tolist():
-            if code not in codes_of(step):
-                if code == codes.SKIP and not crops:
+            if code not in allowed:
+                if code == codes.SKIP and not step.out_size:
                     continue
                 name = NAMES.get(code, "no op" if code == codes.SKIP else f"unknown op {code}")
                 raise ValueError(f"the plan has {name} where step {number} cannot apply it")
-            kinds, drawn = OPS[NAMES[code]].values, own_values[own_ops == code]
+            kinds, drawn = codes.TABLE[code].values, own_values[own_ops == code]
             for ends in (drawn.min(0), drawn.max(0)):
                 check_magnitudes(NAMES[code], kinds, ends[: len(kinds)].tolist())
-            if isinstance(step, Ops) and code in (codes.SHEAR_X, codes.SHEAR_Y):
-                check_shear(float(np.abs(drawn[:, 0]).max()), size)
-            if isinstance(step, Crop) and (drawn[:, 2:] != step.size).any():
-                raise ValueError(f"the plan's crops are not of step {number}'s size, {step.size}")
-        size, slot = size_after(step, size), slot + width
+            if code in codes.SHEARS:
+                check_shear(float(np.abs(drawn[:, 0]).max()), source.known_size)
+            if code == codes.CROP and (drawn[:, 2:] != step.out_size).any():
+                raise ValueError(
+                    f"the plan's crops are not of step {number}'s size, {step.out_size}"
+                )

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.core.ops import MAX_SIDE
+from uniaug_gpu.core.forms import MAX_SIDE
 
+IGNORE_INDEX = 255  # by default. Bool masks take it as False
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -63,7 +64,7 @@ def _checked_index(index: Any) -> Tensor:
     return index
 
 
-def _check_masks(masks: Any, images: Tensor, ignore_index: float) -> None:
+def _check_masks(masks: Any, images: Tensor) -> None:
     if not isinstance(masks, Tensor):
         raise TypeError(f"masks must be a tensor, got {type(masks).__name__}")
     lead = images.ndim - 3
@@ -77,90 +78,133 @@ def _check_masks(masks: Any, images: Tensor, ignore_index: float) -> None:
         raise ValueError(f"masks are on {masks.device}, and the images on {images.device}")
     if masks.is_complex():
         raise TypeError(f"masks must be integers, bools or floats, got {masks.dtype}")
-    if not masks.is_floating_point():
+
+
+def _checked_ignore(ignore_index: float, dtype: torch.dtype) -> float:
+    if dtype == torch.bool and ignore_index == IGNORE_INDEX:
+        return 0.0
+    if not dtype.is_floating_point:
         low, high = 0, 1
-        if masks.dtype != torch.bool:
-            low, high = torch.iinfo(masks.dtype).min, torch.iinfo(masks.dtype).max
+        if dtype != torch.bool:
+            low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
         if not (max(low, -(2**53)) <= ignore_index <= min(high, 2**53)) or ignore_index % 1:
-            raise ValueError(f"ignore_index={ignore_index} does not fit masks of {masks.dtype}")
+            raise ValueError(f"ignore_index={ignore_index} does not fit masks of {dtype}")
+    return float(ignore_index)
+
+
+def _check_list(images: Any, masks: Any, differentiable: bool) -> None:
+    if not images:
+        raise ValueError("images is an empty list; pass an empty (0, C, H, W) tensor instead")
+    first = images[0]
+    for number, image in enumerate(images):
+        check_images(image, differentiable)
+        alike = image.dtype == first.dtype and image.device == first.device
+        if image.ndim != 3 or image.shape[0] != first.shape[0] or not alike:
+            raise ValueError(
+                f"a list's images must be (C, H, W) and agree in channels, dtype and device: "
+                f"image {number} is {tuple(image.shape)}, {image.dtype} on {image.device}, "
+                f"and the first is {tuple(first.shape)}, {first.dtype} on {first.device}"
+            )
+    if masks is not None:
+        if not isinstance(masks, (list, tuple)) or len(masks) != len(images):
+            raise ValueError(f"a list of {len(images)} images needs a list of as many masks")
+        for mask, image in zip(masks, images, strict=True):
+            _check_masks(mask, image)
+            if mask.shape[:-2] != masks[0].shape[:-2] or mask.dtype != masks[0].dtype:
+                raise ValueError("a list's masks must agree in channels and dtype")
+
+
+def needs_gradient(images: Any) -> bool:
+    found = False
+    for image in images if isinstance(images, (list, tuple)) else (images,):
+        found = found or (isinstance(image, Tensor) and image.requires_grad)
+    return found and torch.is_grad_enabled()
 
 
 class Batch:
-    """A call's images, and the masks, row index and sizes that go with them.
+    """A call's images, with the masks and the row index that go with them.
 
-    `images` is (B, C, H, W) or (B, T, C, H, W), and `masks` is (B, K, H, W). For a list of
-    images, `sizes` is (B, 2) on the CPU, and both are packed as (channels, all pixels).
+    `images` holds one (B, C, H, W) or (B, T, C, H, W) tensor, and `masks` one (B, K, H, W) tensor
+    or none. For a list, they hold each (C, H, W) image and each (K, H, W) mask.
     """
 
     def __init__(
-        self, images: Any, masks: Any, index: Any, ignore_index: float, backend: str, lists: bool
+        self,
+        images: Any,
+        backend: str,
+        *,
+        masks: Any = None,
+        index: Any = None,
+        ignore_index: float = IGNORE_INDEX,
+        lists: bool = False,
     ) -> None:
-        listed = lists and isinstance(images, (list, tuple))
-        needs_grad = False
-        for image in images if listed else (images,):
-            needs_grad = needs_grad or (isinstance(image, Tensor) and image.requires_grad)
-        needs_grad = needs_grad and torch.is_grad_enabled()
-        if needs_grad and backend in ("triton", "torch"):
+        has_gradient = needs_gradient(images)
+        if has_gradient and backend not in ("auto", "kornia"):
             raise RuntimeError(
                 f'backend="{backend}" has no gradient, and the images require one. '
                 'Use backend="kornia", or pass images.detach()'
             )
-        self.differentiable = needs_grad or backend == "kornia"
-        self.ignore_index = ignore_index
-        self.sizes: Tensor | None = None
-        self.masks: Tensor | None = None
-        self.mask_shape: tuple[int, ...] = ()  # between the batch axis and the height
+        self.backend = "kornia" if has_gradient else backend
         self.index = None if index is None else _checked_index(index)
-        if listed:
-            self._pack(images, masks)
-        else:
-            check_images(images, self.differentiable)
-            self.single = images.ndim == 3
-            self.images: Tensor = images[None] if self.single else images
+        self.images: list[Tensor]
+        self.masks: list[Tensor] = []
+        self.mask_shape: tuple[int, ...] = ()  # between the batch axis and the height
+        if lists and isinstance(images, (list, tuple)):
+            _check_list(images, masks, self.backend == "kornia")
+            self.single, self.images = False, list(images)
             if masks is not None:
-                _check_masks(masks, images, ignore_index)
+                self.mask_shape = tuple(masks[0].shape[:-2])
+                self.masks = [mask[None] if mask.ndim == 2 else mask for mask in masks]
+        else:
+            check_images(images, self.backend == "kornia")
+            self.single = images.ndim == 3
+            self.images = [images[None] if self.single else images]
+            if masks is not None:
+                _check_masks(masks, images)
                 masks = masks[None] if self.single else masks
                 self.mask_shape = tuple(masks.shape[1:-2])
-                self.masks = masks[:, None] if masks.ndim == 3 else masks.flatten(1, -3)
-        if index is not None and (listed or self.single):
+                self.masks = [masks[:, None] if masks.ndim == 3 else masks.flatten(1, -3)]
+        self.ignore = _checked_ignore(ignore_index, self.masks[0].dtype) if self.masks else 0.0
+        if index is not None and (self.listed or self.single):
             raise ValueError("index needs a data set of shape (N, C, H, W) or (N, T, C, H, W)")
 
-    def _pack(self, images: Any, masks: Any) -> None:
-        if not images:
-            raise ValueError("images is an empty list; pass an empty (0, C, H, W) tensor instead")
-        first = images[0]
-        for number, image in enumerate(images):
-            check_images(image, self.differentiable)
-            alike = image.dtype == first.dtype and image.device == first.device
-            if image.ndim != 3 or image.shape[0] != first.shape[0] or not alike:
-                raise ValueError(
-                    f"a list's images must be (C, H, W) and agree in channels, dtype and device: "
-                    f"image {number} is {tuple(image.shape)}, {image.dtype} on {image.device}, "
-                    f"and the first is {tuple(first.shape)}, {first.dtype} on {first.device}"
-                )
-        self.single = False
-        self.sizes = torch.tensor([[i.shape[1], i.shape[2]] for i in images], device="cpu")
-        self.images = torch.cat([image.flatten(1) for image in images], 1)
-        if masks is not None:
-            if not isinstance(masks, (list, tuple)) or len(masks) != len(images):
-                raise ValueError(f"a list of {len(images)} images needs a list of as many masks")
-            for mask, image in zip(masks, images, strict=True):
-                _check_masks(mask, image, self.ignore_index)
-                if mask.shape[:-2] != masks[0].shape[:-2] or mask.dtype != masks[0].dtype:
-                    raise ValueError("a list's masks must agree in channels and dtype")
-            self.mask_shape = tuple(masks[0].shape[:-2])
-            self.masks = torch.cat([m.reshape(-1, m.shape[-2] * m.shape[-1]) for m in masks], 1)
+    @property
+    def listed(self) -> bool:
+        return self.images[0].ndim == 3
+
+    @property
+    def device(self) -> torch.device:
+        return self.images[0].device
 
     @property
     def count(self) -> int:
-        if self.sizes is not None:
-            return self.sizes.shape[0]
-        return (self.images if self.index is None else self.index).shape[0]
+        if self.listed:
+            return len(self.images)
+        return (self.images[0] if self.index is None else self.index).shape[0]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The height and width, of each image in turn for a list."""
+        return [side for image in self.images for side in (image.shape[-2], image.shape[-1])]
+
+    def replace_images(self, images: Any, backend: str) -> None:
+        """Take what a user's step returned. `backend` is the pipeline's."""
+        check_images(images, True)
+        self.backend = "kornia" if backend == "auto" and needs_gradient(images) else backend
+        self.images = [images[None] if self.single else images]
+
+    def given_images(self) -> Any:
+        """The images in the form in which they came."""
+        if self.listed:
+            return self.images
+        return self.images[0][0] if self.single else self.images[0]
+
+    def given_masks(self) -> Any:
+        if self.listed:
+            return [mask.reshape(*self.mask_shape, *mask.shape[-2:]) for mask in self.masks]
+        (masks,) = self.masks
+        masks = masks.reshape(masks.shape[0], *self.mask_shape, *masks.shape[-2:])
+        return masks[0] if self.single else masks
 
     def result(self) -> Any:
-        """The images, or (images, masks), in the form in which they came."""
-        images = self.images[0] if self.single else self.images
-        if self.masks is None:
-            return images
-        masks = self.masks.reshape(self.masks.shape[0], *self.mask_shape, *self.masks.shape[-2:])
-        return images, masks[0] if self.single else masks
+        return (self.given_images(), self.given_masks()) if self.masks else self.given_images()

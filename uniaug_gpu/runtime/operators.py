@@ -1,119 +1,80 @@
-"""The Triton and torch back ends as torch operators, which a compiler treats as opaque.
+"""`segment`'s functions as torch operators, which a compiler treats as opaque.
 
-They use the low-level registration, whose calls cost a third of the `custom_op` decorator's.
+An operator carries its steps and the back end's name, so an exported program needs only this
+library. They use the low-level registration, whose calls cost a third of `custom_op`'s.
 """
 
 from __future__ import annotations
 
-import functools
-import importlib
-import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from uniaug_gpu.core.steps import slots_of, steps_of
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.runtime import segment
+from uniaug_gpu.runtime.inputs import Batch
+from uniaug_gpu.torch_internals import is_watched
 
-_ENGINES = {
-    "triton": "uniaug_gpu.backends.on_triton.engine",
-    "torch": "uniaug_gpu.backends.on_torch.engine",
-}
-_PLAN = "Tensor ops, Tensor values, Tensor? index, Tensor? sizes, str key, int[] widths"
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")
+_PLAN = "Tensor ops, Tensor values, Tensor? index, str steps, int[] widths, str backend"
 
 
-@functools.cache
-def engine(name: str) -> Any:
-    return importlib.import_module(_ENGINES[name])
+def _define(real: Callable[..., Any], schema: str, fake: Callable[..., Any]) -> Any:
+    name = real.__name__
+    _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"uniaug::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.uniaug, name).default
 
 
-def whereabouts(batch: int) -> tuple[int, int]:
-    """A DataLoader worker's addition to the seed, and this rank's place in the global batch."""
-    worker = torch.utils.data.get_worker_info()
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank = torch.distributed.get_rank()
-    else:  # a spawned worker has its rank's environment but not its process group
-        rank = int(os.environ.get("RANK", 0)) if worker else 0
-    # The odd multiplier keeps (seed, worker) from meeting (seed + 1, worker + 1).
-    return (worker.seed * 0x9E3779B97F4A7C15) % 2**63 if worker else 0, rank * batch
+def _fake_draw(state: Any, live: Any, steps: str, backend: str, batch: int, *rest: Any) -> Any:
+    return empty_plan(batch, segment.slots_of(steps), rest[-1])
 
 
-def _draw(
-    name: str,
-    state: Tensor | None,
-    live: Tensor | None,
-    sizes: Tensor | None,
-    key: str,
-    batch: int,
-    height: int,
-    width: int,
-    first_slot: int,
-    device: torch.device,
-) -> tuple[Tensor, Tensor]:
-    slots = _slots(key)
-    if not (batch and slots) or device.type == "meta":
-        return _empty_plan(state, live, sizes, key, batch, height, width, first_slot, device)
-    place = *whereabouts(batch), first_slot
-    return engine(name).draw(
-        state, live, sizes, key, (batch, slots), (height, width), place, device
-    )
+def _fake_apply(images: Any, ops: Tensor, values: Any, index: Any, steps: str, *_: Any) -> Tensor:
+    return segment.empty_result(images, ops.shape[0], steps)
 
 
-@functools.lru_cache(maxsize=1024)
-def _slots(key: str) -> int:
-    return sum(map(slots_of, steps_of(key)))
+def _fake_masks(masks: Any, ops: Tensor, values: Any, index: Any, steps: str, *_: Any) -> Tensor:
+    return segment.empty_result(masks, ops.shape[0], steps, masks=True)
 
 
-def _empty_plan(*arguments: Any) -> tuple[Tensor, Tensor]:
-    shape, device = (arguments[4], _slots(arguments[3])), arguments[-1]
-    ops = torch.empty(shape, dtype=torch.int32, device=device)
-    return ops, torch.empty((*shape, codes.VALUES), dtype=torch.float32, device=device)
-
-
-def _apply(name: str, *arguments: Any) -> Tensor:
-    return segment.apply_segment(engine(name), *arguments)
-
-
-def _masks(name: str, *arguments: Any) -> Tensor:
-    return segment.move_masks(engine(name), *arguments)
-
-
-def _fake(empty: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def fake(data: Tensor, ops: Tensor, _: Tensor, __: Any, sizes: Any, key: str, *___: Any) -> Any:
-        return empty(data, ops.shape[0], sizes is not None, key)
-
-    return fake
-
-
-def _define(verb: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
-    for name in _ENGINES:
-        _LIBRARY.define(f"{verb}_{name}{schema}", tags=(torch.Tag.pt2_compliant_tag,))
-        _LIBRARY.impl(f"{verb}_{name}", functools.partial(real, name), "CompositeExplicitAutograd")
-        torch.library.register_fake(f"uniaug::{verb}_{name}", fake, lib=_LIBRARY)
-
-
-_define(
-    "draw",
-    "(Tensor? state, Tensor? live, Tensor? sizes, str key, SymInt batch, SymInt height, "
-    "SymInt width, int first_slot, Device device) -> (Tensor, Tensor)",
-    _draw,
-    _empty_plan,
+DRAW = _define(
+    segment.draw,
+    "(Tensor? state, Tensor? live, str steps, str backend, SymInt batch, SymInt[] sizes, "
+    "bool listed, int first_slot, Device device) -> (Tensor, Tensor)",
+    _fake_draw,
 )
-_define(
-    "apply",
-    f"(Tensor images, {_PLAN}, int module, bool replayed) -> Tensor",
-    _apply,
-    _fake(segment.empty_result),
+APPLY = _define(
+    segment.apply, f"(Tensor[] images, {_PLAN}, int module, bool replayed) -> Tensor", _fake_apply
 )
-_define(
-    "masks", f"(Tensor masks, {_PLAN}, float ignore) -> Tensor", _masks, _fake(segment.empty_masks)
+MOVE_MASKS = _define(
+    segment.move_masks, f"(Tensor[] masks, {_PLAN}, float ignore) -> Tensor", _fake_masks
 )
 
-# By whether Triton runs it. Not tuples, which torch 2.11's Dynamo cannot index with a bool.
-DRAW = {False: torch.ops.uniaug.draw_torch.default, True: torch.ops.uniaug.draw_triton.default}
-APPLY = {False: torch.ops.uniaug.apply_torch.default, True: torch.ops.uniaug.apply_triton.default}
-MASKS = {False: torch.ops.uniaug.masks_torch.default, True: torch.ops.uniaug.masks_triton.default}
+
+def is_direct(data: Tensor) -> bool:
+    """Whether a call may skip the dispatcher, which would copy and hash the steps' text."""
+    return not is_watched() and type(data) is Tensor and not data.is_meta
+
+
+def apply_to(
+    batch: Batch,
+    ops: Tensor,
+    values: Tensor,
+    steps: str,
+    widths: list[int],
+    *,
+    module: int = 0,
+    replayed: bool = False,
+) -> None:
+    """Take a batch and its masks through a segment."""
+    plan = ops, values, batch.index, steps, widths, batch.backend
+    # Autograd must see kornia's own ops.
+    apply = segment.apply if batch.backend == "kornia" or is_direct(batch.images[0]) else APPLY
+    batch.images, batch.index = [apply(batch.images, *plan, module, replayed)], None
+    if batch.masks:
+        move = segment.move_masks if is_direct(batch.masks[0]) else MOVE_MASKS
+        batch.masks = [move([mask.detach() for mask in batch.masks], *plan, batch.ignore)]

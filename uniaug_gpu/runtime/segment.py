@@ -1,157 +1,201 @@
-"""What all back ends share in applying a segment: consecutive built-in steps and their plan."""
+"""What the operators do. A segment is consecutive built-in steps, which one call applies.
+
+`images` and `masks` are as a `Batch` holds them. `steps` is the text of `core.layout`.
+"""
 
 from __future__ import annotations
 
-from typing import Protocol
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends import fusion
-from uniaug_gpu.core.steps import Ops, steps_of
-from uniaug_gpu.kernels.augment.runs import Move, Resize, Run, Size
+from uniaug_gpu.backends import select
+from uniaug_gpu.backends.protocol import Pass, Work
+from uniaug_gpu.backends.tensor_steps import selected
+from uniaug_gpu.core.draws import Stream, draw_table, empty_plan
+from uniaug_gpu.core.forms import Form
+from uniaug_gpu.core.layout import CACHED, Node, lay_out, read_steps
+from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import checks
+from uniaug_gpu.runtime.seeds import worker_and_rank
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class Engine(Protocol):
-    """A back end's module. With `sizes`, a list of images is packed as (C, all their pixels)."""
-
-    def place(self, ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]: ...
-
-    def run(
-        self, images: Tensor, index: Tensor | None, ops: Tensor, values: Tensor, run: Run
-    ) -> Tensor: ...
-
-    def resize(
-        self,
-        images: Tensor,
-        index: Tensor | None,
-        sizes: np.ndarray | None,
-        ops: Tensor,
-        values: Tensor,
-        resize: Resize,
-    ) -> Tensor: ...
-
-    def move_masks(
-        self,
-        masks: Tensor,
-        index: Tensor | None,
-        sizes: np.ndarray | None,
-        ops: Tensor,
-        values: Tensor,
-        moves: tuple[Move, ...],
-        size: Size,
-        ignore: int,
-    ) -> Tensor: ...
+def _exact(backend: str, device: torch.device) -> str:
+    """Who draws and moves masks. Neither has a gradient, so kornia leaves them to the others."""
+    return select.resolve("auto" if backend == "kornia" else backend, device.type)
 
 
-def _check_shapes(
-    data: Tensor, ops: Tensor, values: Tensor, index: Tensor | None, sizes: Tensor | None
-) -> None:
+def draw(
+    state: Tensor | None,
+    live: Tensor | None,
+    steps: str,
+    backend: str,
+    batch: int,
+    sizes: list[int],
+    listed: bool,
+    first_slot: int,
+    device: torch.device,
+) -> tuple[Tensor, Tensor]:
+    table = draw_table(steps, None if listed else (sizes[0], sizes[1]))
+    if not (batch and table.slots) or device.type == "meta":
+        return empty_plan(batch, table.slots, device)
+    (salt, rank), each = worker_and_rank(), np.reshape(sizes, (batch, 2)) if listed else None
+    stream = Stream(state, salt, rank * batch, first_slot, batch, live, each, device)
+    return select.load(_exact(backend, device)).draw(table, stream)
+
+
+def slots_of(steps: str) -> int:
+    return sum(step.slots for step in read_steps(steps))
+
+
+def _unwrapped(tensors: list[Tensor]) -> Tensor | list[Tensor]:
+    return tensors if tensors[0].ndim == 3 else tensors[0]
+
+
+def empty_result(images: list[Tensor], batch: int, steps: str, *, masks: bool = False) -> Tensor:
+    """An unwritten tensor of the shape, dtype and strides that an operator returns."""
+    form = Form.of(_unwrapped(images))
+    nodes = lay_out(steps, None, form)
+    result = nodes[-1].result if nodes else form
+    if masks:
+        result = form._replace(size=result.size, channels_last=False)
+    return result.empty((batch, *images[0].shape[1:-3]), images[0].device)
+
+
+def _check_shapes(data: list[Tensor], ops: Tensor, values: Tensor, index: Tensor | None) -> None:
     """What keeps kernels in bounds, checked here so that it holds for direct calls of an op."""
-    batch = (sizes if sizes is not None else data if index is None else index).shape[0]
+    batch = len(_unwrapped(data) if index is None else index)
     if ops.shape[0] != batch or values.shape != (*ops.shape, codes.VALUES):
         raise ValueError(f"the plan is for {ops.shape[0]} images, and the batch has {batch}")
     if index is not None:
-        checks.check_index(index, data.shape[0])
+        checks.check_index(index, data[0].shape[0])
 
 
-def _on(index: Tensor | None, device: torch.device) -> Tensor | None:
-    if index is None:
-        return None
-    return index.to(device, non_blocking=device.type == "cuda").contiguous()
+class _Lowered(NamedTuple):
+    nodes: tuple[Node, ...]
+    passes: tuple[Pass, ...]
+    warnings: tuple[str, ...]
+    rounds: bool  # floats go to 8-bit levels, so they must lie in [0, 1]
 
 
-def empty_result(images: Tensor, batch: int, packed: bool, key: str) -> Tensor:
-    """An unwritten tensor of the shape, dtype and strides that `apply_segment` returns."""
-    form = fusion.form_of(images, packed)
-    for step in steps_of(key):
-        form = form.after(step)
-    lead = (batch, *images.shape[1:-3])
-    if form.channels_last:
-        return images.new_empty((*lead, *form.size, form.channels), dtype=form.dtype).movedim(
-            -1, -3
-        )
-    return images.new_empty((*lead, form.channels, *form.size), dtype=form.dtype)
+@functools.lru_cache(CACHED)
+def _lowered(backend: str, steps: str, widths: tuple[int, ...], form: Form) -> _Lowered:
+    nodes = lay_out(steps, widths, form)
+    doubts, rounds = checks.check_nodes(nodes), any(isinstance(n.step, LevelOps) for n in nodes)
+    busy = tuple(node for node in nodes if node.slots or not node.step.ops)
+    passes = select.load(backend).lower(busy) if busy else ()
+    return _Lowered(nodes, passes, doubts, rounds and form.dtype != torch.uint8)
 
 
-def apply_segment(
-    engine: Engine,
-    images: Tensor,
+@functools.lru_cache(CACHED)
+def _lowered_masks(
+    backend: str, steps: str, widths: tuple[int, ...], form: Form, ignore: int
+) -> tuple[Pass, ...]:
+    moving = []
+    for node in lay_out(steps, widths, form):
+        if node.step.moves and node.slots:
+            source, result = (form._replace(size=own.size) for own in (node.source, node.result))
+            moving.append(node._replace(source=source, result=result))
+    return select.load(backend).lower_masks(tuple(moving), ignore) if moving else ()
+
+
+def _run(
+    passes: Sequence[Pass],
+    backend: str,
+    data: list[Tensor],
     ops: Tensor,
     values: Tensor,
     index: Tensor | None,
-    sizes: Tensor | None,
-    key: str,
-    widths: list[int],
-    module: int,
-    replayed: bool,
 ) -> Tensor:
-    """Apply a plan to (B, C, H, W) images, (B, T, C, H, W) clips or a packed list."""
-    _check_shapes(images, ops, values, index, sizes)
-    form = fusion.form_of(images, sizes is not None)
-    if replayed and ops.device.type == "cpu":
-        checks.check_replayed(ops.numpy(), values.numpy(), steps_of(key), widths, form.size)
-    if form.dtype != torch.uint8 and any(isinstance(step, Ops) for step in steps_of(key)):
-        checks.check_unit_range(images, index, module)
-    stages = fusion.stages(key, tuple(widths), form)
-    batch, frames = ops.shape[0], images.shape[1] if images.ndim == 5 else None
-    if batch == 0 or frames == 0:
-        return empty_result(images, batch, sizes is not None, key)
-    ops, values = engine.place(ops, values, images.device)
-    index = _on(index, images.device)
-    if frames is not None:
+    images, device, batch = _unwrapped(data), data[0].device, ops.shape[0]
+    ops, values = select.load(backend).place(ops, values, device)
+    if index is not None:
+        index = index.to(device, non_blocking=device.type == "cuda").contiguous()
+    frames = data[0].shape[1] if data[0].ndim == 5 else 0
+    if frames:  # they share their clip's row of the plan
         ops, values = (t.unsqueeze(1).expand(-1, frames, *t.shape[1:]) for t in (ops, values))
         ops, values = ops.flatten(0, 1).contiguous(), values.flatten(0, 1).contiguous()
         if index is not None:
-            first = index.long().clamp(0, images.shape[0] - 1) * frames
-            index = (first[:, None] + torch.arange(frames, device=index.device)).flatten()
-        images = images.flatten(0, 1)
-    listed = None if sizes is None else sizes.numpy()
-    for stage in stages:
-        if isinstance(stage, Resize):
-            images = engine.resize(images, index, listed, ops, values, stage)
-        else:
-            images = engine.run(images, index, ops, values, stage)
-        index = listed = None
-    return images if frames is None else images.unflatten(0, (batch, frames))
+            first = index.long().clamp(0, len(images) - 1) * frames
+            index = (first[:, None] + torch.arange(frames, device=device)).flatten()
+        images = data[0].flatten(0, 1)
+    for own in passes:
+        images, index = own(Work(images, index, ops, values)), None
+    assert isinstance(images, Tensor)
+    return images.unflatten(0, (batch, frames)) if frames else images
 
 
-def empty_masks(masks: Tensor, batch: int, packed: bool, key: str) -> Tensor:
-    """An unwritten tensor like the one that `move_masks` returns."""
-    form = fusion.form_of(masks, packed)
-    for step in steps_of(key):
-        form = form.after(step)
-    return masks.new_empty((batch, form.channels, *form.size))
+def _copied(out: Tensor, data: Tensor, index: Tensor | None) -> Tensor:
+    return out.copy_(selected(data, None if index is None else index.to(data.device)))
 
 
-def move_masks(
-    engine: Engine,
-    masks: Tensor,
+def apply(
+    images: list[Tensor],
     ops: Tensor,
     values: Tensor,
     index: Tensor | None,
-    sizes: Tensor | None,
-    key: str,
+    steps: str,
     widths: list[int],
+    backend: str,
+    module: int,
+    replayed: bool,
+) -> Tensor:
+    """`module` names the caller, whose floats a GPU checks only once. With 0 it never does."""
+    _check_shapes(images, ops, values, index)
+    backend = select.resolve(backend, images[0].device.type, images[0].dtype)
+    if backend != "kornia" and images[0].requires_grad:
+        if torch.is_grad_enabled():
+            warnings.warn(
+                f'a step returned images that require a gradient, and backend="{backend}" passes '
+                'none through the steps after it. Use backend="auto"',
+                stacklevel=2,
+            )
+        images = [image.detach() for image in images]
+    lowered = _lowered(backend, steps, tuple(widths), Form.of(_unwrapped(images)))
+    for doubt in lowered.warnings:
+        warnings.warn(doubt, stacklevel=2)
+    if replayed and ops.device.type == "cpu":
+        checks.check_replayed(ops.numpy(), values.detach().numpy(), lowered.nodes)
+    if lowered.rounds:
+        checks.check_unit_range(images, index, module)
+    if ops.shape[0] == 0 or images[0].numel() == 0:
+        out = empty_result(images, ops.shape[0], steps)
+        return out.add_(images[0].sum()) if images[0].requires_grad else out  # joins the graph
+    if not lowered.passes:
+        return _copied(empty_result(images, ops.shape[0], steps), images[0], index)
+    return _run(lowered.passes, backend, images, ops, values, index)
+
+
+def move_masks(
+    masks: list[Tensor],
+    ops: Tensor,
+    values: Tensor,
+    index: Tensor | None,
+    steps: str,
+    widths: list[int],
+    backend: str,
     ignore: float,
 ) -> Tensor:
-    """Apply a plan's geometry to (B, K, H, W) masks of any dtype, or to a packed list of them."""
-    _check_shapes(masks, ops, values, index, sizes)
-    if ops.shape[0] == 0 or masks.numel() == 0:
-        return empty_masks(masks, ops.shape[0], sizes is not None, key)
-    moves, size = fusion.moves(key, tuple(widths), fusion.form_of(masks, sizes is not None).size)
-    ops, values = engine.place(ops, values, masks.device)
-    as_bits = _INTEGERS[masks.element_size()]  # labels are only copied, so their type is idle
-    if masks.is_floating_point():
-        ignore = torch.tensor(ignore, dtype=masks.dtype, device="cpu").view(as_bits).item()
-    listed = None if sizes is None else sizes.numpy()
-    bits, index = masks.detach().view(as_bits), _on(index, masks.device)
-    pattern = int(ignore) & 255 if as_bits == torch.uint8 else int(ignore)
-    return engine.move_masks(bits, index, listed, ops, values, moves, size, pattern).view(
-        masks.dtype
-    )
+    """Apply a plan's geometry to masks of any dtype."""
+    _check_shapes(masks, ops, values, index)
+    if ops.shape[0] == 0 or masks[0].numel() == 0:
+        return empty_result(masks, ops.shape[0], steps, masks=True)
+    dtype, backend = masks[0].dtype, _exact(backend, masks[0].device)
+    as_bits = _INTEGERS[dtype.itemsize]  # labels are only copied, so their type is idle
+    if dtype.is_floating_point:
+        ignore = torch.tensor(ignore, dtype=dtype, device="cpu").view(as_bits).item()
+    least = torch.iinfo(as_bits).min
+    pattern = (int(ignore) - least) % 256**dtype.itemsize + least
+    bits = [mask.detach().view(as_bits) for mask in masks]
+    form = Form.of(_unwrapped(bits))._replace(channels_last=False)
+    if passes := _lowered_masks(backend, steps, tuple(widths), form, pattern):
+        return _run(passes, backend, bits, ops, values, index).view(dtype)
+    return _copied(empty_result(masks, ops.shape[0], steps, masks=True), masks[0].detach(), index)

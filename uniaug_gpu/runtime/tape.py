@@ -12,23 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.on_triton.resident import is_resident
-from uniaug_gpu.kernels.common.launching import Launched
-from uniaug_gpu.runtime.operators import whereabouts
+from uniaug_gpu.backends.resident import is_resident
+from uniaug_gpu.kernels.common.launching import Record
+from uniaug_gpu.runtime.seeds import worker_and_rank
+from uniaug_gpu.torch_internals import is_watched
 
 
-def _watched() -> bool:
-    """Whether something needs to see the custom ops, as tracers and dispatch modes do."""
-    return (
-        torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-
-
-def form_of(images: Any, index: Any, backend: str) -> Hashable | None:
-    """All that decides a call's launches, or None if the call must go through the custom ops."""
-    if torch.compiler.is_compiling() or type(images) is not Tensor or _watched():
+def tape_key(images: Any, index: Any, backend: str) -> Hashable | None:
+    """All that decides a call's launches, or None if the call must take the long way."""
+    if is_watched() or type(images) is not Tensor:
         return None
     if images.ndim != 4 or images.requires_grad or backend not in ("auto", "triton"):
         return None
@@ -45,43 +37,41 @@ def form_of(images: Any, index: Any, backend: str) -> Hashable | None:
             return None
         rows = index.shape, index.dtype
     layout = images.shape, images.stride(), images.data_ptr() % 16
-    return device, images.dtype, layout, rows, backend, whereabouts(1)
+    return device, images.dtype, layout, rows, backend, worker_and_rank()
 
 
 class Tape:
     """Launches, with each tensor known as an input, a constant table or a new allocation."""
 
-    def __init__(self, launches: Sequence[Launched], inputs: Sequence[Any], out: Tensor) -> None:
+    def __init__(self, record: Record, inputs: Sequence[Any], out: Tensor) -> None:
         places = {id(tensor): place for place, tensor in enumerate(inputs) if tensor is not None}
-        last_uses = {id(x): n for n, launch in enumerate(launches) for x in launch.arguments}
+        last_uses = {id(x): n for n, (_, tensors) in enumerate(record) for x in tensors.values()}
         self._device, self._count = out.device, len(inputs)
-        self._steps = []
-        for number, (arguments, again) in enumerate(launches):
-            fixed, new, slots, dead = list(arguments), [], [], []
-            for slot, x in enumerate(arguments):
-                if not isinstance(x, Tensor) or is_resident(x):
+        self.draws = inputs[0] is not None  # the first input is the call's random state
+        self._launches = []
+        for number, (launch, tensors) in enumerate(record):
+            tables = {name: x for name, x in tensors.items() if is_resident(x)}
+            new, names, dead = [], [], []
+            for name, x in tensors.items():
+                if name in tables:
                     continue
                 if id(x) not in places:
                     places[id(x)], self._count = self._count, self._count + 1
                     new.append((places[id(x)], x.shape, x.stride(), x.dtype))
                 if last_uses[id(x)] == number and x is not out:
                     dead.append(places[id(x)])
-                fixed[slot] = None
-                slots.append((slot, places[id(x)]))
-            self._steps.append((again, fixed, new, slots, dead))
+                names.append((name, places[id(x)]))
+            self._launches.append((launch, tables, new, names, dead))
         self._out = places[id(out)]
 
     def play(self, inputs: Sequence[Any]) -> Tensor:
         tensors: list[Any] = [*inputs, *[None] * (self._count - len(inputs))]
-        for again, fixed, new, slots, dead in self._steps:
+        for launch, tables, new, names, dead in self._launches:
             for place, shape, strides, dtype in new:
                 tensors[place] = torch.empty_strided(
                     shape, strides, dtype=dtype, device=self._device
                 )
-            arguments = fixed.copy()
-            for slot, place in slots:
-                arguments[slot] = tensors[place]
-            again(*arguments)
+            launch(**tables, **{name: tensors[place] for name, place in names})
             for place in dead:
                 tensors[place] = None
         return tensors[self._out]

@@ -1,13 +1,16 @@
-"""Draws a plan with numpy, bit for bit as `kernels/augment/draw.py` does."""
+"""The reference for drawing a plan, in numpy. The Triton and Numba kernels give the same bits."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import torch
 
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.core.draws import DrawTable, Stream
+from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common.samplers import Area, Box, Chain, Choice, Header
 
 _LOW = 0xFFFFFFFF
 _MULTIPLIERS = np.array([0xCD9E8D57, 0xD2511F53], np.uint64)[:, None]
@@ -24,95 +27,107 @@ def philox(seed: int, counters: np.ndarray) -> np.ndarray:
     return np.stack([even[0], odd[0], even[1], odd[1]])
 
 
-class Stream(NamedTuple):
-    seed: int
-    call: int
-    images: np.ndarray  # places in the global batch
+class _Slot:
+    """The random numbers of one slot, for every image."""
 
-    def shares(self, blocks: list[int]) -> np.ndarray:
-        """(blocks, 4, B) uniform on [0, 1). A block is 32 * slot + a number within the slot."""
-        counters = np.empty((4, len(blocks), len(self.images)), np.uint64)
-        counters[0], counters[1] = self.images & _LOW, np.array(blocks)[:, None]
-        counters[2], counters[3] = self.call & _LOW, self.call >> 32 & _LOW
-        bits = philox(self.seed, counters.reshape(4, -1)).reshape(counters.shape)
-        return bits.transpose(1, 0, 2) * 2.0**-32
+    def __init__(self, stream: Stream, key: tuple[int, int], slot: int) -> None:
+        self._images = stream.first_image + np.arange(stream.batch)
+        (self._seed, self._call), self._slot = key, slot
 
-
-def _choice(row: np.ndarray, table: np.ndarray, count: float, pick: Any, shares: Any) -> Any:
-    _, tall, wide, first, _, stride = row[:6]
-    places = (first + np.floor(pick * count) * stride).astype(np.intp)
-    op, chance, low, high, mix, unit = table[places + np.arange(codes.CHOICE_WIDTH)[:, None]]
-    (level, drawn_chance, gate, _), (_, x, y, _) = shares[:2]
-    either = np.where(level < 0.5, low, high)
-    value = np.where(mix == codes.EITHER, either, low + level * (high - low))
-    if unit.any():
-        side = np.where(op == codes.TRANSLATE_Y, tall, wide)
-        pixels = np.floor(np.abs(value) * side + 1e-9)
-        pixels = np.where(unit == codes.PIXELS, value, np.where(value < 0, -pixels, pixels))
-        value = np.where(unit == codes.AS_IS, value, pixels / side)
-    cutout = op == codes.CUTOUT
-    return op * (gate < np.where(chance < 0, drawn_chance, chance)), value, x * cutout, y * cutout
+    def shares(self, block: int, slots_back: int = 0) -> np.ndarray:
+        """(4, B) uniform on [0, 1)."""
+        counters = np.empty((4, len(self._images)), np.uint64)
+        counters[0] = self._images & _LOW
+        counters[1] = samplers.BLOCKS * (self._slot - slots_back) + block
+        counters[2], counters[3] = self._call & _LOW, self._call >> 32
+        return philox(self._seed, counters) * 2.0**-32
 
 
-def _area(row: np.ndarray, tall: Any, wide: Any, shares: np.ndarray) -> Any:
-    op, chance, _, scale, scale_span, log_ratio, log_span, least, most = row[3:]
+def _chain(chain: Chain, slot: _Slot, tall: Any, wide: Any, tables: tuple[Any, Any]) -> Any:
+    start, link = int(chain.start), int(chain.link)
+    count, chains = chain.count, tables[0][start:]
+    if chain.live:
+        count, chains = tables[1][start], tables[1][start + 1 :]
+    pick = np.floor(slot.shares(1, slots_back=link)[0] * count)
+    places = ((pick * chain.length + link) * samplers.CHOICE_WIDTH).astype(np.intp)
+    choice: Any = Choice(*chains[places + np.arange(samplers.CHOICE_WIDTH)[:, None]])
+    (level, drawn_chance, gate, _), (_, x, y, _) = slot.shares(0), slot.shares(1)
+    either = np.where(level < 0.5, choice.low, choice.high)
+    between = choice.low + level * (choice.high - choice.low)
+    value = np.where(choice.mix == samplers.EITHER, either, between)
+    side = np.where(choice.op == codes.TRANSLATE_Y, tall, wide)
+    pixels = np.floor(np.abs(value) * side + 1e-9)
+    pixels = np.where(choice.unit == samplers.PIXELS, value, np.where(value < 0, -pixels, pixels))
+    value = np.where(choice.unit == samplers.AS_IS, value, pixels / side)
+    applies = gate < np.where(choice.probability < 0, drawn_chance, choice.probability)
+    cutout = choice.op == codes.CUTOUT
+    return choice.op * applies, value, x * cutout, y * cutout
+
+
+def _box(box: Box, slot: _Slot) -> Any:
+    down, across, _, _ = slot.shares(0)
+    top, left = np.floor(down * box.tops), np.floor(across * box.lefts)
+    return box.op, box.least_top + top, box.least_left + left, box.height, box.width
+
+
+def _area(area: Area, slot: _Slot, tall: Any, wide: Any) -> Any:
+    least, most, margin = area.least_ratio, area.most_ratio, area.inset
     height = np.where(wide / tall < least, np.maximum(np.rint(wide / least), 1), tall)
     width = np.where(wide / tall > most, np.maximum(np.rint(tall * most), 1), wide)
-    found, margin = np.zeros(shares.shape[-1], bool), float(op == codes.ERASE)
-    for area_share, aspect_share, _, _ in shares[1 : 1 + int(row[5])]:
-        area = tall * wide * (scale + area_share * scale_span)
-        aspect = np.exp(log_ratio + aspect_share * log_span)
-        across, down = np.rint(np.sqrt(area * aspect)), np.rint(np.sqrt(area / aspect))
+    top_share, left_share, gate, _ = slot.shares(0)
+    found = np.zeros(len(gate), bool)
+    for attempt in range(1, 1 + int(area.attempts)):
+        area_share, aspect_share, _, _ = slot.shares(attempt)
+        pixels = tall * wide * (area.least_scale + area_share * area.scale_span)
+        aspect = np.exp(area.least_log_ratio + aspect_share * area.log_ratio_span)
+        across, down = np.rint(np.sqrt(pixels * aspect)), np.rint(np.sqrt(pixels / aspect))
         fits = (across + margin <= wide) & (down + margin <= tall)
         fits &= (np.minimum(across, down) + margin > 0) & ~found
         height, width = np.where(fits, down, height), np.where(fits, across, width)
         found |= fits
         if found.all():
             break
-    top_share, left_share, gate, _ = shares[0]
     top = np.floor(np.where(found, top_share * (tall - height + 1), (tall - height) / 2))
     left = np.floor(np.where(found, left_share * (wide - width + 1), (wide - width) / 2))
-    return op * ((gate < chance) & (found | (op != codes.ERASE))), top, left, height, width
+    return area.op * ((gate < area.chance) & (found | (not area.inset))), top, left, height, width
 
 
-def _lighting(row: np.ndarray, shares: np.ndarray) -> Any:
+def _deviates(row: np.ndarray, slot: _Slot) -> Any:
+    shares = slot.shares(0)  # Box and Muller's transform
     radius, turn = np.sqrt(-2 * np.log(1 - shares[::2])), shares[1::2] * math.tau
     first, second = radius[0] * np.cos(turn[0]), radius[0] * np.sin(turn[0])
     third = radius[1] * np.cos(turn[1])
-    return codes.LIGHTING, *(
-        first * a + second * b + third * c for a, b, c in row[1:10].reshape(3, 3)
-    )
+    weights = row[samplers.DEVIATES.weights :][:9].reshape(3, 3)
+    return row[samplers.DEVIATES.op], *(first * a + second * b + third * c for a, b, c in weights)
 
 
-def draw(
-    stream: Stream,
-    table: np.ndarray,
-    live: np.ndarray | None,
-    sizes: np.ndarray | None,
-    slots: range,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The ops and values of `slots`, whose rows start the table."""
-    rows = table[: len(slots) * codes.TABLE_WIDTH].reshape(-1, codes.TABLE_WIDTH)
-    needs = [max(2, 1 + int(row[5])) if row[0] == codes.DRAW_AREA else 2 for row in rows]
-    blocks = [32 * slot + n for slot, need in zip(slots, needs, strict=True) for n in range(need)]
-    all_shares = np.split(stream.shares(blocks), np.cumsum(needs))
-    ops = np.empty((len(stream.images), len(slots)), np.int32)
+def _record(kind: Any, row: np.ndarray) -> Any:
+    return kind(*row[len(samplers.HEADER) :][: len(kind._fields)])
+
+
+def draw(table: DrawTable, stream: Stream) -> tuple[torch.Tensor, torch.Tensor]:
+    key, live = stream.seed_and_call(), None if stream.live is None else stream.live.cpu().numpy()
+    ops = np.empty((stream.batch, table.slots), np.int32)
     values = np.zeros((*ops.shape, codes.VALUES), np.float32)
-    for column, (row, shares) in enumerate(zip(rows, all_shares, strict=False)):
-        if row[0] == codes.DRAW_CHOICE:
-            source = table if row[7] < 0 or live is None else live[int(row[7]) :]
-            pick = all_shares[column - int(row[6])][1, 0]
-            drawn = _choice(row, source, row[4] if row[7] < 0 else source[0], pick, shares)
-        elif row[0] == codes.DRAW_BOX:
-            top, left = (row[4 + 2 * n] + np.floor(shares[0, n] * row[5 + 2 * n]) for n in (0, 1))
-            drawn = row[3], top, left, row[8], row[9]
-        elif row[0] == codes.DRAW_AREA:
-            tall, wide = sizes.T if sizes is not None and column == 0 else row[1:3]
-            drawn = _area(row, tall, wide, shares)
-        else:
-            drawn = _lighting(row, shares[0])
+    rows = table.numbers[: table.slots * samplers.ROW_WIDTH].reshape(table.slots, -1)
+    for column, row in enumerate(rows):
+        slot = _Slot(stream, key, stream.first_slot + column)
+        kind, tall, wide = Header(*row[: len(samplers.HEADER)])
+        if stream.sizes is not None and not tall:
+            tall, wide = stream.sizes.T
+        match kind:
+            case samplers.DRAW_CHAIN:
+                drawn = _chain(_record(Chain, row), slot, tall, wide, (table.numbers, live))
+            case samplers.DRAW_BOX:
+                drawn = _box(_record(Box, row), slot)
+            case samplers.DRAW_AREA:
+                drawn = _area(_record(Area, row), slot, tall, wide)
+            case samplers.DRAW_DEVIATES:
+                drawn = _deviates(row, slot)
+            case _:
+                raise NotImplementedError(f"no sampler has the number {kind}")
         ops[:, column] = drawn[0]
         for entry, value in enumerate(drawn[1:]):
             values[:, column, entry] = value
     values[ops == codes.SKIP] = 0
-    return ops, values
+    return torch.from_numpy(ops).to(stream.device), torch.from_numpy(values).to(stream.device)

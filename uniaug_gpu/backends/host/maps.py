@@ -1,30 +1,14 @@
-"""Each image's affine map, cutout box, crop window and resampling weights.
+"""Each image's affine map, cutout box, padded positions and resampling weights.
 
-These mirror `kernels/augment/geometry.py` and `resize.py`. Values are finite: see `host_plan`.
+These mirror `kernels/augment/geometry.py` and `resize.py`. Values must be finite.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
-import torch
 
-from uniaug_gpu.kernels.augment.runs import Size, View
+from uniaug_gpu.core.forms import Size
 from uniaug_gpu.kernels.common import codes
-
-
-class HostPlan(NamedTuple):
-    ops: np.ndarray  # (B, slots) int32
-    values: np.ndarray  # (B, slots, 4) float64
-
-    def part(self, rows: slice, first: int = 0) -> HostPlan:
-        return HostPlan(self.ops[rows, first:], self.values[rows, first:])
-
-
-def host_plan(ops: torch.Tensor, values: torch.Tensor) -> HostPlan:
-    finite = np.nan_to_num(values.detach().cpu().numpy())
-    return HostPlan(ops.cpu().numpy(), finite.astype(np.float64))
 
 
 def whole(values: np.ndarray) -> np.ndarray:
@@ -45,18 +29,20 @@ def affine(op: int, amount: np.ndarray, size: Size, bilinear: bool) -> np.ndarra
         d[:], e[:] = -b, a
         c[:] = a * (-wide / 2) + b * (-tall / 2) + wide / 2
         f[:] = d * (-wide / 2) + e * (-tall / 2) + tall / 2
-    elif op in (codes.SHEAR_X, codes.SHEAR_Y):
+    elif op in codes.SHEARS:
         (b if op == codes.SHEAR_X else d)[:] = amount
     elif op == codes.HFLIP:
         a[:], c[:] = -1, wide
     elif op == codes.VFLIP:
         e[:], f[:] = -1, tall
-    else:
+    elif op in codes.TRANSLATIONS:
         side, offset = (wide, c) if op == codes.TRANSLATE_X else (tall, f)
         exact = amount.clip(-1, 1) * side
         offset[:] = np.floor(exact + 0.5)
         if bilinear:  # a whole number of pixels stays one, though its float32 share is inexact
             offset[:] = np.where((offset / side).astype(np.float32) == amount, offset, exact)
+    else:
+        raise NotImplementedError(f"{codes.TABLE[op].name} has no affine map")
     return matrix
 
 
@@ -75,27 +61,31 @@ def cutout_boxes(values: np.ndarray, size: Size) -> np.ndarray:
     return np.stack([top, left, painted, painted], 1)
 
 
-def view_axis(plan: HostPlan, view: View, axis: int, source: int, out: int) -> np.ndarray:
-    """(B, out): where each output row (axis 0) or column (axis 1) lies in the unpadded source."""
-    places, side = np.broadcast_to(np.arange(out), (len(plan.ops), out)), out
-    for slot in reversed(range(view.slots)):
-        if slot == view.crop:
-            places, side = places + whole(plan.values[:, slot, axis, None]), source
-        elif (flipped := plan.ops[:, slot, None] == codes.VFLIP - axis).any():
-            places = np.where(flipped, side - 1 - places, places)
-    return places
+def padded(places: np.ndarray, side: int, mode: int) -> np.ndarray:
+    """Bring positions into the image, by as many reflections as `mode` asks for."""
+    if mode in (codes.REFLECT, codes.SYMMETRIC):
+        repeat = int(mode == codes.SYMMETRIC)  # it repeats the edge
+        period = max(2 * (side - 1 + repeat), 1)
+        places = places % period
+        places = np.where(places >= side, period - repeat - places, places)
+    return places.clip(0, side - 1)
+
+
+def clamped_span(box: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """(B, 2) starts and lengths on one axis as two (B, 1) integers, forced into the image."""
+    start = whole(box[:, :1]).clip(0, side - 1)
+    return start, whole(box[:, 1:]).clip(1, side - start)
 
 
 def resize_weights(
-    box: np.ndarray, side: int, flipped: np.ndarray, out: int, cubic: bool
+    box: np.ndarray, side: int, out: int, cubic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """(taps, B, out) source positions and float64 weights, for (B, 2) starts and lengths."""
-    start = whole(box[:, :1]).clip(0, side - 1)
-    length = whole(box[:, 1:]).clip(1, side - start)
+    start, length = clamped_span(box, side)
     scale = length / out
     stretch = np.maximum(scale, 1)
     support = stretch * (2 if cubic else 1)
-    centre = (np.where(flipped[:, None], np.arange(out)[::-1], np.arange(out)) + 0.5) * scale
+    centre = (np.arange(out) + 0.5) * scale
     low = (centre - support + 0.5).astype(np.int64).clip(0)
     high = np.minimum((centre + support + 0.5).astype(np.int64), length)
     places = low + np.arange((high - low).max())[:, None, None]

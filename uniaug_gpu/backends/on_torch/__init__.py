@@ -1,1 +1,10 @@
-"""The torch back end: images are grouped by op, and give the same bytes as the kernels."""
+"""The torch back end: plain batched ops on any device, with the kernels' bytes.
+
+It is what runs where no kernel can, so clarity comes before speed. Nothing is fused.
+"""
+
+from uniaug_gpu.backends.host.draw import draw
+from uniaug_gpu.backends.on_torch.passes import lower, lower_masks
+from uniaug_gpu.backends.tensor_steps import place
+
+__all__ = ["draw", "lower", "lower_masks", "place"]

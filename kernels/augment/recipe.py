@@ -1,4 +1,4 @@
-"""Fused runs of pipeline steps, as plain data. Kernels take a `Recipe` as a compile-time value.
+"""What the Triton kernels are told to do. They take a `Recipe` as a compile-time value.
 
 A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. Its
 slots follow each other in the plan in that order.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.samplers import offsets
 
 Size = tuple[int, int]
 Colour = tuple[float, float, float]
@@ -42,7 +43,7 @@ class Recipe(NamedTuple):
     channels_last: bool  # of the output
     before: View = View()
     bilinear: bool = False
-    hue: bool = False  # hue is float64 work that most pipelines leave out of the binary
+    pixel_ops: tuple[int, ...] = ()  # those of `codes.BY_PIXEL` to compile in
     fill: int = 0  # red | green << 8 | blue << 16
     after: View = View()
     finish: Finish = Finish()
@@ -71,19 +72,27 @@ class Move(NamedTuple):
     """One slot, as a segmentation mask sees it, with the size of its input."""
 
     slot: int
-    height: int
+    height: int  # 0 where each image has its own
     width: int
     kind: int  # a crop's padding, MOVE_OP or MOVE_RESIZED
+
+
+class Listed(NamedTuple):
+    """One image of a list that was packed into a (C, pixels) tensor."""
+
+    offset: int
+    height: int
+    width: int
+    first_row: int  # the sum of the heights before it
+
+
+MOVE_OP, MOVE_RESIZED = -1, -2
+# The fields' places in a table of such records.
+MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)
+LISTED, LISTED_WIDTH = offsets(Listed), len(Listed._fields)
 
 
 def most_taps(source_size: Size, resize: Resize) -> int:
     """Pillow's bound on the source pixels that one output pixel reads along an axis."""
     scale = max(1.0, source_size[0] / resize.out_size[0], source_size[1] / resize.out_size[1])
     return 2 * math.ceil(scale * (2 if resize.cubic else 1)) + 1
-
-
-def empty_images(
-    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, channels_last: bool
-) -> torch.Tensor:
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype, device=device, memory_format=layout)

@@ -1,0 +1,95 @@
+"""The closed set of ways to draw one slot of a plan, and the float64 table that holds them.
+
+A table has a row for each slot: a `Header`, then one sampler's fields. The rows of choices follow.
+Code reads a field through its offset by name, as in `row[AREA.chance]`.
+
+Draws come from Philox 4x32-10, keyed by the seed. Its counter is (image, 32 * slot + block, call),
+and each block gives four numbers. Seeded results depend on which number each field takes, so that
+never changes for a released sampler.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+BLOCKS = 32  # of random numbers for each slot
+UNIFORM_PROBABILITY = -1.0  # a choice whose probability is itself drawn
+BETWEEN, EITHER = 0, 1  # a magnitude lies between a choice's two, or is one of them
+AS_IS, PIXELS, WHOLE_PIXELS = 0, 1, 2  # the last: a share of the side, rounded to zero in pixels
+
+
+class Header(NamedTuple):
+    kind: int
+    height: int  # of the images that the slot gets, or 0 where each has its own
+    width: int
+
+
+class Choice(NamedTuple):
+    """One op with its chance and its magnitudes."""
+
+    op: int
+    probability: float = 1.0
+    low: float = 0.0
+    high: float = 0.0
+    mix: int = BETWEEN
+    unit: int = AS_IS
+
+
+class Chain(NamedTuple):
+    """One link of a chain of choices. The chain is picked uniformly, by its first link's slot."""
+
+    link: int
+    length: int
+    count: int  # of chains. A live table starts with its own count
+    start: int = 0  # of the chains, in this table or among the live ones
+    live: bool = False  # the chains are in a tensor that a module may rewrite between calls
+
+
+class Box(NamedTuple):
+    """A box of one size, at a uniform place."""
+
+    op: int
+    least_top: int
+    tops: int
+    least_left: int
+    lefts: int
+    height: int
+    width: int
+
+
+class Area(NamedTuple):
+    """torchvision's search for a box of uniform area and log-uniform aspect."""
+
+    op: int
+    chance: float
+    attempts: int
+    inset: bool  # the box must be smaller than the image, and is skipped if none is found
+    least_scale: float
+    scale_span: float
+    least_log_ratio: float
+    log_ratio_span: float
+    least_ratio: float  # these two shape the centred box that stands in if none is found
+    most_ratio: float
+
+
+class Deviates(NamedTuple):
+    """Three values, each a weighted sum of the same three normal deviates."""
+
+    op: int
+    weights: tuple[float, ...]  # 3x3, which takes the rest of the row
+
+
+Sampler = Chain | Box | Area | Deviates
+KINDS = (Chain, Box, Area, Deviates)
+DRAW_CHAIN, DRAW_BOX, DRAW_AREA, DRAW_DEVIATES = range(len(KINDS))
+
+
+def offsets(record: Any, first: int = 0) -> Any:
+    """A record whose fields hold their own places in a row."""
+    return record(*range(first, first + len(record._fields)))
+
+
+HEADER, CHOICE = offsets(Header), offsets(Choice)
+CHAIN, BOX, AREA, DEVIATES = (offsets(kind, len(HEADER)) for kind in KINDS)
+CHOICE_WIDTH = len(CHOICE)
+ROW_WIDTH = len(HEADER) + len(AREA)

@@ -1,0 +1,61 @@
+"""One pass for each node."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+from torch import Tensor
+
+from uniaug_gpu.backends import tensor_steps
+from uniaug_gpu.backends.host import maps
+from uniaug_gpu.backends.on_torch import colour, geometry
+from uniaug_gpu.backends.protocol import Pass
+from uniaug_gpu.backends.tensor_steps import Function, beside, by_op, per_channel
+from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.steps import LevelOps, Resample, Window
+from uniaug_gpu.kernels.common import codes
+
+
+def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    step, levels = node.step, tensor_steps.to_levels(images).clone()
+    assert isinstance(step, LevelOps)
+    for slot, op, rows in by_op(ops, step.ops):
+        chosen, own = beside(levels, rows), values[rows, slot]
+        drew = levels[chosen].cpu() if levels.is_mps else levels[chosen]  # MPS has no float64
+        if op in codes.MOVES:
+            sample = geometry.bilinear if step.bilinear else geometry.nearest
+            drew = sample(drew, op, own, per_channel(drew, node.source.levels(step.fill or (0,))))
+        else:
+            drew = colour.BY_CODE[op](drew, own)
+        levels[chosen] = drew.to(levels.device)
+    return tensor_steps.from_levels(levels, images.dtype)
+
+
+def _move_labels(
+    node: Node, masks: Tensor, ops: np.ndarray, values: np.ndarray, fill: tuple[int]
+) -> Tensor:
+    masks = masks.clone()
+    for slot, op, rows in by_op(ops, codes.MOVES):
+        chosen, ignored = beside(masks, rows), per_channel(masks, fill)
+        masks[chosen] = geometry.nearest(masks[chosen], op, values[rows, slot], ignored)
+    return masks
+
+
+def _resize_labels(node: Node, masks: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    places = []
+    for axis, out in enumerate(node.result.known_size):
+        start, length = maps.clamped_span(values[:, 0, axis::2], masks.shape[2 + axis])
+        places.append(beside(masks, start + (2 * np.arange(out) + 1) * length // (2 * out)))
+    return tensor_steps.gathered(masks, places[0][:, :, None], places[1][:, None, :])
+
+
+def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
+    return tensor_steps.passes(nodes, tensor_steps.FUNCTIONS | {LevelOps: _level_ops}, "torch")
+
+
+def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
+    window = functools.partial(tensor_steps.window, fill=(ignore,))
+    move = functools.partial(_move_labels, fill=(ignore,))
+    functions: dict[type, Function] = {Window: window, Resample: _resize_labels, LevelOps: move}
+    return tensor_steps.passes(nodes, functions, "torch")

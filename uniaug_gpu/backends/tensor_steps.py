@@ -1,0 +1,182 @@
+"""The steps that need no 8-bit levels, as differentiable torch ops on (B, C, H, W) batches.
+
+The torch and kornia back ends share them. They read the plan on the host, which syncs a GPU.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uniaug_gpu.backends.host import maps
+from uniaug_gpu.backends.protocol import Pass, Work, refuse
+from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.steps import Erase, Lighting, Normalize, Resample, Window
+from uniaug_gpu.kernels.common import codes
+
+# (node, images, their (B, slots) ops, their finite (B, slots, 4) float64 values) to new images
+Function = Callable[[Node, Tensor, np.ndarray, np.ndarray], Tensor]
+
+
+def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+    return ops.cpu(), values.cpu()
+
+
+def beside(images: Tensor, array: Any, dtype: type | None = None) -> Tensor:
+    """An array as a tensor on the images' device."""
+    return torch.from_numpy(np.array(array, dtype, order="C")).to(images.device)
+
+
+def per_channel(images: Tensor, colour: Sequence[float]) -> Tensor:
+    """(C, 1, 1) in the images' dtype, or (1, 1, 1) for one number."""
+    return images.new_tensor(colour[: images.shape[1]]).view(-1, 1, 1)
+
+
+def widened(images: Tensor) -> Tensor:
+    """Images in the float dtype that arithmetic on them uses."""
+    return images if images.dtype == torch.float64 else images.float()
+
+
+def to_levels(images: Tensor) -> Tensor:
+    if images.dtype == torch.uint8:
+        return images
+    return (images.float().clamp(0, 1).nan_to_num() * 255).round().byte()
+
+
+def from_levels(levels: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype == torch.uint8:
+        return levels
+    # Dividing by a tensor, since CUDA multiplies by the reciprocal of a number, and that differs.
+    return (levels.float() / levels.new_full((1,), 255, dtype=torch.float32)).to(dtype)
+
+
+def gathered(images: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """Each image's pixels at rows and columns that lie in it, and broadcast to (B, H, W)."""
+    places = (y * images.shape[3] + x).long()
+    flat = places.flatten(1)[:, None].expand(-1, images.shape[1], -1)
+    return images.flatten(2).gather(2, flat).unflatten(2, places.shape[1:])
+
+
+def box_mask(images: Tensor, boxes: np.ndarray) -> Tensor:
+    """(B, 1, H, W) bool, true inside each (top, left, height, width) box."""
+    top, left, tall, wide = boxes.T[:, :, None]
+    y, x = np.arange(images.shape[2]) - top, np.arange(images.shape[3]) - left
+    down, across = beside(images, (y >= 0) & (y < tall)), beside(images, (x >= 0) & (x < wide))
+    return down[:, None, :, None] & across[:, None, None, :]
+
+
+def by_op(ops: np.ndarray, among: frozenset[int]) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Slot by slot: the slot, an op that changes something, and the images that drew it."""
+    for slot, column in enumerate(ops.T):
+        for op in sorted(among.intersection(column.tolist()) - {codes.IDENTITY}):
+            yield slot, op, np.flatnonzero(column == op)
+
+
+def window(
+    node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray, fill: Any = None
+) -> Tensor:
+    step, places, inside = node.step, [], []
+    assert isinstance(step, Window)
+    for axis, flip in enumerate((codes.VFLIP, codes.HFLIP)):
+        side, out = images.shape[2 + axis], np.arange(node.result.known_size[axis])
+        if step.out_size:
+            own = out + maps.whole(values[:, :1, axis])
+        else:
+            own = np.where(ops[:, :1] == flip, out[::-1], out)
+        places.append(beside(images, maps.padded(own, side, step.mode)))
+        inside.append(beside(images, (own >= 0) & (own < side) | (step.mode != codes.CONSTANT)))
+    moved = gathered(images, places[0][:, :, None], places[1][:, None, :])
+    outside = per_channel(images, fill or node.source.stored(step.fill))
+    return torch.where(inside[0][:, None, :, None] & inside[1][:, None, None, :], moved, outside)
+
+
+def _filtered_down(images: Tensor, box: np.ndarray, out: int, cubic: bool) -> Tensor:
+    """Resize the rows of each (start, length) box. uint8 has Pillow's 22-bit weights."""
+    places, weights = maps.resize_weights(box, images.shape[2], out, cubic)
+    fixed = images.dtype == torch.uint8
+    if fixed:
+        weights = np.trunc(weights * (1 << 22) + np.where(weights < 0, -0.5, 0.5))
+    factors = beside(images, weights, np.int32 if fixed else np.float32)[..., None, None]
+    lines, each = images.transpose(1, 2), beside(images, np.arange(len(images))[:, None])
+    total: Any = 1 << 21 if fixed else 0
+    for rows, factor in zip(beside(images, places), factors, strict=True):
+        total = total + (lines[each, rows].int() if fixed else widened(lines[each, rows])) * factor
+    return ((total >> 22).clamp(0, 255).byte() if fixed else total).transpose(1, 2)
+
+
+def resample(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    """Across, then down, as Pillow does it. Floats are not narrowed in between."""
+    assert isinstance(node.step, Resample)
+    (height, width), cubic = node.step.size, node.step.cubic
+    across = _filtered_down(images.mT.contiguous(), values[:, 0, 1::2], width, cubic)
+    return _filtered_down(across.mT.contiguous(), values[:, 0, 0::2], height, cubic)
+
+
+def lighting(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    offsets = values[:, 0, :3] * (ops[:, :1] == codes.LIGHTING)
+    offset = beside(images, offsets[:, :, None, None], np.float32)
+    if images.dtype == torch.uint8:
+        return (images + (offset * 255 + 0.5).floor()).clamp(0, 255).byte()
+    return widened(images) + offset
+
+
+def normalize(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    assert isinstance(node.step, Normalize)
+    images, (scale, shift) = widened(images), node.step.scale_and_shift(node.source)
+    return images * per_channel(images, scale) + per_channel(images, shift)
+
+
+def erase(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    assert isinstance(node.step, Erase)
+    erased = box_mask(images, maps.whole(values[:, 0]) * (ops[:, :1] == codes.ERASE))
+    return torch.where(erased, per_channel(images, node.source.stored(node.step.fill)), images)
+
+
+FUNCTIONS: dict[type, Function] = {
+    Window: window,
+    Resample: resample,
+    Lighting: lighting,
+    Normalize: normalize,
+    Erase: erase,
+}
+
+
+def selected(images: Tensor, index: Tensor | None) -> Tensor:
+    """The rows that an index names. A wild one is clamped."""
+    return images if index is None else images[index.long().clamp(0, len(images) - 1)]
+
+
+def _run(function: Function, node: Node, work: Work) -> Tensor:
+    images, index = work.images, work.index
+    ops, values = work.ops.numpy()[:, node.slots], work.values.detach().numpy()[:, node.slots]
+    values = np.nan_to_num(values).astype(np.float64)
+    out = node.result.empty((len(ops),), images[0].device)
+    if not isinstance(images, Tensor):
+        for row, image in enumerate(images):
+            out[row] = function(node, image[None], ops[row, None], values[row, None])[0]
+        return out
+    most = len(ops)
+    if not images.requires_grad:
+        # Temporaries take up to 20 bytes a value. In pieces they stay below one large batch.
+        most = max(most // 32, (1 << 17 if images.is_cpu else 1 << 24) // images[0].numel(), 1)
+    for part in (slice(first, first + most) for first in range(0, len(ops), most)):
+        piece = images[part] if index is None else selected(images, index[part])
+        out[part] = function(node, piece, ops[part], values[part])
+    return out
+
+
+def passes(
+    nodes: tuple[Node, ...], functions: dict[type, Function], backend: str
+) -> tuple[Pass, ...]:
+    """A pass for each node, from the function for its kind of step."""
+
+    def function(node: Node) -> Function:
+        found = [own for kind, own in functions.items() if isinstance(node.step, kind)]
+        return found[0] if found else refuse(node, backend)
+
+    return tuple(functools.partial(_run, function(node), node) for node in nodes)

@@ -1,0 +1,76 @@
+"""What a back end draws a plan from: a table of samplers, and a place in the random stream."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uniaug_gpu.core.forms import Form, Size
+from uniaug_gpu.core.layout import CACHED, lay_out
+from uniaug_gpu.core.steps import Chains
+from uniaug_gpu.kernels.common import codes, samplers
+
+MAX_CHAINS = 4096
+
+
+class DrawTable(NamedTuple):
+    name: tuple[str, Size | None]  # equal names mean equal numbers
+    slots: int
+    numbers: np.ndarray  # flat float64, as `samplers` describes
+
+
+class Stream(NamedTuple):
+    """All that changes from one draw of a table to the next."""
+
+    state: Tensor | None  # int64: the seed, and perhaps the number of calls, this one included
+    salt: int  # changes the seed, for a DataLoader worker
+    first_image: int  # in the global batch
+    first_slot: int  # in the whole pipeline's plan
+    batch: int
+    live: Tensor | None  # the live tables of the steps, joined
+    sizes: np.ndarray | None  # (B, 2) int64, for a list of images
+    device: torch.device
+
+    def seed_and_call(self) -> tuple[int, int]:
+        """As unsigned 64-bit numbers. Reading them waits for a GPU."""
+        seed, calls = [*([0] if self.state is None else self.state.tolist()), 1][:2]
+        return (seed ^ self.salt) % 2**64, (calls - 1) % 2**64
+
+
+def empty_plan(batch: int, slots: int, device: torch.device | str) -> tuple[Tensor, Tensor]:
+    ops = torch.empty(batch, slots, dtype=torch.int32, device=device)
+    return ops, torch.empty(batch, slots, codes.VALUES, dtype=torch.float32, device=device)
+
+
+def live_length(length: int) -> int:
+    """The room that a live table of chains of this length has."""
+    return 1 + MAX_CHAINS * length * samplers.CHOICE_WIDTH
+
+
+def live_table(chains: Chains) -> np.ndarray:
+    """The used part of a live table: the count of chains, then their choices."""
+    return np.concatenate([[len(chains)], np.ravel(chains)]).astype(np.float64)
+
+
+@functools.lru_cache(CACHED)
+def draw_table(text: str, size: Size | None) -> DrawTable:
+    """The table of a segment's steps, on images of `size`."""
+    nodes = lay_out(text, None, Form(3, size, torch.uint8, False))
+    rows = np.zeros((sum(len(node.slots) for node in nodes), samplers.ROW_WIDTH))
+    parts, live_start = [rows.reshape(-1)], 0
+    for node in nodes:
+        start, live_room = sum(map(len, parts)), 0
+        for slot, sampler in zip(node.slots, node.step.samplers(node.source), strict=True):
+            if isinstance(sampler, samplers.Chain):
+                live_room = live_length(sampler.length) * sampler.live
+                sampler = sampler._replace(start=live_start if sampler.live else start)
+            kind = samplers.KINDS.index(type(sampler))
+            row = np.hstack([*samplers.Header(kind, *(node.source.size or (0, 0))), *sampler])
+            rows[slot, : len(row)] = row
+        parts.append(np.ravel(node.step.choices()))
+        live_start += live_room
+    return DrawTable((text, size), len(rows), np.concatenate(parts))

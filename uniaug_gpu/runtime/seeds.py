@@ -1,0 +1,86 @@
+"""Where a call's randomness comes from: torch's generator, or a module's seed and call count."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from uniaug_gpu.torch_internals import in_backward
+
+Result = TypeVar("Result")
+_lock = threading.RLock()
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that held it does not exist in the child
+    os.register_at_fork(after_in_child=_new_lock)
+
+
+def worker_and_rank() -> tuple[int, int]:
+    """A DataLoader worker's addition to the seed, and this process's rank."""
+    worker = torch.utils.data.get_worker_info()
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank()
+    else:  # a spawned worker has its rank's environment but not its process group
+        rank = int(os.environ.get("RANK", 0)) if worker else 0
+    # The odd multiplier keeps (seed, worker) from meeting (seed + 1, worker + 1).
+    return (worker.seed * 0x9E3779B97F4A7C15) % 2**63 if worker else 0, rank
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a module's tensor so that it can still be updated outside inference mode."""
+    if torch.compiler.is_compiling():
+        return tensor.to(device)
+    with torch.inference_mode(False):
+        return tensor.to(device, non_blocking=device.type == "cuda", copy=True)
+
+
+def with_state(
+    module: Any, device: torch.device, only_launches: bool, run: Callable[[Tensor], Result]
+) -> Result:
+    """Give `run` the state of a module's next call, which no other thread gets.
+
+    A call that `only_launches` keeps the others out until it is queued, which saves it a launch.
+    Any other gets a copy. A call that fails is not counted.
+    """
+    if module._buffers["state"] is None:
+        return run(torch.randint(2**62, (1,), device=device))
+    if torch.compiler.is_compiling():
+        return run(_counted(module, device))
+    if in_backward():
+        raise RuntimeError(
+            "a module with a seed was called during the backward pass, as checkpointing does. "
+            "It would draw anew, and the gradients would be wrong. Call it outside the "
+            "checkpoint, replay a plan inside it, or use seed=None, whose draws are restored"
+        )
+    this_call = object()
+    try:
+        with _lock:
+            state = _counted(module, device)
+            vars(module)["_last_call"] = this_call
+            if only_launches:
+                return run(state)
+            own = state.clone()
+        return run(own)
+    except Exception:
+        with _lock:
+            if module._last_call is this_call:
+                module._buffers["state"][1].sub_(1)
+        raise
+
+
+def _counted(module: Any, device: torch.device) -> Tensor:
+    state = module._buffers["state"]
+    if state.device != device:
+        state = module._buffers["state"] = to_device(state, device)
+    state[1].add_(1)
+    return state

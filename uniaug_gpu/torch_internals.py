@@ -1,0 +1,58 @@
+"""Every use of a private torch API, each with what to do where that API is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without these three, every call takes the operators, which is slower and always right.
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+_in_functorch = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+_in_jit_trace = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
+_graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+_below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", None)
+
+
+def is_watched() -> bool:
+    """Whether something needs to see our operators, as compilers and dispatch modes do."""
+    if torch.compiler.is_compiling():
+        return True
+    return _dispatch_modes() > 0 or _in_functorch() or _in_jit_trace()
+
+
+def in_backward() -> bool:
+    return _graph_task() != -1
+
+
+def call_below_autograd(operator: Callable[..., Any], *arguments: Any) -> Any:
+    """Call an operator from within its own derivative, without being dispatched there again."""
+    if _below_autograd is not None:
+        with _below_autograd():
+            return operator(*arguments)
+    with torch.inference_mode():
+        out = operator(*arguments)
+    return tuple(part.clone() for part in out) if isinstance(out, tuple) else out.clone()
+
+
+def version_of(tensor: torch.Tensor) -> object:
+    """Something that changes whenever the tensor is written to."""
+    return getattr(tensor, "_version", object())
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    own = module.__dict__
+    return bool(own.get("_forward_hooks", True) or own.get("_forward_pre_hooks", True))
+
+
+def constant_when_traced(function: Function) -> Function:
+    """Dynamo runs the function while it traces, and keeps the result.
+
+    `torch.compiler.assume_constant_result` sets the same mark, but imports Dynamo and Triton.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,110 @@
+"""Flips and crops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from uniaug_gpu.core import arguments, steps
+from uniaug_gpu.core.arguments import Fill
+from uniaug_gpu.core.forms import MAX_SIDE
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime.module import Transform
+
+_PADDING_MODES = ("constant", "edge", "reflect", "symmetric")  # in the order of their codes
+
+
+class RandomHorizontalFlip(Transform):
+    """Mirrors each image left to right with probability `p`."""
+
+    def __init__(self, p: float = 0.5, *, seed: int | None = None, backend: str = "auto") -> None:
+        p = arguments.number("p", p, 0, 1)
+        super().__init__(steps.Flip(codes.HFLIP, p), {"p": p}, seed, backend)
+
+
+class RandomVerticalFlip(Transform):
+    """Turns each image upside down with probability `p`."""
+
+    def __init__(self, p: float = 0.5, *, seed: int | None = None, backend: str = "auto") -> None:
+        p = arguments.number("p", p, 0, 1)
+        super().__init__(steps.Flip(codes.VFLIP, p), {"p": p}, seed, backend)
+
+
+class RandomCrop(Transform):
+    """Pads each image, then takes `size` pixels from a uniform place. In `.eval()`, the centre.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+        *,
+        seed: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        given = arguments.listed(0 if padding is None else padding)
+        sides = [arguments.integer("padding", side, 0, MAX_SIDE) for side in given]
+        if len(sides) not in (1, 2, 4):
+            raise ValueError(f"padding must be 1, 2 or 4 integers, got {padding!r}")
+        left, top, right, bottom = (sides * 4)[:4]
+        mode = _PADDING_MODES.index(arguments.one_of("padding_mode", padding_mode, _PADDING_MODES))
+        size, colour = arguments.size("size", size), arguments.per_channel("fill", fill)
+        step = steps.Crop(
+            size, (left, top, right, bottom), bool(pad_if_needed), mode=mode, fill=colour
+        )
+        shown: dict[str, Any] = {"size": size, "padding": padding, "pad_if_needed": pad_if_needed}
+        shown |= {"fill": fill, "padding_mode": padding_mode}
+        super().__init__(step, shown, seed, backend)
+
+
+class CenterCrop(Transform):
+    """Takes the centre of each image, padding with zeros where the image is smaller."""
+
+    def __init__(
+        self, size: int | Sequence[int], *, seed: int | None = None, backend: str = "auto"
+    ) -> None:
+        step = steps.Crop(arguments.size("size", size), pad_if_needed=True, centred=True)
+        super().__init__(step, {"size": step.size}, seed, backend)
+
+
+class RandomResizedCrop(Transform):
+    """Resizes a box of random area and aspect to `size`, antialiased.
+
+    It also takes a list of (C, H, W) images of different sizes. In `.eval()` the box is the
+    largest centred one that has the output's aspect.
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+        *,
+        seed: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        if not antialias:
+            raise ValueError(
+                f"antialias={antialias} is not supported: resizing is always antialiased"
+            )
+        sampling = arguments.interpolation(interpolation, ("bilinear", "bicubic"))
+        step = steps.Resample(
+            arguments.size("size", size),
+            arguments.interval("scale", scale, 0, 1e6),
+            arguments.interval("ratio", ratio, 1e-6, 1e6),
+            sampling == "bicubic",
+        )
+        shown = {
+            "size": step.size,
+            "scale": step.scale,
+            "ratio": step.ratio,
+            "interpolation": sampling,
+        }
+        super().__init__(step, shown, seed, backend)
