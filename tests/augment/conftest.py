@@ -9,7 +9,7 @@ from uniaug_gpu.kernels.augment import settings
 
 @dataclass
 class Path:
-    """One of the three implementations, and the device that it is tested on."""
+    """One of the exact implementations, and the device that it is tested on."""
 
     backend: str
     device: torch.device
@@ -24,6 +24,8 @@ class Path:
 
 
 def _path(request, monkeypatch):
+    if request.param == "numba":
+        return Path("numba", torch.device("cpu"))
     if request.param == "torch":
         return Path("torch", torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     if request.param == "tiled":  # small images are quicker to interpret, and take the same code
@@ -31,7 +33,7 @@ def _path(request, monkeypatch):
     return Path("triton", request.getfixturevalue("device"))
 
 
-@pytest.fixture(params=["torch", "one_program", "tiled"])
+@pytest.fixture(params=["numba", "torch", "one_program", "tiled"])
 def path(request, monkeypatch):
     return _path(request, monkeypatch)
 
@@ -41,7 +43,7 @@ def kernels(request, monkeypatch):
     return _path(request, monkeypatch)
 
 
-@pytest.fixture(params=["torch", "triton"])
+@pytest.fixture(params=["numba", "torch", "triton"])
 def engine(request, monkeypatch):
     """A back end, with the kernel path that it would choose."""
     return _path(request, monkeypatch)

@@ -1,0 +1,202 @@
+"""The 8-bit ops that leave pixels in place, in Pillow's arithmetic.
+
+Numba widens integers to 64 bits and mixed floats to float64. The casts here undo that, which keeps
+the results exact and the vectors narrow.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import float32, float64, int32, int64, uint8, uint16, uint32
+
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.cpu.compiling import inlined
+from uniaug_gpu.kernels.cpu.geometry import paint, whole
+from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
+from uniaug_gpu.kernels.cpu.records import Task
+
+WORK_BYTES = 5 * 256 * 4  # four histograms and a table
+
+
+@inlined
+def _blend(base: int, level: int, factor: float) -> int:
+    mixed = float32(int32(base)) + factor * float32(int32(int32(level) - int32(base)))
+    mixed = mixed if mixed < float32(255) else float32(255)
+    return uint8(int32(mixed if mixed > float32(0) else float32(0)))
+
+
+@inlined
+def _luma(red: int, green: int, blue: int) -> int:
+    return int32((19595 * int32(red) + 38470 * int32(green) + 7471 * int32(blue) + 32768) >> 16)
+
+
+def switch_bits_kernel(source: Span, target: Span, task: Task) -> None:
+    """Invert, solarize or posterize: invert the levels that reach a threshold, then keep bits."""
+    threshold, keep = 0, uint8(255)
+    if task.op == codes.SOLARIZE:
+        threshold = whole(np.ceil(task.values[0]))
+    elif task.op == codes.POSTERIZE:
+        threshold, keep = 256, uint8(0xFF00 >> min(max(whole(task.values[0]), 0), 8))
+    least, flip = uint8(min(max(threshold, 0), 255)), uint8(255 if threshold < 256 else 0)
+    for at in range(task.channels * task.height * task.width):
+        level = source[at]
+        target[at] = (uint8(level ^ flip) if level >= least else level) & keep
+
+
+def blend_kernel(source: Span, target: Span, task: Task) -> None:
+    """Brightness, which blends with black, or contrast, which blends with the mean luma."""
+    pixels, base, factor = task.height * task.width, 0, float32(task.values[0])
+    if task.op == codes.CONTRAST:
+        plane = pixels if task.channels == 3 else 0  # the luma of three equal levels is that level
+        green, blue = source + plane, source + 2 * plane
+        for first in range(0, pixels, 1 << 22):  # so that int32 holds each sum
+            total = int32(0)
+            for at in range(first, min(first + (1 << 22), pixels)):
+                total = int32(total + _luma(source[at], green[at], blue[at]))
+            base += total
+        base = (base + pixels // 2) // pixels
+    for at in range(task.channels * pixels):
+        target[at] = _blend(base, source[at], factor)
+
+
+def color_kernel(source: Span, target: Span, task: Task) -> None:
+    pixels, factor = task.height * task.width, float32(task.values[0])
+    if task.channels == 1:
+        copy(target, source, pixels)
+        return
+    for at in range(pixels):
+        red, green, blue = source[at], source[pixels + at], source[2 * pixels + at]
+        grey = _luma(red, green, blue)
+        target[at] = _blend(grey, red, factor)
+        target[pixels + at] = _blend(grey, green, factor)
+        target[2 * pixels + at] = _blend(grey, blue, factor)
+
+
+def sharpness_kernel(source: Span, target: Span, task: Task) -> None:
+    """Filters all planes as one long row, and then puts each one's outer ring back."""
+    height, width, factor = task.height, task.width, float32(task.values[0])
+    above, level, below, out = source, source + width, source + 2 * width, target + (width + 1)
+    for at in range((task.channels * height - 2) * width - 2):
+        total = uint16(above[at] + above[at + 1] + above[at + 2] + level[at] + level[at + 2])
+        total = uint16(total + below[at] + below[at + 1] + below[at + 2] + 5 * level[at + 1] + 6)
+        out[at] = _blend(uint32(total) * uint32(5042) >> 16, level[at + 1], factor)  # over 13
+    for row in range(task.channels * height):
+        target[row * width] = source[row * width]
+        target[row * width + width - 1] = source[row * width + width - 1]
+    for channel in range(task.channels):
+        for row in (channel * height, channel * height + height - 1):
+            copy(target + row * width, source + row * width, width)
+
+
+@inlined
+def _look_up(source: Span, target: Span, table: Span, count: int) -> None:
+    """Four levels at a time, since one store for each would be the limit."""
+    words, out = viewed(source, uint32), viewed(target, uint32)
+    for at in range(count // 4):
+        word = words[at]
+        low = table[word & 255] | table[word >> 8 & 255] << 8
+        out[at] = low | table[word >> 16 & 255] << 16 | table[word >> 24] << 24
+    for at in range(count & -4, count):
+        target[at] = table[source[at]]
+
+
+def autocontrast_kernel(source: Span, target: Span, task: Task) -> None:
+    pixels, table = task.height * task.width, span(task.work, 256, uint8)
+    for channel in range(task.channels):
+        plane, least, most = source + channel * pixels, uint8(255), uint8(0)
+        for at in range(pixels):
+            least, most = min(least, plane[at]), max(most, plane[at])
+        if most == least or (least == 0 and most == 255):
+            copy(target + channel * pixels, plane, pixels)
+            continue
+        # Anything but float64 with both products rounded is off by one somewhere.
+        scale = 255.0 / float64(most - least)
+        for level in range(256):
+            table[level] = min(int32(float64(int32(level)) * scale - float64(least) * scale), 255)
+        _look_up(plane, target + channel * pixels, table, pixels)
+
+
+def equalize_kernel(source: Span, target: Span, task: Task) -> None:
+    pixels, counts = task.height * task.width, span(task.work, 4 * 256, int32)
+    table = span(task.work + 4 * 256 * 4, 256, uint8)
+    for channel in range(task.channels):
+        plane = source + channel * pixels
+        for at in range(4 * 256):
+            counts[at] = 0
+        for at in range(pixels // 4):  # four counters in turn, since neighbours are often equal
+            for lane in range(4):
+                counts[256 * lane + int64(plane[4 * at + lane])] += 1
+        for at in range(pixels & -4, pixels):
+            counts[plane[at]] += 1
+        below, below_last = 0, 0
+        for level in range(256):
+            count = counts[level] + counts[256 + level] + counts[512 + level] + counts[768 + level]
+            counts[level], below_last = below, below if count else below_last
+            below += count
+        step = below_last // 255
+        if step == 0:
+            copy(target + channel * pixels, plane, pixels)
+            continue
+        for level in range(256):  # the half keeps a product clear of whole numbers
+            table[level] = min(int32((counts[level] + (step // 2 + 0.5)) * (1 / step)), 255)
+        _look_up(plane, target + channel * pixels, table, pixels)
+
+
+def cutout_kernel(source: Span, target: Span, task: Task) -> None:
+    copy(target, source, task.channels * task.height * task.width)
+    side = min(max(task.values[0], 0.0), 1.0) * task.width
+    left = max(whole(task.values[1] * task.width - side / 2), 0)
+    top = max(whole(task.values[2] * task.height - side / 2), 0)
+    painted = whole(side) + 1 if side > 0 else 0
+    colour = codes.CUTOUT_RGB if task.channels == 3 else codes.CUTOUT_GREY
+    paint(target, task, (top, left, painted, painted), (colour, colour >> 8, colour >> 16))
+
+
+def hue_kernel(source: Span, target: Span, task: Task) -> None:
+    """Pillow's round trip through 8-bit HSV. It equals Pillow's on all 2^24 colours."""
+    pixels, steps = task.height * task.width, int32(min(max(task.values[0], -0.5), 0.5) * 255)
+    if task.channels == 1:
+        copy(target, source, pixels)
+        return
+    for at in range(pixels):
+        red, green, blue = source[at], source[pixels + at], source[2 * pixels + at]
+        high, low = max(red, max(green, blue)), min(red, min(green, blue))
+        start, ahead, behind = float32(4), green, red
+        if green == high:
+            start, ahead, behind = float32(2), red, blue
+        if red == high:
+            start, ahead, behind = float32(0), blue, green
+        # Pillow adds (high - ahead) / chroma and takes (high - behind) / chroma. One of them is 1.
+        chroma = float32(int32(high - low))
+        part = float32(int32(high - max(ahead, behind))) / (chroma if chroma > 0 else float32(1))
+        sextant = (start + float32(1)) - part if ahead == low else (start - float32(1)) + part
+        share = float32(float64(sextant) * (1 / 6) + (1.0 if sextant < 0 else 0.0))
+        sixths = uint16(uint8(int32(float64(share) * 255) + steps) * 6)
+        saturation = int32(chroma * float32(255) / float32(int32(max(high, uint8(1)))))
+
+        sixth = uint16(sixths // uint16(255))
+        into = uint16(sixths - sixth * 255)
+        slope = int32(into if sixth & 1 else uint16(255 - into))
+        middle = uint32(int32(high) * (65025 - saturation * slope) + 32512) // uint32(65025)
+        least = uint16(int32(high) * (255 - saturation) + 127) // uint16(255)
+        mid, low = uint8(middle), uint8(least)
+        own = uint8(0 if sixth == 6 else sixth)
+        target[at] = high if (own == 0) | (own == 5) else mid if (own == 1) | (own == 4) else low
+        green = high if (own == 1) | (own == 2) else mid if (own == 0) | (own == 3) else low
+        blue = high if (own == 3) | (own == 4) else mid if (own == 2) | (own == 5) else low
+        target[pixels + at], target[2 * pixels + at] = green, blue
+
+
+BY_CODE = {
+    codes.INVERT: switch_bits_kernel,
+    codes.SOLARIZE: switch_bits_kernel,
+    codes.POSTERIZE: switch_bits_kernel,
+    codes.AUTOCONTRAST: autocontrast_kernel,
+    codes.EQUALIZE: equalize_kernel,
+    codes.CONTRAST: blend_kernel,
+    codes.COLOR: color_kernel,
+    codes.BRIGHTNESS: blend_kernel,
+    codes.SHARPNESS: sharpness_kernel,
+    codes.CUTOUT: cutout_kernel,
+    codes.HUE: hue_kernel,
+}

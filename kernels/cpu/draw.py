@@ -1,0 +1,144 @@
+"""Draws a plan from a table of `samplers`, with the same bits as `backends/host/draw.py`."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numba import float32, float64, int32, int64, uint64
+
+from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common.samplers import AREA, BOX, CHAIN, CHOICE, DEVIATES, HEADER
+from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
+from uniaug_gpu.kernels.cpu.memory import Span, span
+from uniaug_gpu.kernels.cpu.records import DRAW, Draw
+
+Drawn = tuple[float, float, float, float, float]  # an op and its values
+_LOW, _UNIT = 0xFFFFFFFF, 2.0**-32
+
+
+@inlined
+def _shares(job: Draw, image: int, slot: int, block: int) -> tuple[float, float, float, float]:
+    """Four numbers that are uniform on [0, 1), from Philox 4x32-10."""
+    a, b, (c, d), (low_key, high_key) = (
+        image & _LOW,
+        samplers.BLOCKS * slot + block,
+        job.call,
+        job.seed,
+    )
+    for _ in range(10):
+        first, second = uint64(c) * uint64(0xCD9E8D57), uint64(a) * uint64(0xD2511F53)
+        a, c = int64(first >> uint64(32)) ^ b ^ low_key, int64(second >> uint64(32)) ^ d ^ high_key
+        b, d = int64(first) & _LOW, int64(second) & _LOW
+        low_key, high_key = (low_key + 0x9E3779B9) & _LOW, (high_key + 0xBB67AE85) & _LOW
+    return a * _UNIT, b * _UNIT, c * _UNIT, d * _UNIT
+
+
+@inlined
+def _chain(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
+    start, link, count = int64(row[CHAIN.start]), int64(row[CHAIN.link]), row[CHAIN.count]
+    chains = span(job.table, job.table_length, float64) + start
+    if row[CHAIN.live]:
+        live = span(job.live, job.live_length, float64) + start
+        count, chains = live[0], live + 1
+    pick = int64(_shares(job, image, slot - link, 1)[0] * count)
+    choice = chains + (pick * int64(row[CHAIN.length]) + link) * samplers.CHOICE_WIDTH
+    op, low, high, unit = (
+        choice[CHOICE.op],
+        choice[CHOICE.low],
+        choice[CHOICE.high],
+        choice[CHOICE.unit],
+    )
+    level, drawn_chance, gate, _ = _shares(job, image, slot, 0)
+    value, x, y = low + level * (high - low), 0.0, 0.0
+    if choice[CHOICE.mix] == samplers.EITHER:
+        value = low if level < 0.5 else high
+    side = tall if op == codes.TRANSLATE_Y else wide
+    if unit == samplers.PIXELS:
+        value /= side
+    elif unit == samplers.WHOLE_PIXELS:
+        pixels = np.floor(abs(value) * side + 1e-9)
+        value = (-pixels if value < 0 else pixels) / side
+    if op == codes.CUTOUT:
+        _, x, y, _ = _shares(job, image, slot, 1)
+    chance = choice[CHOICE.probability]
+    return op if gate < (drawn_chance if chance < 0 else chance) else 0.0, value, x, y, 0.0
+
+
+@inlined
+def _box(job: Draw, image: int, slot: int, row: Span) -> Drawn:
+    down, across, _, _ = _shares(job, image, slot, 0)
+    top = row[BOX.least_top] + np.floor(down * row[BOX.tops])
+    left = row[BOX.least_left] + np.floor(across * row[BOX.lefts])
+    return row[BOX.op], top, left, row[BOX.height], row[BOX.width]
+
+
+@inlined
+def _area(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
+    top_share, left_share, gate, _ = _shares(job, image, slot, 0)
+    op, margin = row[AREA.op] if gate < row[AREA.chance] else 0.0, row[AREA.inset]
+    for attempt in range(1, 1 + int64(row[AREA.attempts])):
+        area_share, aspect_share, _, _ = _shares(job, image, slot, attempt)
+        area = tall * wide * (row[AREA.least_scale] + area_share * row[AREA.scale_span])
+        aspect = math.exp(row[AREA.least_log_ratio] + aspect_share * row[AREA.log_ratio_span])
+        across, down = np.rint(math.sqrt(area * aspect)), np.rint(math.sqrt(area / aspect))
+        if 0 < across + margin <= wide and 0 < down + margin <= tall:
+            top = np.floor(top_share * (tall - down + 1))
+            return op, top, np.floor(left_share * (wide - across + 1)), down, across
+    least, most = row[AREA.least_ratio], row[AREA.most_ratio]
+    height = max(np.rint(wide / least), 1.0) if wide / tall < least else tall
+    width = max(np.rint(tall * most), 1.0) if wide / tall > most else wide
+    top, left = np.floor((tall - height) / 2), np.floor((wide - width) / 2)
+    return 0.0 if margin else op, top, left, height, width
+
+
+@inlined
+def _deviates(job: Draw, image: int, slot: int, row: Span) -> Drawn:
+    a, b, c, d = _shares(job, image, slot, 0)  # Box and Muller's transform
+    radius = math.sqrt(-2 * math.log(1 - a))
+    first, second = radius * math.cos(b * math.tau), radius * math.sin(b * math.tau)
+    third = math.sqrt(-2 * math.log(1 - c)) * math.cos(d * math.tau)
+    weights = row + DEVIATES.weights
+    return (
+        row[DEVIATES.op],
+        first * weights[0] + second * weights[1] + third * weights[2],
+        first * weights[3] + second * weights[4] + third * weights[5],
+        first * weights[6] + second * weights[7] + third * weights[8],
+        0.0,
+    )
+
+
+def draw_kernel(address: int) -> None:
+    """Draws every slot for every image of the `Draw` at an address."""
+    job = span(address, 1, DRAW)[0]
+    ops = span(job.ops, job.batch * job.slots, int32)
+    values = span(job.values, job.batch * job.slots * codes.VALUES, float32)
+    for column in range(job.slots):
+        row = span(job.table, job.table_length, float64) + column * samplers.ROW_WIDTH
+        kind, tall, wide = row[HEADER.kind], row[HEADER.height], row[HEADER.width]
+        for number in range(job.batch):
+            image, slot = job.first_image + number, job.first_slot + column
+            if job.sizes and row[HEADER.height] == 0:
+                size = span(job.sizes, 2 * job.batch, int64) + 2 * number
+                tall, wide = float64(size[0]), float64(size[1])
+            drawn = 0.0, 0.0, 0.0, 0.0, 0.0
+            if kind == samplers.DRAW_CHAIN:
+                drawn = _chain(job, image, slot, row, tall, wide)
+            elif kind == samplers.DRAW_BOX:
+                drawn = _box(job, image, slot, row)
+            elif kind == samplers.DRAW_AREA:
+                drawn = _area(job, image, slot, row, tall, wide)
+            elif kind == samplers.DRAW_DEVIATES:
+                drawn = _deviates(job, image, slot, row)
+            place = number * job.slots + column
+            ops[place] = drawn[0]
+            for entry in range(codes.VALUES):
+                values[place * codes.VALUES + entry] = drawn[1 + entry] if drawn[0] else 0.0
+
+
+@functools.cache
+def start() -> Callable[[bytes], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(draw_kernel, int64))

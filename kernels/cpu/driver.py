@@ -1,0 +1,142 @@
+"""Takes images through a list of stages, one image at a time on each thread.
+
+An image stays in a thread's own two buffers, and so in its cache, until the last stage writes it
+to the output. A skipped op costs nothing. Threads share only the count of images taken, so any
+number of them gives the same bytes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import float32, float64, int32, int64, types, uint8
+from numba.extending import intrinsic
+
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
+from uniaug_gpu.kernels.cpu.memory import Span, span, take_next
+from uniaug_gpu.kernels.cpu.records import IMAGE, IN_PLACE, JOB, OUTPUT, STAGE, Job, Task, packed
+
+_MOST_THREADS = 1024
+
+
+@intrinsic
+def _call(typing: Any, address: Any, source: Any, target: Any, task: Any) -> Any:
+    """Call a kernel. Spans of all types are alike in memory, so these may be of bytes."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return types.void(address, source, target, task), build
+
+
+@inlined
+def _finite(value: float) -> float:
+    return (
+        min(max(float64(value), -codes.FLOAT32_MAX), codes.FLOAT32_MAX) if value == value else 0.0
+    )
+
+
+def driver_kernel(address: int, thread: int) -> None:
+    """One thread takes images of the `Job` at an address until none is left."""
+    job = span(address, 1, JOB)[0]
+    stages = span(job.stages, job.stage_count, STAGE)
+    kernels = span(job.kernels, job.kernel_count, int64)
+    ops = span(job.ops, job.batch * job.slots, int32)
+    all_values: Span = span(job.values, job.batch * job.slots * codes.VALUES, float32)
+    scratch = job.scratch + thread * (2 * job.image_bytes + job.work_bytes)
+    for _ in range(job.batch):
+        number = take_next(span(job.counter, 1, int64))
+        if number >= job.batch:
+            break
+        image = span(job.images, job.batch, IMAGE)[0 if job.rows else number]
+        row = span(job.index, job.batch, int64)[number] if job.index else number
+        row = min(max(row, 0), job.rows - 1)
+        source = span(image.address + row * job.row_bytes, image.extent, uint8)
+        height, width = image.height, image.width
+        stride_c, stride_y, stride_x = image.stride_c, image.stride_y, image.stride_x
+        spare = 0
+        for place in range(job.stage_count):
+            stage = stages[place]
+            kernel, op, values = stage.kernel, 0, (0.0, 0.0, 0.0, 0.0)
+            if stage.slot >= 0:
+                op = int64(ops[number * job.slots + stage.slot])
+                own = all_values + (number * job.slots + stage.slot) * codes.VALUES
+                values = _finite(own[0]), _finite(own[1]), _finite(own[2]), _finite(own[3])
+            if kernel == 0 and 0 <= op < codes.FIRST_CUSTOM:
+                kernel = kernels[stage.by_op + op]
+            if kernel == 0:
+                continue
+            task = Task(
+                channels=job.channels,
+                height=height,
+                width=width,
+                stride_c=stride_c,
+                stride_y=stride_y,
+                stride_x=stride_x,
+                out_height=stage.out_height,
+                out_width=stage.out_width,
+                channels_last=stage.channels_last,
+                op=op,
+                values=values,
+                settings=stage.settings,
+                work=scratch + 2 * job.image_bytes,
+                work_bytes=job.work_bytes,
+            )
+            if stage.writes == IN_PLACE:
+                target = source
+            elif stage.writes == OUTPUT:
+                target = span(job.out + number * job.out_bytes, job.out_bytes, uint8)
+            else:
+                target = span(scratch + spare * job.image_bytes, job.image_bytes, uint8)
+                spare = 1 - spare
+            _call(kernel, source, target, task)
+            source, height, width = target, stage.out_height, stage.out_width
+            stride_x = job.channels if stage.channels_last else 1
+            stride_c, stride_y = 1 if stage.channels_last else height * width, width * stride_x
+
+
+@functools.cache
+def start() -> Callable[[bytes, int], None]:
+    """Compile or load the driver, which raises if Numba cannot work here."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)  # a call releases the GIL
+    return kind(compiled(driver_kernel, int64, int64))
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    """Plain threads, made as they are needed: Numba's own pool does not survive a fork."""
+    return ThreadPoolExecutor(_MOST_THREADS, "uniaug_gpu")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run(job: Job, threads: int, memory: Any) -> None:
+    """Do a job on this thread and `threads - 1` others. `memory` owns all that it points to, and
+    the others hold it, in case this one is interrupted."""
+    driver, record, helpers = start(), packed(job), []
+
+    def help_out(thread: int, _: Any) -> None:
+        driver(record, thread)
+
+    try:
+        for thread in range(1, threads):
+            helpers.append(_pool().submit(help_out, thread, memory))
+    except RuntimeError:  # Python is shutting down, or may start no more threads
+        pass
+    driver(record, 0)
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()

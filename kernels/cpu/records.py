@@ -1,0 +1,143 @@
+"""What the driver and the kernels are told. A record's fields are int64, float64 or tuples of them.
+
+A kernel is `kernel(source, target, task)`. It reads one image from a span and writes one to
+another. Both are dense planes, (C, H, W), unless the kernel says otherwise. Scratch has `SLACK`
+bytes to spare after an image.
+"""
+
+from __future__ import annotations
+
+import struct
+import typing
+from typing import Any, NamedTuple
+
+from numba import types
+
+SLACK = 64
+SCRATCH, OUTPUT, IN_PLACE = range(3)  # where a stage writes
+
+
+class Image(NamedTuple):
+    address: int
+    extent: int  # bytes from there to its last value's end
+    height: int
+    width: int
+    stride_c: int  # in values
+    stride_y: int
+    stride_x: int
+
+
+class Settings(NamedTuple):
+    """What a step tells its kernels, which is the same for every image."""
+
+    fill: tuple[int, int, int] = (0, 0, 0)  # each channel's bits. Further channels take the last
+    padding: int = 0
+    cubic: int = 0
+    scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+
+class Stage(NamedTuple):
+    """At most one kernel call for each image."""
+
+    kernel: int  # the address of the one that always runs, or 0
+    by_op: int  # otherwise where its kernels start in the table, by op code. 0 there is a skip
+    slot: int  # whose op and values it gets, or -1
+    writes: int
+    out_height: int
+    out_width: int
+    channels_last: int
+    settings: Settings
+
+
+class Task(NamedTuple):
+    channels: int
+    height: int
+    width: int
+    stride_c: int
+    stride_y: int
+    stride_x: int
+    out_height: int
+    out_width: int
+    channels_last: int  # of the target
+    op: int
+    values: tuple[float, float, float, float]  # finite, and otherwise not to be trusted
+    settings: Settings
+    work: int  # the address of memory that the kernel may use as it likes
+    work_bytes: int
+
+
+class Job(NamedTuple):
+    """A batch. Addresses are those of arrays, and sizes are in bytes."""
+
+    counter: int  # of the images that threads have taken
+    batch: int
+    channels: int
+    images: int  # an `Image` for each of a list, or the first of a data set
+    rows: int  # of that data set; 0 for a list
+    row_bytes: int
+    index: int  # int64 rows, or 0
+    ops: int
+    values: int
+    slots: int
+    stages: int
+    stage_count: int
+    kernels: int
+    kernel_count: int
+    out: int
+    out_bytes: int  # of one image
+    scratch: int  # for each thread: two images, then work
+    image_bytes: int
+    work_bytes: int
+
+
+class Draw(NamedTuple):
+    """What `draw.py` is told. Addresses are 0 where there is no such array."""
+
+    table: int
+    table_length: int
+    live: int
+    live_length: int
+    sizes: int
+    ops: int
+    values: int
+    batch: int
+    slots: int
+    seed: tuple[int, int]  # the low and the high 32 bits
+    call: tuple[int, int]
+    first_image: int
+    first_slot: int
+
+
+def numba_type(kind: Any) -> types.Type:
+    if kind in (int, float):
+        return types.int64 if kind is int else types.float64
+    if parts := typing.get_args(kind):
+        return types.UniTuple(numba_type(parts[0]), len(parts))
+    fields = [numba_type(own) for own in typing.get_type_hints(kind).values()]
+    return types.BaseTuple.from_types(fields, kind)
+
+
+def _layout(kind: Any) -> str:
+    if kind in (int, float):
+        return "q" if kind is int else "d"
+    return "".join(map(_layout, typing.get_args(kind) or typing.get_type_hints(kind).values()))
+
+
+def _flat(record: tuple[Any, ...]) -> list[Any]:
+    flat: list[Any] = []
+    for field in record:
+        if isinstance(field, tuple):
+            flat += _flat(field)
+        else:
+            flat.append(field)
+    return flat
+
+
+_STRUCTS = {kind: struct.Struct(_layout(kind)) for kind in (Image, Stage, Job, Draw)}
+IMAGE, STAGE, TASK, JOB, DRAW = map(numba_type, (Image, Stage, Task, Job, Draw))
+
+
+def packed(record: Any) -> bytes:
+    """A record as a kernel reads it from a span."""
+    return _STRUCTS[type(record)].pack(*_flat(record))

@@ -1,0 +1,142 @@
+"""What a Compose does with steps that are shared, changed, subclassed, hooked or not its own."""
+
+import copy
+import warnings
+
+import pytest
+import torch
+from torch import nn
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+import uniaug_gpu as ua
+from support.images import assert_same, mixed
+
+IMAGES = mixed(8, 3, (12, 14))
+MASKS = IMAGES[:, 0].long()
+
+
+def flip():
+    return ua.RandomHorizontalFlip(1)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda: v2.RandomApply([flip()], 1),
+        lambda: v2.RandomApply([flip()], 0.0001),
+        lambda: nn.Sequential(nn.Identity(), ua.Compose([ua.RandAugment()])),
+        lambda: v1.Compose([flip()]),
+        lambda: lambda images, own=flip(): own(images),  # noqa: B008
+        lambda: v2.RandomHorizontalFlip(),
+        lambda: v1.RandomOrder([v1.RandomRotation(9)]),
+    ],
+)
+def test_masks_are_never_left_behind(hidden):
+    pipeline = ua.Compose([hidden()])
+    assert pipeline(IMAGES).shape == IMAGES.shape
+    with pytest.raises(ValueError, match="masks cannot follow"):
+        pipeline(IMAGES, masks=MASKS)
+    assert torch.equal(flip()(IMAGES), IMAGES.flip(3))  # the refusal does not outlast the call
+
+
+def test_a_step_that_moves_nothing_may_hide():
+    hidden = nn.Sequential(ua.ColorJitter(0.5), flip().eval(), v2.RandomInvert())
+    assert torch.equal(ua.Compose([hidden, flip()])(IMAGES, masks=MASKS)[1], MASKS.flip(2))
+
+
+def test_a_shared_step_that_another_pipeline_switched_is_named():
+    shared = flip()
+    train, scoring = ua.Compose([shared]), ua.Compose([shared]).eval()
+    with pytest.warns(UserWarning, match=r"RandomHorizontalFlip .* to \.eval\(\)"):
+        train(IMAGES)
+    train.train()
+    with pytest.warns(UserWarning, match=r"RandomHorizontalFlip .* to \.train\(\)"):
+        scoring(IMAGES)
+
+
+def test_steps_that_are_switched_on_purpose_or_never_random_get_no_warning():
+    shared = ua.Normalize(0, 1)
+    pipeline = ua.Compose([flip(), ua.Compose([flip()]).eval(), shared]).train()
+    ua.Compose([shared]).eval()
+    pipeline.transforms[0].eval()
+    with warnings.catch_warnings(action="error"):
+        assert torch.equal(pipeline(IMAGES), shared(IMAGES).flip(3))
+
+
+class Inverted(ua.RandomCrop):
+    def forward(self, images):
+        return ~super().forward(images)
+
+
+def around(step):
+    return ua.Compose([ua.RandAugment(), step, ua.RandomVerticalFlip()], seed=0)
+
+
+def test_a_subclass_is_called_and_keeps_the_seed_the_masks_and_the_plan():
+    own, plain = around(Inverted(9, 2)), around(ua.RandomCrop(9, 2))
+    plan, (expected, moved) = copy.deepcopy(own).sample(IMAGES), plain(IMAGES, masks=MASKS)
+    for found in (own(IMAGES, masks=MASKS), own(IMAGES, masks=MASKS, plan=plan)):
+        assert torch.equal(found[0], ~expected)
+        assert torch.equal(found[1], moved)
+
+
+def test_a_subclass_that_never_calls_ours_still_has_its_place_in_a_plan():
+    class Idle(ua.UniformAugment):
+        def forward(self, images):
+            return images
+
+    found, expected = (around(kind()).sample(IMAGES) for kind in (Idle, ua.UniformAugment))
+    assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_hooks_run_and_change_no_draw(compiled):
+    torch.compiler.reset()
+    hooked, plain = (around(ua.Compose([ua.RandomCrop(9), ua.Cutout(2)])) for _ in range(2))
+    hooked.transforms[1].register_forward_hook(lambda module, inputs, out: out // 2)
+    hooked.transforms[1].transforms[0].register_forward_pre_hook(lambda module, inputs: inputs)
+    call = torch.compile(hooked, fullgraph=True, backend="aot_eager") if compiled else hooked
+    for _ in range(2):
+        assert torch.equal(call(IMAGES), plain(IMAGES) // 2)
+
+
+def test_a_hook_is_seen_after_calls_without_it(engine):
+    pipeline, seen = ua.Compose([flip()], backend=engine.backend), []
+    images = IMAGES[:1].to(engine.device)
+    pipeline(images)
+    pipeline.transforms[0].register_forward_hook(lambda *call: seen.append(call[2].shape))
+    assert torch.equal(pipeline(images), images.flip(3))
+    assert seen == [images.shape]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda steps: steps.append(ua.RandAugment()), "before Normalize"),
+        (lambda steps: steps.insert(0, ua.RandAugment(seed=1)), "has a seed"),
+        (lambda steps: setattr(steps[0], "backend", "torch"), "backend of its own"),
+    ],
+)
+def test_a_changed_list_gets_the_constructors_errors(change, message):
+    pipeline = ua.Compose([ua.Normalize(0.5, 0.25)])
+    pipeline(IMAGES)
+    change(pipeline.transforms)
+    for call in (pipeline, pipeline.sample):
+        with pytest.raises(ValueError, match=message):
+            call(IMAGES)
+
+
+def test_a_conversion_may_precede_a_policy(engine):
+    pipeline = ua.Compose([ua.Normalize(0, 1), ua.RandAugment()], seed=0, backend=engine.backend)
+    assert_same(pipeline(IMAGES.to(engine.device)), ua.RandAugment(seed=0)(IMAGES) / 255)
+    with pytest.raises(ValueError, match="before Normalize"):
+        ua.Compose([ua.Normalize(0.5, 0.25), ua.Normalize(0, 1), ua.RandAugment()])
+
+
+def test_a_step_may_return_float64_or_a_gradient():
+    assert ua.Compose([torch.Tensor.double, flip()])(IMAGES).equal(IMAGES.double().flip(3))
+    weight = torch.ones((), requires_grad=True)
+    assert ua.Compose([lambda x: x * weight, flip()])(IMAGES).requires_grad
+    with pytest.warns(UserWarning, match="passes none"):
+        ua.Compose([lambda x: x * weight, flip()], backend="numba")(IMAGES)

@@ -1,0 +1,192 @@
+"""Every step and op, on every back end, dtype and layout, against the reference."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import uniaug_gpu as ua
+from support.images import MEAN, STD, assert_same, mixed
+from uniaug_gpu.core import steps
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.reference import pillow_labels, pillow_step
+from uniaug_gpu.runtime.module import Transform
+
+OPS = [
+    *(("identity",), ("shear_x", 0.3), ("shear_y", -0.2), ("translate_x", 0.2), ("hflip",)),
+    *(("translate_y", -0.3), ("rotate", 21.5), ("vflip",), ("invert",), ("solarize", 99.5)),
+    *(("posterize", 3), ("autocontrast",), ("equalize",), ("contrast", 1.3), ("color", 0.3)),
+    *(("brightness", 1.7), ("sharpness", 1.9), ("cutout", 0.3, 0.4, 0.6), ("adjust_hue", 0.2)),
+]
+LAST, PLANAR = torch.channels_last, torch.contiguous_format
+# Each takes the largest value of the images' dtype: 255 or 1.
+CASES = {
+    "horizontal flip": lambda top: ua.RandomHorizontalFlip(),
+    "vertical flip": lambda top: ua.RandomVerticalFlip(),
+    "crop": lambda top: ua.RandomCrop((15, 24), 4, fill=top),
+    "edge crop": lambda top: ua.RandomCrop(17, 3, padding_mode="edge"),
+    "reflected far": lambda top: ua.RandomCrop((9, 40), (70, 50), padding_mode="reflect"),
+    "symmetric far": lambda top: ua.RandomCrop((50, 9), 45, padding_mode="symmetric"),
+    "centre crop": lambda top: ua.CenterCrop((20, 11)),
+    "shrunk": lambda top: ua.RandomResizedCrop((7, 9), interpolation="bicubic"),
+    "enlarged": lambda top: ua.RandomResizedCrop((21, 35)),
+    "uniform": lambda top: ua.UniformAugment(fill=top),
+    "trivial": lambda top: ua.TrivialAugment(),
+    "wide": lambda top: ua.TrivialAugmentWide(),
+    "rand": lambda top: ua.RandAugment(1, interpolation="bilinear"),
+    "auto": lambda top: ua.AutoAugment(),
+    "chains": lambda top: ua.SubPolicies([[("rotate", 1, 30), ("equalize", 0.5)]]),
+    "jitter": lambda top: ua.ColorJitter(0.4, 0.4, 0.4, 0.1),
+    "lighting": lambda top: ua.PCALighting(0.5),
+    "normalize": lambda top: ua.Normalize(0.4, 0.3),
+    "to half": lambda top: ua.Normalize(0.4, 0.3, dtype=torch.float16, memory_format=LAST),
+    "to bfloat16": lambda top: ua.Normalize(0, 1, dtype=torch.bfloat16, memory_format=PLANAR),
+    "cutout": lambda top: ua.Cutout((5, 8), fill=top),
+    "erasing": lambda top: ua.RandomErasing(0.8, value=top),
+}
+DTYPES = [torch.uint8, torch.float32, torch.float16, torch.bfloat16]
+LAYOUTS = {
+    "planar": lambda x: x[..., :20].contiguous(),
+    "channels_last": lambda x: x[..., :20].contiguous(memory_format=LAST),
+    "strided": lambda x: x[..., ::2],
+    "grey": lambda x: x[:, 1:2, :, 3:23],
+}
+
+
+def kinds(kind=steps.Step):
+    """The classes of steps that have no subclass."""
+    return {leaf for own in kind.__subclasses__() for leaf in kinds(own) or {own}}
+
+
+def test_every_step_op_and_transform_has_a_case():
+    built = [build(255) for build in CASES.values()]
+    assert {type(module._step) for module in built} == kinds()
+    public = {
+        own for own in vars(ua).values() if isinstance(own, type) and issubclass(own, Transform)
+    }
+    assert set(map(type, built)) == public
+    named = set(ua.Plan.from_list([[op] for op in OPS]).ops.flatten().tolist())
+    drawn = {op for module in built for op in module._step.ops - codes.LEVEL_OPS}
+    assert named | drawn == set(codes.TABLE)
+
+
+def images_of(count, dtype, layout, device):
+    images = mixed(count, 3, (16, 40)).to(device)
+    return LAYOUTS[layout](images if dtype == torch.uint8 else (images / 255).to(dtype))
+
+
+def bound(step, dtype):
+    """Float arithmetic rounds to the dtype once, after a few roundings in float32."""
+    if getattr(step, "bilinear", False):  # within one level of Pillow
+        return 1 if dtype == torch.uint8 else 1 / 255 + torch.finfo(dtype).eps
+    if isinstance(step, steps.LevelOps) or dtype == torch.uint8:
+        return 0
+    is_exact = isinstance(step, (steps.Window, steps.Erase))
+    return 0 if is_exact else 2 * torch.finfo(dtype).eps + 1e-6
+
+
+def check(module, images, plan):
+    step, masks = module._step, (images[:, :1] * 100).long().expand(-1, 4, -1, -1)
+    found, moved = module(images, plan=plan, masks=masks, ignore_index=-3)
+    rows = plan.tolist()
+    expected = torch.stack([pillow_step(step, *pair) for pair in zip(images, rows, strict=True)])
+    assert_same(found, expected, rows, within=bound(step, found.dtype))
+    labels = [pillow_labels(step, *pair, -3) for pair in zip(masks, rows, strict=True)]
+    assert_same(moved, torch.stack(labels), rows)
+    last = getattr(step, "channels_last", None)
+    last = images.stride(1) == 1 if last is None else last
+    assert found.is_contiguous(memory_format=LAST if last else PLANAR)
+
+
+def forms(path):
+    """The interpreter is slow, so it takes each dtype and each layout once."""
+    if path.interpreted:
+        return list(zip(DTYPES, LAYOUTS, strict=True))
+    return [(dtype, layout) for dtype in DTYPES for layout in LAYOUTS]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_steps(engine, name):
+    for dtype, layout in forms(engine):
+        if (name, layout) != ("lighting", "grey"):
+            module = CASES[name](255 if dtype == torch.uint8 else 1)
+            module.backend = engine.backend
+            images = images_of(2 if engine.interpreted else 10, dtype, layout, engine.device)
+            check(module, images, module.sample(images))
+
+
+def test_ops(path):
+    plan = ua.Plan.from_list([[op] for op in OPS])
+    ranges = {name: (0, 0) if values else None for name, *values in OPS}
+    module = ua.UniformAugment(ranges=ranges, backend=path.backend)
+    for dtype, layout in forms(path):
+        check(module, images_of(len(OPS), dtype, layout, path.device), plan)
+
+
+def test_ops_on_kornia():
+    """Its floats are within 1.5 levels of Pillow. Pillow's 8-bit hue has steps of 6 levels."""
+    images = mixed(1, 3, (16, 20))
+    for op in OPS:
+        found = ua.apply(images / 255, ua.Plan.from_list([[op]]), backend="kornia") * 255
+        expected = pillow_step(steps.LevelOps(), images[0], [op])[None].float()
+        assert_same(found, expected, [op], within=7 if op[0] == "adjust_hue" else 1.5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_steps_on_kornia(name):
+    module, images = CASES[name](1), images_of(4, torch.float32, "channels_last", "cpu")
+    plan = module.sample(images)
+    expected, module.backend = module(images, plan=plan), "kornia"
+    found = module(images.requires_grad_(), plan=plan)
+    assert (found.shape, found.dtype, found.stride()) == (
+        expected.shape,
+        expected.dtype,
+        expected.stride(),
+    )
+    assert (found - expected).abs().mean() < 0.02
+    assert torch.autograd.grad(found.sum(), images)[0].isfinite().all()
+
+
+ENDINGS = [
+    lambda: ua.Normalize(MEAN, STD),
+    lambda: ua.Normalize(0.5, 2, dtype=torch.float16, memory_format=LAST),
+    *(ua.RandomHorizontalFlip, ua.PCALighting, lambda: ua.Cutout(3, fill=1)),
+    *(lambda: ua.RandomResizedCrop(9), lambda: ua.RandomCrop(8, 2, True)),
+]
+BEFORE = [name for name in CASES if name not in ("normalize", "to half", "lighting")]
+PIPELINES = {
+    "names": st.lists(st.sampled_from(BEFORE), max_size=5),
+    "ending": st.lists(st.sampled_from(ENDINGS), max_size=4),
+    "dtype": st.sampled_from(DTYPES),
+    "layout": st.sampled_from(["planar", "channels_last", "strided"]),
+}
+SEEDED = {"derandomize": True, "deadline": None, "database": None}
+SEEDED |= {"suppress_health_check": [HealthCheck.function_scoped_fixture]}
+
+
+def agree(backend, device, count, names, ending, dtype, layout):
+    own = [ua.CenterCrop(18) if name == "crop" else CASES[name](1) for name in names]
+    own = [step for step in own if getattr(step, "padding_mode", "") != "edge"]
+    own += [build() for build in ending]
+    images, index = images_of(3, dtype, layout, "cpu"), torch.tensor([2, 0, 2, 1] * count)[:count]
+    results = []
+    for name, there in ((backend, images.to(device)), ("torch", images)):
+        pipeline = ua.Compose(copy.deepcopy(own), seed=3, backend=name)
+        results.append(pipeline(there, masks=there[:, 0] > 0.5, index=index))
+    for found, expected in zip(*results, strict=True):
+        assert_same(found, expected)
+        assert found.stride() == expected.stride()
+
+
+@settings(max_examples=250, **SEEDED)
+@given(**PIPELINES)
+def test_random_pipelines_agree_on_numba(**pipeline):
+    agree("numba", "cpu", 8, **pipeline)
+
+
+@settings(max_examples=20, **SEEDED)
+@given(**PIPELINES)
+def test_random_pipelines_agree_on_triton(kernels, **pipeline):
+    agree("triton", kernels.device, 2, **pipeline)
