@@ -13,8 +13,20 @@ from pathlib import Path
 
 import torch
 
+from uniaug_gpu.experiments.training.machine import usable_cores
+
 ROW_VERSION = 1
-_PACKAGES = ("uniaug_gpu", "torch", "triton", "numba", "torchvision", "kornia", "pillow", "numpy")
+_PACKAGES = (
+    "uniaug_gpu",
+    "torch",
+    "triton",
+    "numba",
+    "torchvision",
+    "kornia",
+    "pillow",
+    "numpy",
+    "albumentations",
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ def device_name(device: torch.device) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"{next(names, platform.processor() or platform.machine())}, {os.cpu_count()} cores"
+    return f"{next(names, platform.processor() or platform.machine())}, {usable_cores()} cores"
 
 
 def commit() -> str:

@@ -32,6 +32,7 @@ class Rival:
     capturable: bool = False  # free of host syncs, so a CUDA graph can give its device time
     uses_torch_memory: bool = True
     backlog: int = 0  # results that its workers prepare ahead, which a turn must not get for free
+    threads: int = 0  # torch's CPU threads during its turns; 0 leaves them as they are
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class _Timer:
     call: Call
     device: torch.device
     backlog: int
+    threads: int
     counter: itertools.count[int] = field(default_factory=itertools.count)
     calls: int = 1
     graph: torch.cuda.CUDAGraph | None = None
@@ -65,12 +67,17 @@ class _Timer:
     device_us: list[float] = field(default_factory=list)
 
     def seconds(self, calls: int) -> float:
-        self._wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            self.call(next(self.counter))
-        self._wait()
-        return (time.perf_counter() - start) / calls
+        others = torch.get_num_threads()
+        torch.set_num_threads(self.threads)
+        try:
+            self._wait()
+            start = time.perf_counter()
+            for _ in range(calls):
+                self.call(next(self.counter))
+            self._wait()
+            return (time.perf_counter() - start) / calls
+        finally:
+            torch.set_num_threads(others)
 
     def _wait(self) -> None:
         if self.device.type == "cuda":
@@ -133,10 +140,12 @@ def measure(case: Case, device: torch.device, *, rounds: int, seconds: float) ->
     for place, rival in enumerate(case.rivals):
         dtype = str(case.dtype).removeprefix("torch.")
         row = Row(case.suite, case.name, rival.name, list(case.shape), dtype, rival.note)
-        row = replace(row, device=device_name(device), threads=torch.get_num_threads())
+        row = replace(
+            row, device=device_name(device), threads=rival.threads or torch.get_num_threads()
+        )
         try:
             start = time.perf_counter()
-            timer = _Timer(rival.prepare(), device, rival.backlog)
+            timer = _Timer(rival.prepare(), device, rival.backlog, row.threads)
             timer.seconds(1)
             row = replace(row, first_call_s=round(time.perf_counter() - start, 4))
             once = timer.seconds(max(1, 2 * rival.backlog))

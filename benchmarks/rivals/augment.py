@@ -2,93 +2,52 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
-import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 import uniaug_gpu as ua
-from uniaug_gpu.benchmarks.harness.timing import Call, Rival, rotation
-from uniaug_gpu.benchmarks.rivals import with_dali, with_kornia, with_torchvision
-from uniaug_gpu.pictures import photo_crops
+from uniaug_gpu.backends.select import resolve
+from uniaug_gpu.benchmarks.harness.timing import Call, Rival, Unavailable
+from uniaug_gpu.benchmarks.rivals import (
+    with_albumentations,
+    with_dali,
+    with_kornia,
+    with_torchvision,
+)
+from uniaug_gpu.benchmarks.rivals.workload import Workload
+from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.reference import pillow_batch, to_pillow
 
-_DISTINCT = 256  # pictures; a larger batch repeats them, in memory of its own
 _CHECKED = 8  # images that are compared value by value
 _PREFETCH = 2
 _LESS = "one draw for the whole batch, so it does less"
 
 
-@dataclass(frozen=True)
-class Workload:
-    """Steps to apply to uint8 batches. With `gathers`, ours also picks its rows from a data set."""
-
-    steps: Sequence[nn.Module]
-    shape: tuple[int, int, int, int]
-    device: torch.device
-    gathers: bool = False
-
-    @functools.cached_property
-    def pictures(self) -> Tensor:
-        return _pictures(self.shape[2:])
-
-    @functools.cached_property
-    def data(self) -> Tensor:
-        """(n, B, C, H, W): enough batches, taken in turn, that the cache holds none."""
-        batches = rotation(self.shape[0] * self.pictures[0].nbytes, self.device)
-        rows = torch.arange(batches * self.shape[0], device=self.device) % len(self.pictures)
-        return self.pictures.to(self.device)[rows].view(batches, *self.shape)
-
-    @functools.cached_property
-    def expected(self) -> Tensor:
-        """Our own result for the first batch."""
-        return self.ours("auto", seed=1)(self.data[0])
-
-    def ours(self, backend: str, seed: int | None = None) -> ua.Compose:
-        return ua.Compose(copy.deepcopy(list(self.steps)), seed=seed, backend=backend)
-
-    def rotating(self, function: Callable[[Tensor], Any]) -> Call:
-        batches = self.data.unbind()
-        return lambda count: function(batches[count % len(batches)])
-
-    def check_alike(self, name: str, found: Tensor, *, per_image: bool = True) -> None:
-        """A rival makes its own draws, so compare the distribution of brightness and contrast."""
-        if found.shape != self.expected.shape or not found.isfinite().all():
-            raise AssertionError(f"{name} returned {tuple(found.shape)}, or values not finite")
-        if per_image:
-            theirs, ours = _moments(found), _moments(self.expected)
-            error = ((theirs.var(1) + ours.var(1)) / self.shape[0]).sqrt()
-            if ((theirs.mean(1) - ours.mean(1)).abs() > 5 * error + 0.1 * ours[1].mean()).any():
-                raise AssertionError(f"{name}'s pictures are unlike ours")
+def _on_cpu(images: Any) -> Any:
+    return images.cpu() if isinstance(images, Tensor) else [image.cpu() for image in images]
 
 
-@functools.lru_cache(maxsize=2)
-def _pictures(size: tuple[int, int]) -> Tensor:
-    return photo_crops(_DISTINCT, 3, size)
-
-
-def _moments(images: Tensor) -> Tensor:
-    values = images.flatten(1).float()
-    return torch.stack([values.mean(1), values.std(1)]).cpu()
+def _whole_batches(work: Workload) -> None:
+    if work.given in ("list", "each"):
+        raise Unavailable("it is timed only on whole batches of one size")
 
 
 def _check_exact(work: Workload, module: ua.Compose) -> None:
     """A policy alone must equal Pillow, and a pipeline the torch back end on the CPU."""
-    images = work.data[0, :_CHECKED]
+    images = work.data[0][:_CHECKED]
     plan = module.sample(images)
     found = module(images, plan=plan).cpu()
     if len(work.steps) == 1:
         expected = pillow_batch(images, plan.steps[0].tolist())
     else:
-        expected = work.ours("torch")(images.cpu(), plan=plan)
+        expected = work.ours("torch")(_on_cpu(images), plan=plan)
     if not torch.equal(found, expected):
         raise AssertionError(f"the {module.backend} back end differs from its reference")
 
@@ -99,7 +58,9 @@ def _ours(work: Workload, backend: str) -> Call:
         work.check_alike("our kornia back end", module(work.data[0]))
     else:
         _check_exact(work, module)
-    if not work.gathers:
+    if work.given == "each":
+        return work.rotating(lambda images: torch.stack([module(image) for image in images]))
+    if work.given != "index":
         return work.rotating(module)
     data = work.data.flatten(0, 1)
     rows = torch.randperm(len(data), device=work.device).split(work.shape[0])
@@ -108,8 +69,9 @@ def _ours(work: Workload, backend: str) -> Call:
 
 def _copy(work: Workload) -> Call:
     """Copies half of what is read plus written, so that as many bytes move."""
-    moved = work.data[0].nbytes + work.expected.nbytes
-    flat, length = work.data.view(-1), moved // 2
+    length = (sum(image.nbytes for image in work.data[0]) + work.expected.nbytes) // 2
+    listed = work.given == "list"
+    flat = torch.cat([own.flatten() for own in work.data[0]]) if listed else work.data.view(-1)
     if 2 * length > len(flat):
         flat = flat.repeat(-(-2 * length // len(flat)))
     parts = flat[: len(flat) // length * length].split(length)
@@ -161,18 +123,33 @@ def _pillow_workers(work: Workload, workers: int) -> Call:
 
 
 def _torchvision(work: Workload, per_image: bool) -> Call:
+    if not per_image:
+        _whole_batches(work)
     api = with_torchvision.APIS["v2"]
     transform = with_torchvision.pipeline(work.steps, api=api, pillow=False, device=work.device)
     function = (lambda x: torch.stack([transform(i) for i in x])) if per_image else transform
     return _checked(work, "torchvision", work.rotating(function), per_image=per_image)
 
 
+def _albumentations(work: Workload) -> Call:
+    transform, batch = with_albumentations.pipeline(work.steps), work.shape[0]
+    arrays = [picture.movedim(0, 2).contiguous().numpy() for picture in work.pictures]
+
+    def call(count: int) -> Tensor:
+        rows = range(count * batch, (count + 1) * batch)
+        return transform([arrays[row % len(arrays)] for row in rows]).to(work.device)
+
+    return _checked(work, "Albumentations", call)
+
+
 def _kornia(work: Workload) -> Call:
+    _whole_batches(work)
     call = work.rotating(with_kornia.pipeline(work.steps, work.device))
     return _checked(work, "kornia", call, per_image=False)
 
 
 def _dali(work: Workload) -> Call:
+    _whole_batches(work)
     run = with_dali.pipeline(work.steps, work.data.unbind())
     work.check_alike("DALI", with_dali.as_tensor(run()))
     return lambda _: run()
@@ -183,18 +160,24 @@ def rivals(work: Workload) -> Iterator[Rival]:
         return Rival(name, functools.partial(prepare, work, *more), **fields)
 
     on_gpu, outside = work.device.type == "cuda", {"uses_torch_memory": False}
-    yield rival("uniaug", _ours, "auto", capturable=True, note="" if on_gpu else "torch back end")
+    backend, cores = resolve("auto", work.device.type), usable_cores()
+    capturable = backend == "triton" and work.given != "list"
+    yield rival("uniaug", _ours, "auto", capturable=capturable, note=f"{backend} back end")
+    if not on_gpu and cores != torch.get_num_threads():
+        yield rival("uniaug, all cores", _ours, "auto", threads=cores, note=f"{cores} threads")
     yield rival("copy", _copy, capturable=True, note="the floor: as many bytes, and no work")
-    if on_gpu:
+    if backend != "torch":
         yield rival("uniaug, torch back end", _ours, "torch")
     yield rival("uniaug, kornia back end", _ours, "kornia", note="floats, so not byte-identical")
     for api in with_torchvision.APIS:
         yield rival(f"Pillow, torchvision {api}", _pillow, api, note="one thread", **outside)
-    for workers in sorted({2, os.cpu_count() or 2}):
+    for workers in sorted({2, min(cores, MOST_WORKERS)}):
         fields = {"backlog": _PREFETCH * workers, "note": "DataLoader, torchvision v1", **outside}
         yield rival(f"Pillow, {workers} workers", _pillow_workers, workers, **fields)
     yield rival("torchvision, per image", _torchvision, True, note="v2, on tensors")
     yield rival("torchvision, per batch", _torchvision, False, note=_LESS)
+    note = "one image at a time. OpenCV's resize does not antialias, so it does less"
+    yield rival("Albumentations", _albumentations, note=note, **outside)
     yield rival("kornia, per batch", _kornia, note=_LESS)
     fields = {"backlog": with_dali.PREFETCH, "note": "not byte-identical", **outside}
     yield rival("DALI", _dali, **fields)

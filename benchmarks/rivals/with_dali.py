@@ -7,7 +7,6 @@ on the device, and is timed without a copy of its output into a torch tensor.
 from __future__ import annotations
 
 import itertools
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness.timing import Unavailable
+from uniaug_gpu.experiments.training.machine import usable_cores
 
 PREFETCH = 2
 
@@ -125,7 +125,7 @@ def pipeline(steps: Sequence[nn.Module], batches: Sequence[Tensor]) -> Callable[
         data = fn.external_source(lambda: next(inputs), device=where, layout="HWC", no_copy=True)
         return _graph(data, steps, (height, width))
 
-    threads = min(os.cpu_count() or 1, 8) if on_gpu else torch.get_num_threads()
+    threads = min(usable_cores(), 8) if on_gpu else torch.get_num_threads()
     with warnings.catch_warnings(record=True):  # its policies use its own deprecated names
         built = graph(
             batch_size=count,

@@ -112,8 +112,9 @@ def _translated(step: Any, api: Any, device: torch.device) -> Step:
         return api.Normalize(step.mean, step.std, inplace=True)
     if isinstance(step, ua.AutoAugment):
         return api.AutoAugment(v1.AutoAugmentPolicy(step.policy))
-    kept = ("num_ops", "magnitude", "size", "padding", "p", "brightness", "contrast", "saturation")
-    arguments = {name: vars(step)[name] for name in kept if name in vars(step)}
+    kept = ["num_ops", "magnitude", "size", "scale", "ratio", "padding", "p"]
+    kept += ["brightness", "contrast", "saturation", "hue"]
+    arguments = {name: vars(step)[name] for name in kept if vars(step).get(name) is not None}
     if isinstance(step, ua.RandomResizedCrop):
         arguments["interpolation"] = v1.InterpolationMode(step.interpolation)
     return getattr(api, type(step).__name__)(**arguments)

@@ -11,15 +11,18 @@ from torch import nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness.timing import Case
-from uniaug_gpu.benchmarks.rivals.augment import Workload, rivals
+from uniaug_gpu.benchmarks.rivals.augment import rivals
+from uniaug_gpu.benchmarks.rivals.workload import Given, Workload
 
 CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_TRIVIAL = "TrivialAugmentWide, crop, flip, normalise"
 _MOST_CPU_BYTES = 128 << 20
 # Patterns for the names of the rivals that a kind of case has.
-_OURS = "uniaug|copy"
+_OURS = "uniaug|uniaug, all cores|copy"
 _PER_OP = f"{_OURS}|Pillow, torchvision v1|torchvision, per batch"
 _FEW = f"{_OURS}|Pillow, torchvision v.|torchvision, .*|kornia, .*|DALI"
+_PER_IMAGE = f"{_OURS}|Pillow, .*|torchvision, per image|Albumentations"
 # (side, batch). Ten times the batch at each side, and ten times the pixels from 224 to 708.
 _GROWTH = [(side, batch) for side in (32, 64, 224, 512) for batch in (32, 320, 1024, 4096)]
 _GROWTH += [(32, 3200), (64, 3200), (224, 3200), (708, 32), (708, 320)]
@@ -52,6 +55,10 @@ def trivial_pipeline(side: int) -> list[nn.Module]:
     return [ua.TrivialAugmentWide(), *around]
 
 
+def photo_pipeline(colour: nn.Module) -> list[nn.Module]:
+    return [ua.RandomResizedCrop(224), ua.RandomHorizontalFlip(), colour, ua.Normalize(*IMAGENET)]
+
+
 def _alone(name: str) -> ua.SubPolicies:
     ends = ua.RANGES["default"][name]
     return ua.SubPolicies([[(name, 1.0, ends and 0.25 * ends[0] + 0.75 * ends[1])]])
@@ -64,9 +71,9 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
         batch: int,
         size: tuple[int, int],
         chosen: str = ".*",
-        gathers: bool = False,
+        given: Given = "batch",
     ) -> Case:
-        work = Workload(steps, (batch, 3, *size), device, gathers)
+        work = Workload(steps, (batch, 3, *size), device, given)
         own = [rival for rival in rivals(work) if re.fullmatch(chosen, rival.name)]
         return Case("augment", name, work.shape, torch.uint8, own)
 
@@ -78,12 +85,21 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
         chosen = ".*" if policy is policies[0] else _FEW
         for batch, size in sizes:
             yield case(type(policy).__name__, [policy], batch, size, chosen)
-    yield case("CIFAR pipeline", cifar_pipeline(), 256, (32, 32), gathers=True)
+    yield case("CIFAR pipeline", cifar_pipeline(), 256, (32, 32), given="index")
     for batch, size in sizes[:1] if quick else sizes:
-        name = "TrivialAugmentWide, crop, flip, normalise"
-        yield case(name, trivial_pipeline(size[0]), batch, size, _FEW)
+        yield case(_TRIVIAL, trivial_pipeline(size[0]), batch, size, _FEW)
+    colours = {"TrivialAugmentWide": policies[1], "jitter": ua.ColorJitter(0.4, 0.4, 0.4, 0.1)}
+    for name, colour in list(colours.items())[quick:]:
+        name, batch = f"Resized crop, flip, {name}, normalise, on a list", 8 if quick else large
+        yield case(name, photo_pipeline(colour), batch, (375, 500), _PER_IMAGE, "list")
     if quick:
         return
+    plain = photo_pipeline(ua.ColorJitter(0.4, 0.4, 0.4))
+    name = "Resized crop, flip, jitter without hue, normalise, on a list"
+    yield case(name, plain, large, (375, 500), _PER_IMAGE, "list")
+    one_thread = "uniaug|Pillow, torchvision v.|torchvision, per image"
+    for name, steps in (("UniformAugment", policies[:1]), (_TRIVIAL, trivial_pipeline(224))):
+        yield case(f"{name}, one image a call", steps, 64, (224, 224), one_thread, "each")
     yield case("ImageNet pipeline", imagenet_pipeline(), large, (375, 500))
     for name in ua.RANGES["default"]:
         for batch, size in sizes:

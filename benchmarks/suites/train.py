@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,6 +25,7 @@ from uniaug_gpu.experiments.data.subsets import Parts
 from uniaug_gpu.experiments.training import RunConfig, Runtime
 from uniaug_gpu.experiments.training.building import make_policy
 from uniaug_gpu.experiments.training.learner import tuned_convolutions
+from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES
 from uniaug_gpu.experiments.training.session import Session
@@ -154,7 +154,7 @@ def _rivals(task: _Task) -> Iterator[Rival]:
         yield rival("uniaug, no CUDA graph", functools.partial(ours, cuda_graph=False))
     if on_gpu and is_vit:
         yield rival("uniaug, SDPA", functools.partial(ours, attention_backend="torch"))
-    for workers in sorted({2, os.cpu_count() or 2}):
+    for workers in sorted({2, min(usable_cores(), MOST_WORKERS)}):
         # On a CPU the workers always keep ahead of the model, and share its cores as it runs.
         backlog = _PREFETCH * workers * on_gpu
         name = f"Pillow, {workers} workers" + ", SDPA" * is_vit

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 
 import torch
 
+from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.kernels.common.devices import triton_refusal
-
-_MOST_WORKERS = 16  # each holds a CUDA context
 
 
 @contextmanager
@@ -26,7 +24,7 @@ def compilers(device: torch.device) -> Iterator[tuple[int, Executor]]:
     if reason := triton_refusal("cuda"):
         raise ValueError(f"the kernels cannot be tuned: {reason}")
     major, minor = torch.cuda.get_device_capability(device)
-    workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    workers = min(usable_cores(), MOST_WORKERS)  # each holds a CUDA context
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
         with torch.cuda.device(device):

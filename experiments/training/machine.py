@@ -1,13 +1,15 @@
-"""What a result records about the machine."""
+"""The machine: what a result records about it, and how many cores it lends."""
 
 from __future__ import annotations
 
+import os
 import platform
 import sys
 
 import torch
 
-_MODULES = ("uniaug_gpu", "torch", "triton", "torchvision", "kornia", "numpy", "PIL")
+MOST_WORKERS = 16
+_MODULES = ("uniaug_gpu", "torch", "triton", "numba", "torchvision", "kornia", "numpy", "PIL")
 
 
 def device_name(device: torch.device) -> str:
@@ -18,5 +20,12 @@ def device_name(device: torch.device) -> str:
 
 def versions() -> dict[str, str]:
     """Of Python, and of those libraries that this process has loaded."""
-    loaded = {name: str(sys.modules[name].__version__) for name in _MODULES if name in sys.modules}
+    loaded = {
+        name: str(sys.modules[name].__version__) for name in _MODULES if sys.modules.get(name)
+    }
     return {"python": platform.python_version()} | loaded
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, which in a container are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

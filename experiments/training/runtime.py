@@ -11,10 +11,10 @@ import torch
 
 from uniaug_gpu.backends.select import refusal
 from uniaug_gpu.experiments.training.fields import check_fields
+from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.kernels.common.devices import triton_refusal
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_MOST_WORKERS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,4 +70,4 @@ class Runtime:
         return self.precision
 
     def chosen_workers(self) -> int:
-        return self.workers or min(os.cpu_count() or 1, _MOST_WORKERS)
+        return self.workers or min(usable_cores(), MOST_WORKERS)

@@ -8,8 +8,9 @@ import torch
 import uniaug_gpu as ua
 from support.images import PAPER_OPS, entry
 from uniaug_gpu.benchmarks.harness.timing import Unavailable
-from uniaug_gpu.benchmarks.rivals.augment import Workload, rivals
+from uniaug_gpu.benchmarks.rivals.augment import rivals
 from uniaug_gpu.benchmarks.rivals.with_torchvision import tensor_op
+from uniaug_gpu.benchmarks.rivals.workload import Workload
 from uniaug_gpu.benchmarks.suites import augment
 from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import pillow_batch

@@ -1,4 +1,4 @@
-"""Turns nodes into the stages that the driver runs, and compiles only the kernels that they name."""
+"""Turns nodes into the stages that the driver runs, and compiles only the kernels they name."""
 
 from __future__ import annotations
 
