@@ -89,6 +89,14 @@ def offsets(record: Any, first: int = 0) -> Any:
     return record(*range(first, first + len(record._fields)))
 
 
+def flat_fields(record: tuple[Any, ...]) -> list[Any]:
+    """A record's numbers in order, with those of the tuples that it holds."""
+    flat: list[Any] = []
+    for field in record:
+        flat += flat_fields(field) if isinstance(field, tuple) else (field,)
+    return flat
+
+
 HEADER, CHOICE = offsets(Header), offsets(Choice)
 CHAIN, BOX, AREA, DEVIATES = (offsets(kind, len(HEADER)) for kind in KINDS)
 CHOICE_WIDTH = len(CHOICE)

@@ -1,7 +1,7 @@
 """The 8-bit ops that leave pixels in place, in Pillow's arithmetic.
 
-Numba widens integers to 64 bits and mixed floats to float64. The casts here undo that, which keeps
-the results exact and the vectors narrow.
+Numba widens integer arithmetic to 64 bits, and mixed floats to float64. LLVM narrows it again only
+on the way to a narrow store. So the long sums here are in float32, which is exact below 2^24.
 """
 
 from __future__ import annotations
@@ -15,14 +15,19 @@ from uniaug_gpu.kernels.cpu.geometry import paint, whole
 from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 
-WORK_BYTES = 5 * 256 * 4  # four histograms and a table
+_SUMS = 2048  # of 3x3 neighbourhoods, at a time
 
 
 @inlined
-def _blend(base: int, level: int, factor: float) -> int:
-    mixed = float32(int32(base)) + factor * float32(int32(int32(level) - int32(base)))
-    mixed = mixed if mixed < float32(255) else float32(255)
-    return uint8(int32(mixed if mixed > float32(0) else float32(0)))
+def _factor(task: Task) -> float:
+    """A blend saturates long before these bounds, which keep its result within int32."""
+    return float32(min(max(task.values[0], -1024.0), 1024.0))
+
+
+@inlined
+def _blend(base: float, level: int, factor: float) -> int:
+    mixed = int32(base + factor * (float32(level) - base))
+    return min(max(mixed, int32(0)), int32(255))
 
 
 @inlined
@@ -45,7 +50,7 @@ def switch_bits_kernel(source: Span, target: Span, task: Task) -> None:
 
 def blend_kernel(source: Span, target: Span, task: Task) -> None:
     """Brightness, which blends with black, or contrast, which blends with the mean luma."""
-    pixels, base, factor = task.height * task.width, 0, float32(task.values[0])
+    pixels, base, factor = task.height * task.width, 0, _factor(task)
     if task.op == codes.CONTRAST:
         plane = pixels if task.channels == 3 else 0  # the luma of three equal levels is that level
         green, blue = source + plane, source + 2 * plane
@@ -56,17 +61,17 @@ def blend_kernel(source: Span, target: Span, task: Task) -> None:
             base += total
         base = (base + pixels // 2) // pixels
     for at in range(task.channels * pixels):
-        target[at] = _blend(base, source[at], factor)
+        target[at] = _blend(float32(base), source[at], factor)
 
 
 def color_kernel(source: Span, target: Span, task: Task) -> None:
-    pixels, factor = task.height * task.width, float32(task.values[0])
+    pixels, factor = task.height * task.width, _factor(task)
     if task.channels == 1:
         copy(target, source, pixels)
         return
     for at in range(pixels):
         red, green, blue = source[at], source[pixels + at], source[2 * pixels + at]
-        grey = _luma(red, green, blue)
+        grey = float32(_luma(red, green, blue))
         target[at] = _blend(grey, red, factor)
         target[pixels + at] = _blend(grey, green, factor)
         target[2 * pixels + at] = _blend(grey, blue, factor)
@@ -74,12 +79,17 @@ def color_kernel(source: Span, target: Span, task: Task) -> None:
 
 def sharpness_kernel(source: Span, target: Span, task: Task) -> None:
     """Filters all planes as one long row, and then puts each one's outer ring back."""
-    height, width, factor = task.height, task.width, float32(task.values[0])
-    above, level, below, out = source, source + width, source + 2 * width, target + (width + 1)
-    for at in range((task.channels * height - 2) * width - 2):
-        total = uint16(above[at] + above[at + 1] + above[at + 2] + level[at] + level[at + 2])
-        total = uint16(total + below[at] + below[at + 1] + below[at + 2] + 5 * level[at + 1] + 6)
-        out[at] = _blend(uint32(total) * uint32(5042) >> 16, level[at + 1], factor)  # over 13
+    height, width, factor = task.height, task.width, _factor(task)
+    totals, count = span(task.work, _SUMS, uint16), (task.channels * height - 2) * width - 2
+    for first in range(0, count, _SUMS):
+        above, level, below = source + first, source + (first + width), source + (first + 2 * width)
+        out, own = target + (first + width + 1), min(_SUMS, count - first)
+        for at in range(own):
+            total = above[at] + above[at + 1] + above[at + 2] + level[at] + level[at + 2]
+            totals[at] = total + below[at] + below[at + 1] + below[at + 2] + 5 * level[at + 1]
+        for at in range(own):  # (total + 6) // 13: the half keeps it clear of whole numbers
+            base = float32(int32((float32(totals[at]) + float32(6.5)) * float32(1 / 13)))
+            out[at] = _blend(base, level[at + 1], factor)
     for row in range(task.channels * height):
         target[row * width] = source[row * width]
         target[row * width + width - 1] = source[row * width + width - 1]
@@ -152,39 +162,44 @@ def cutout_kernel(source: Span, target: Span, task: Task) -> None:
     paint(target, task, (top, left, painted, painted), (colour, colour >> 8, colour >> 16))
 
 
+@inlined
+def _hue(red: float, green: float, blue: float, high: float, low: float) -> int:
+    """Pillow's 8-bit hue, in its mix of float32 and float64."""
+    start, ahead, behind = float32(4), green, red
+    if green == high:
+        start, ahead, behind = float32(2), red, blue
+    if red == high:
+        start, ahead, behind = float32(0), blue, green
+    # Pillow adds (high - ahead) / chroma and takes (high - behind) / chroma. One of them is 1.
+    part = (high - (behind if ahead == low else ahead)) / (high - low if high > low else float32(1))
+    sextant = (start + float32(1)) - part if ahead == low else (start - float32(1)) + part
+    share = float32(float64(sextant) * (1 / 6) + (1.0 if sextant < 0 else 0.0))
+    return int32(float64(share) * 255)
+
+
 def hue_kernel(source: Span, target: Span, task: Task) -> None:
     """Pillow's round trip through 8-bit HSV. It equals Pillow's on all 2^24 colours."""
     pixels, steps = task.height * task.width, int32(min(max(task.values[0], -0.5), 0.5) * 255)
     if task.channels == 1:
         copy(target, source, pixels)
         return
+    top = float32(255)
     for at in range(pixels):
         red, green, blue = source[at], source[pixels + at], source[2 * pixels + at]
-        high, low = max(red, max(green, blue)), min(red, min(green, blue))
-        start, ahead, behind = float32(4), green, red
-        if green == high:
-            start, ahead, behind = float32(2), red, blue
-        if red == high:
-            start, ahead, behind = float32(0), blue, green
-        # Pillow adds (high - ahead) / chroma and takes (high - behind) / chroma. One of them is 1.
-        chroma = float32(int32(high - low))
-        part = float32(int32(high - max(ahead, behind))) / (chroma if chroma > 0 else float32(1))
-        sextant = (start + float32(1)) - part if ahead == low else (start - float32(1)) + part
-        share = float32(float64(sextant) * (1 / 6) + (1.0 if sextant < 0 else 0.0))
-        sixths = uint16(uint8(int32(float64(share) * 255) + steps) * 6)
-        saturation = int32(chroma * float32(255) / float32(int32(max(high, uint8(1)))))
-
-        sixth = uint16(sixths // uint16(255))
-        into = uint16(sixths - sixth * 255)
-        slope = int32(into if sixth & 1 else uint16(255 - into))
-        middle = uint32(int32(high) * (65025 - saturation * slope) + 32512) // uint32(65025)
-        least = uint16(int32(high) * (255 - saturation) + 127) // uint16(255)
-        mid, low = uint8(middle), uint8(least)
-        own = uint8(0 if sixth == 6 else sixth)
-        target[at] = high if (own == 0) | (own == 5) else mid if (own == 1) | (own == 4) else low
-        green = high if (own == 1) | (own == 2) else mid if (own == 0) | (own == 3) else low
-        blue = high if (own == 3) | (own == 4) else mid if (own == 2) | (own == 5) else low
-        target[pixels + at], target[2 * pixels + at] = green, blue
+        brightest = max(red, max(green, blue))
+        high, low = float32(brightest), float32(min(red, min(green, blue)))
+        hue = uint8(_hue(float32(red), float32(green), float32(blue), high, low) + steps)
+        saturation = float32(int32((high - low) * top / (high if high > 0 else top)))
+        sixths = float32(hue) * float32(6)  # 255 for each sixth of the circle
+        thirds = float32(int32(sixths * float32(1 / 510)))
+        slope = abs(sixths - thirds * float32(510) - top)
+        kept = high * (float32(65025) - saturation * slope) + float32(32512)
+        middle = uint8(int32(kept / float32(65025)))
+        least = uint8(int32((high * (top - saturation) + float32(127.5)) * float32(1 / 255)))
+        for channel in range(3):  # by the distance from the hue opposite its own
+            opposite = abs(abs(sixths - float32(510 * channel)) - float32(765))
+            own = middle if opposite > top else least
+            target[channel * pixels + at] = brightest if opposite >= float32(510) else own
 
 
 BY_CODE = {

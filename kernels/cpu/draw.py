@@ -23,12 +23,13 @@ _LOW, _UNIT = 0xFFFFFFFF, 2.0**-32
 @inlined
 def _shares(job: Draw, image: int, slot: int, block: int) -> tuple[float, float, float, float]:
     """Four numbers that are uniform on [0, 1), from Philox 4x32-10."""
-    a, b, (c, d), (low_key, high_key) = (
+    a, b, c, d = (
         image & _LOW,
         samplers.BLOCKS * slot + block,
-        job.call,
-        job.seed,
+        job.call & _LOW,
+        job.call >> 32 & _LOW,
     )
+    low_key, high_key = job.seed & _LOW, job.seed >> 32 & _LOW
     for _ in range(10):
         first, second = uint64(c) * uint64(0xCD9E8D57), uint64(a) * uint64(0xD2511F53)
         a, c = int64(first >> uint64(32)) ^ b ^ low_key, int64(second >> uint64(32)) ^ d ^ high_key

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 
 from numba import types
 
+from uniaug_gpu.kernels.common.samplers import flat_fields
+
 SLACK = 64
+LEAST_WORK = 8192  # bytes that every kernel has to work in
 SCRATCH, OUTPUT, IN_PLACE = range(3)  # where a stage writes
 
 
@@ -103,8 +106,8 @@ class Draw(NamedTuple):
     values: int
     batch: int
     slots: int
-    seed: tuple[int, int]  # the low and the high 32 bits
-    call: tuple[int, int]
+    seed: int
+    call: int
     first_image: int
     first_slot: int
 
@@ -124,20 +127,10 @@ def _layout(kind: Any) -> str:
     return "".join(map(_layout, typing.get_args(kind) or typing.get_type_hints(kind).values()))
 
 
-def _flat(record: tuple[Any, ...]) -> list[Any]:
-    flat: list[Any] = []
-    for field in record:
-        if isinstance(field, tuple):
-            flat += _flat(field)
-        else:
-            flat.append(field)
-    return flat
-
-
 _STRUCTS = {kind: struct.Struct(_layout(kind)) for kind in (Image, Stage, Job, Draw)}
 IMAGE, STAGE, TASK, JOB, DRAW = map(numba_type, (Image, Stage, Task, Job, Draw))
 
 
 def packed(record: Any) -> bytes:
     """A record as a kernel reads it from a span."""
-    return _STRUCTS[type(record)].pack(*_flat(record))
+    return _STRUCTS[type(record)].pack(*(flat_fields(record) if type(record) is Stage else record))

@@ -13,6 +13,7 @@ from uniaug_gpu.core.forms import Form, Size
 from uniaug_gpu.core.layout import CACHED, lay_out
 from uniaug_gpu.core.steps import Chains
 from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common.samplers import flat_fields
 
 MAX_CHAINS = 4096
 
@@ -36,9 +37,9 @@ class Stream(NamedTuple):
     device: torch.device
 
     def seed_and_call(self) -> tuple[int, int]:
-        """As unsigned 64-bit numbers. Reading them waits for a GPU."""
+        """As int64. Reading them waits for a GPU."""
         seed, calls = [*([0] if self.state is None else self.state.tolist()), 1][:2]
-        return (seed ^ self.salt) % 2**64, (calls - 1) % 2**64
+        return seed ^ self.salt, calls - 1
 
 
 def empty_plan(batch: int, slots: int, device: torch.device | str) -> tuple[Tensor, Tensor]:
@@ -69,8 +70,8 @@ def draw_table(text: str, size: Size | None) -> DrawTable:
                 live_room = live_length(sampler.length) * sampler.live
                 sampler = sampler._replace(start=live_start if sampler.live else start)
             kind = samplers.KINDS.index(type(sampler))
-            row = np.hstack([*samplers.Header(kind, *(node.source.size or (0, 0))), *sampler])
+            row = flat_fields((samplers.Header(kind, *(node.source.size or (0, 0))), sampler))
             rows[slot, : len(row)] = row
-        parts.append(np.ravel(node.step.choices()))
+        parts.append(node.step.choices)
         live_start += live_room
     return DrawTable((text, size), len(rows), np.concatenate(parts))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,8 +63,9 @@ class Form(NamedTuple):
 
     def levels(self, fill: Numbers) -> tuple[int, int, int]:
         """A fill as the 8-bit levels that an image of it would round to."""
-        top = 1 if self.dtype == torch.uint8 else 255
-        levels = np.rint(np.array(self.stored(fill), np.float32) * np.float32(top)).clip(0, 255)
+        levels: Any = self.stored(fill)
+        if self.dtype != torch.uint8:
+            levels = np.rint(np.array(levels, np.float32).clip(0, 1) * np.float32(255))
         return int(levels[0]), int(levels[1]), int(levels[2])
 
     def check_fill(self, fill: Numbers) -> None:

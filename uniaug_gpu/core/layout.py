@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from collections.abc import Sequence
@@ -23,7 +24,8 @@ class Node(NamedTuple):
 
 
 def step_text(step: Step) -> str:
-    return json.dumps([type(step).__name__, vars(step)], separators=(",", ":"))
+    own = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+    return json.dumps([type(step).__name__, own], separators=(",", ":"))
 
 
 def segment_text(texts: list[str]) -> str:

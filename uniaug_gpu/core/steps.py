@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -60,9 +61,10 @@ class Step:
         """One for each slot."""
         raise NotImplementedError
 
-    def choices(self) -> Chains:
-        """The chains that its `Chain` samplers pick from."""
-        return ()
+    @property
+    def choices(self) -> np.ndarray:
+        """The chains that its `Chain` samplers pick from, as flat numbers."""
+        return np.empty(0)
 
     def result(self, source: Form) -> Form:
         """This may see symbolic sizes, so it compares none."""
@@ -99,8 +101,9 @@ class Flip(Window):
     def samplers(self, source: Form) -> tuple[Sampler, ...]:
         return (Chain(link=0, length=1, count=1),)
 
-    def choices(self) -> Chains:
-        return ((Choice(self.direction, self.probability),),)
+    @property
+    def choices(self) -> np.ndarray:
+        return np.array(Choice(self.direction, self.probability), np.float64)
 
 
 @dataclass(frozen=True)
@@ -203,15 +206,12 @@ class LevelOps(Step):
     def slots(self) -> int:
         return self.length * self.repeats
 
-    @property
-    def named(self) -> frozenset[int]:
-        """The ops that it can draw."""
-        return codes.COMMON if self.live else frozenset(c.op for own in self.chains for c in own)
-
-    @property
+    @cached_property
     def ops(self) -> frozenset[int]:
-        common = codes.COMMON if self.moves else codes.COMMON - codes.MOVES
-        return common | (codes.BY_PIXEL & self.named.union(self.replays))
+        named = {*self.replays, *(choice.op for chain in self.chains for choice in chain)}
+        return (codes.COMMON if self.moves else codes.COMMON - codes.MOVES) | (
+            codes.BY_PIXEL & named
+        )
 
     @property
     def moves(self) -> bool:
@@ -226,14 +226,19 @@ class LevelOps(Step):
         ]
         return tuple(links * self.repeats)
 
-    def choices(self) -> Chains:
-        return self.chains
+    @cached_property
+    def choices(self) -> np.ndarray:
+        return np.array(self.chains, np.float64).ravel()
+
+    @cached_property
+    def _largest_shear(self) -> float:
+        shears = [c for chain in self.chains for c in chain if c.op in codes.SHEARS]
+        return max((max(-c.low, c.high) for c in shears), default=0)
 
     def check(self, source: Form) -> None:
         source.check_fill(self.fill or ())
         source.stored(self.fill or (0.0,))
-        shears = [c for chain in self.chains for c in chain if c.op in codes.SHEARS]
-        check_shear(max((max(-c.low, c.high) for c in shears), default=0), source.known_size)
+        check_shear(self._largest_shear, source.known_size)
 
 
 def check_shear(factor: float, size: Size) -> None:

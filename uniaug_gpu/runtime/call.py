@@ -85,7 +85,7 @@ class Call:
         return self.plan is None and any(drawing)
 
     @property
-    def only_launches(self) -> bool:
+    def is_one_segment(self) -> bool:
         """Whether the work is one segment, with none of the user's code and no tables to join."""
         if len(self.items) != 1 or not isinstance(self.items[0], Segment):
             return False

@@ -17,8 +17,8 @@ from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.runtime import seeds
 from uniaug_gpu.runtime.call import Call, ambient, takes_lists
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
-from uniaug_gpu.runtime.parts import Facts, Part, check_order
-from uniaug_gpu.runtime.tape import Tape, tape_key
+from uniaug_gpu.runtime.parts import Facts, Part, Segment, check_order
+from uniaug_gpu.runtime.tape import LaunchTape, SegmentTape, Tape, launches_suffice, tape_key
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
@@ -120,11 +120,10 @@ class Augmentation(nn.Module):
         call = self._begin(parts, batch, plan)
         if loan is not None and masks_outside:
             call.check_masks_outside(loan)
-        if key is not None and call.only_launches:
-            self._seeded(call, batch, True, lambda: self._record_tape(key, call, parts, batch))
+        if key is not None and call.is_one_segment:
+            self._seeded(call, batch, lambda: self._record_tape(key, call, images, batch))
         else:
-            brief = call.only_launches and batch.device.type == "cuda"
-            self._seeded(call, batch, brief, lambda: call.run(call.items, batch))
+            self._seeded(call, batch, lambda: call.run(call.items, batch))
         return batch.result()
 
     def sample(self, images: Tensor | Sequence[Tensor], *, index: Tensor | None = None) -> Plan:
@@ -137,29 +136,36 @@ class Augmentation(nn.Module):
         batch = Batch(images, "kornia", index=index, lists=takes_lists(parts))  # takes any floats
         batch.backend = self.backend
         call = self._begin(parts, batch, None)
-        return self._seeded(call, batch, False, lambda: call.sample(batch))
+        return self._seeded(call, batch, lambda: call.sample(batch))
 
     def _begin(self, parts: list[Part], batch: Batch, plan: Plan | None) -> Call:
         check_order(parts)
         return Call(self, parts, batch, plan, isinstance(self, Transform))
 
-    def _seeded(self, call: Call, batch: Batch, only_launches: bool, run: Callable[[], Any]) -> Any:
+    def _seeded(self, call: Call, batch: Batch, run: Callable[[], Any]) -> Any:
         def with_state(state: Tensor) -> Any:
             call.state = state
             return run()
 
         if not call.is_random or batch.device.type == "meta":
             return run()
-        return seeds.with_state(self, batch.device, only_launches, with_state)
+        return seeds.with_state(self, batch.device, call.is_one_segment, with_state)
 
-    def _record_tape(self, key: Hashable, call: Call, parts: list[Part], batch: Batch) -> None:
-        inputs = [call.state, batch.images[0], batch.index, *_live_tables(parts, batch.device)]
+    def _record_tape(self, key: Hashable, call: Call, images: Any, batch: Batch) -> None:
+        inputs = [
+            call.state,
+            batch.images[0],
+            batch.index,
+            *_live_tables(call.leaves, batch.device),
+        ]
         with recording() as record:
             call.run(call.items, batch)
-        if record:
-            if len(self._tapes) >= _MOST_TAPES:
-                self._tapes.clear()
-            self._tapes[key] = Tape(record, inputs, batch.images[0])
+        if len(self._tapes) >= _MOST_TAPES:
+            self._tapes.clear()
+        if record and launches_suffice(images, inputs[2]):
+            self._tapes[key] = LaunchTape(record, inputs, batch.images[0])
+        elif isinstance(own := call.items[0], Segment):
+            self._tapes[key] = SegmentTape(own, self.backend, self._instance, call.is_random)
 
     def _replay_tape(self, tape: Tape, parts: list[Part], images: Tensor, index: Any) -> Tensor:
         rest = [images, index, *_live_tables(parts, images.device)]

@@ -45,12 +45,12 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def with_state(
-    module: Any, device: torch.device, only_launches: bool, run: Callable[[Tensor], Result]
+    module: Any, device: torch.device, one_segment: bool, run: Callable[[Tensor], Result]
 ) -> Result:
     """Give `run` the state of a module's next call, which no other thread gets.
 
-    A call that `only_launches` keeps the others out until it is queued, which saves it a launch.
-    Any other gets a copy. A call that fails is not counted.
+    With `one_segment` on a GPU, it keeps the others out until its work is queued, which saves a
+    launch. Any other call gets a copy. A call that fails is not counted.
     """
     if module._buffers["state"] is None:
         return run(torch.randint(2**62, (1,), device=device))
@@ -67,9 +67,9 @@ def with_state(
         with _lock:
             state = _counted(module, device)
             vars(module)["_last_call"] = this_call
-            if only_launches:
+            if one_segment and state.is_cuda:
                 return run(state)
-            own = state.clone()
+            own = torch.from_numpy(state.numpy().copy()) if state.is_cpu else state.clone()
         return run(own)
     except Exception:
         with _lock:

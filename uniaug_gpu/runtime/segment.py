@@ -72,7 +72,9 @@ def empty_result(images: list[Tensor], batch: int, steps: str, *, masks: bool = 
 
 def _check_shapes(data: list[Tensor], ops: Tensor, values: Tensor, index: Tensor | None) -> None:
     """What keeps kernels in bounds, checked here so that it holds for direct calls of an op."""
-    batch = len(_unwrapped(data) if index is None else index)
+    batch = len(data) if data[0].ndim == 3 else (data[0] if index is None else index).shape[0]
+    if ops.dtype != torch.int32 or values.dtype != torch.float32:
+        raise TypeError(f"a plan is int32 and float32, got {ops.dtype} and {values.dtype}")
     if ops.shape[0] != batch or values.shape != (*ops.shape, codes.VALUES):
         raise ValueError(f"the plan is for {ops.shape[0]} images, and the batch has {batch}")
     if index is not None:

@@ -1,7 +1,8 @@
-"""Repeats the launches of an earlier call, which is most of the host's work saved.
+"""Repeats the work of an earlier call, which saves most of the host's time.
 
-A module's checks, fusion, launch settings and Triton's choice of binary depend only on the form
-of its input. So a later call of the same form need only allocate and launch.
+A module's checks, its segments, and on a GPU its launch settings and binaries depend only on the
+form of its input. So a later call of the same form skips them. Both kinds of tape take the same
+inputs: the random state, the images, the index, and a live table if there is one.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from torch import Tensor
 
 from uniaug_gpu.backends.resident import is_resident
 from uniaug_gpu.kernels.common.launching import Record
+from uniaug_gpu.runtime import segment
+from uniaug_gpu.runtime.parts import Segment
 from uniaug_gpu.runtime.seeds import worker_and_rank
 from uniaug_gpu.torch_internals import is_watched
 
@@ -22,16 +25,14 @@ def tape_key(images: Any, index: Any, backend: str) -> Hashable | None:
     """All that decides a call's launches, or None if the call must take the long way."""
     if is_watched() or type(images) is not Tensor:
         return None
-    if images.ndim != 4 or images.requires_grad or backend not in ("auto", "triton"):
-        return None
     device, rows = images.device, None
-    if device.type == "cuda":
+    if images.ndim not in (3, 4) or images.requires_grad or backend == "kornia":
+        return None
+    if images.is_cuda:
         if device.index != torch.cuda.current_device() or torch.cuda.is_current_stream_capturing():
             return None
-    elif (
-        backend == "auto" or device.type != "cpu" or images.is_floating_point() or index is not None
-    ):
-        return None  # on the CPU, each call checks floats and an index
+    elif not images.is_cpu:
+        return None
     if index is not None:
         if type(index) is not Tensor or index.device != device or index.stride() != (1,):
             return None
@@ -40,7 +41,31 @@ def tape_key(images: Any, index: Any, backend: str) -> Hashable | None:
     return device, images.dtype, layout, rows, backend, worker_and_rank()
 
 
-class Tape:
+def launches_suffice(images: Tensor, index: Tensor | None) -> bool:
+    """Whether a `LaunchTape` would do. On the CPU, each call checks floats and an index."""
+    return images.ndim == 4 and (images.is_cuda or (images.dtype == torch.uint8 and index is None))
+
+
+class SegmentTape:
+    """Goes straight to the drawing and applying of one segment."""
+
+    def __init__(self, own: Segment, backend: str, module: int, draws: bool) -> None:
+        self._steps, self._widths, self._backend = own.text, own.widths, backend
+        self._module, self.draws = module, draws
+
+    def play(self, inputs: Sequence[Any]) -> Tensor:
+        (state, given, index, *live), steps, backend = inputs, self._steps, self._backend
+        images = given.unsqueeze(0) if given.ndim == 3 else given
+        batch, size = (images if index is None else index).shape[0], images.shape[2:]
+        table = live[0] if live else None
+        plan = segment.draw(state, table, steps, backend, batch, size, False, 0, images.device)
+        out = segment.apply(
+            [images], *plan, index, steps, self._widths, backend, self._module, False
+        )
+        return out.squeeze(0) if given.ndim == 3 else out
+
+
+class LaunchTape:
     """Launches, with each tensor known as an input, a constant table or a new allocation."""
 
     def __init__(self, record: Record, inputs: Sequence[Any], out: Tensor) -> None:
@@ -75,3 +100,6 @@ class Tape:
             for place in dead:
                 tensors[place] = None
         return tensors[self._out]
+
+
+Tape = SegmentTape | LaunchTape

@@ -39,7 +39,7 @@ class _Slot:
         counters = np.empty((4, len(self._images)), np.uint64)
         counters[0] = self._images & _LOW
         counters[1] = samplers.BLOCKS * (self._slot - slots_back) + block
-        counters[2], counters[3] = self._call & _LOW, self._call >> 32
+        counters[2], counters[3] = self._call & _LOW, self._call >> 32 & _LOW
         return philox(self._seed, counters) * 2.0**-32
 
 

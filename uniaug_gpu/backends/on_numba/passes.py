@@ -14,12 +14,12 @@ from torch import Tensor
 from uniaug_gpu.backends.on_numba.program import Program
 from uniaug_gpu.backends.protocol import Pass, Work
 from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan
-from uniaug_gpu.core.forms import Form, Size
+from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.layout import Node
 from uniaug_gpu.core.steps import Resample
-from uniaug_gpu.kernels.cpu import colour, driver, resize
 from uniaug_gpu.kernels.cpu import draw as draw_kernel
-from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, packed
+from uniaug_gpu.kernels.cpu import driver, resize
+from uniaug_gpu.kernels.cpu.records import LEAST_WORK, Draw, Image, Job, packed
 
 _VALUES_A_THREAD = 1 << 17  # below this, waking another thread costs more than it saves
 _HUGE_PAGE = 1 << 21
@@ -27,7 +27,7 @@ _MADV_HUGEPAGE = 14
 
 
 def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-    return ops.to("cpu", torch.int32).contiguous(), values.to("cpu", torch.float32).contiguous()
+    return ops.cpu().contiguous(), values.cpu().contiguous()
 
 
 def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
@@ -44,8 +44,8 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
         values=values.data_ptr(),
         batch=stream.batch,
         slots=table.slots,
-        seed=(seed % 2**32, seed >> 32),
-        call=(call % 2**32, call >> 32),
+        seed=seed,
+        call=call,
         first_image=stream.first_image,
         first_slot=stream.first_slot,
     )
@@ -86,11 +86,13 @@ class _Segment:
     def __init__(self, nodes: tuple[Node, ...], ignore: int | None) -> None:
         self._result = nodes[-1].result
         self._resizes = [node for node in nodes if isinstance(node.step, Resample)]
-        self._program = functools.cache(lambda dense: Program(nodes, dense, ignore))
+        self._nodes, self._ignore = nodes, ignore
+        self._programs: dict[bool, Program] = {}  # by whether the source is dense planes
 
-    def _work_bytes(self, largest: Size) -> int:
-        most = colour.WORK_BYTES
+    def _work_bytes(self, listed: list[Image]) -> int:
+        most = LEAST_WORK
         for _, _, source, result in self._resizes:
+            largest = max(image.height for image in listed), max(image.width for image in listed)
             item = 1 if source.dtype == torch.uint8 else 4
             own = resize.work_bytes(
                 source.channels, source.size or largest, result.known_size, item
@@ -99,11 +101,11 @@ class _Segment:
         return most + 63 & -64
 
     def __call__(self, work: Work) -> Tensor:
-        data, batch = work.images, len(work.ops)
+        data, batch = work.images, work.ops.shape[0]
         rows = row_bytes = 0
         if isinstance(data, Tensor):
             rows, row_bytes, listed = (
-                len(data),
+                data.shape[0],
                 data.stride(0) * data.element_size(),
                 [_image(data)],
             )
@@ -112,19 +114,24 @@ class _Segment:
         first = listed[0]
         dense = first.stride_x == 1 and first.stride_y == first.width
         dense &= first.stride_c == first.height * first.width or self._result.channels == 1
-        program, out = self._program(dense), _new_output(self._result, batch)
-        work_bytes = self._work_bytes((max(i.height for i in listed), max(i.width for i in listed)))
+        if dense not in self._programs:
+            self._programs[dense] = Program(self._nodes, dense, self._ignore)
+        program, out = self._programs[dense], _new_output(self._result, batch)
+        work_bytes = self._work_bytes(listed)
         values = max(out.numel(), batch * self._result.channels * first.height * first.width // 4)
         threads = max(1, min(torch.get_num_threads(), batch, values // _VALUES_A_THREAD))
         own_bytes = 2 * program.image_bytes + work_bytes
         scratch = torch.empty(threads * own_bytes, dtype=torch.uint8, device="cpu")
-        counter, images = ctypes.c_int64(), np.array(listed, np.int64)
+        counter, images = (
+            ctypes.c_int64(),
+            ctypes.create_string_buffer(b"".join(map(packed, listed))),
+        )
         index = None if work.index is None else work.index.long()
         job = Job(
             counter=ctypes.addressof(counter),
             batch=batch,
             channels=self._result.channels,
-            images=images.ctypes.data,
+            images=ctypes.addressof(images),
             rows=rows,
             row_bytes=row_bytes,
             index=0 if index is None else index.data_ptr(),

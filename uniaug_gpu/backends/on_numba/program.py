@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +11,11 @@ import numba
 import torch
 
 from uniaug_gpu.backends.protocol import refuse
-from uniaug_gpu.core.forms import Form, Numbers
+from uniaug_gpu.core.forms import Colour, Form
 from uniaug_gpu.core.layout import Node
 from uniaug_gpu.core.steps import Erase, LevelOps, Lighting, Normalize, Resample, Window
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.cpu import colour, geometry, resize, values
+from uniaug_gpu.kernels.cpu import colour, geometry, resize, values, warps
 from uniaug_gpu.kernels.cpu.compiling import compiled
 from uniaug_gpu.kernels.cpu.memory import SpanType
 from uniaug_gpu.kernels.cpu.records import (
@@ -40,22 +41,24 @@ _SIGNED = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _FLIPS = (codes.HFLIP, codes.VFLIP)
 
 
+@functools.cache
 def _on_values(kernel: Kernel, source: torch.dtype, target: torch.dtype) -> int:
     return compiled(kernel, SpanType(_VALUES[source]), SpanType(_VALUES[target]), TASK)
 
 
+@functools.cache
 def _on_bits(kernel: Kernel, dtype: torch.dtype) -> int:
     """For a kernel that only copies, so that dtypes of one size share it."""
     return compiled(kernel, *[SpanType(_BITS[dtype.itemsize])] * 2, TASK)
 
 
-def _fill_bits(form: Form, fill: Numbers) -> Any:
-    stored = torch.tensor(form.stored(fill), dtype=form.dtype, device="cpu")
-    return tuple(stored.view(_SIGNED[form.dtype.itemsize]).tolist())
+def _bits(fill: Colour, dtype: torch.dtype) -> Any:
+    stored = torch.tensor(fill, dtype=dtype, device="cpu")
+    return tuple(stored.view(_SIGNED[dtype.itemsize]).tolist())
 
 
 def _moving_kernels(ops: frozenset[int], dtype: torch.dtype, bilinear: bool) -> dict[int, int]:
-    warp = geometry.bilinear_kernel if bilinear else geometry.nearest_kernel
+    warp = warps.bilinear_kernel if bilinear else warps.nearest_kernel
     return {op: _on_bits(geometry.flip_kernel if op in _FLIPS else warp, dtype) for op in ops}
 
 
@@ -113,7 +116,7 @@ class Program:
         dtype, in_bytes = source.dtype, source.dtype == torch.uint8
         match step:
             case Window() if step.out_size:
-                fill = self._ignore or _fill_bits(source, step.fill)
+                fill = self._ignore or _bits(source.stored(step.fill), dtype)
                 self._add(
                     result,
                     _on_bits(geometry.crop_kernel, dtype),
@@ -163,5 +166,5 @@ class Program:
     def _add_erase(self, node: Node) -> None:
         assert isinstance(node.step, Erase)
         kernels = {codes.ERASE: _on_bits(geometry.erase_kernel, node.source.dtype)}
-        fill = _fill_bits(node.source, node.step.fill)
+        fill = _bits(node.source.stored(node.step.fill), node.source.dtype)
         self._add(node.result, kernels, node.slots.start, IN_PLACE, fill=fill)

@@ -1,0 +1,130 @@
+"""The ops that move pixels by an affine map, with Pillow's nearest or bilinear sampling."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import float32, float64, int32, int64, uint8, uint32
+
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.cpu.compiling import inlined
+from uniaug_gpu.kernels.cpu.geometry import fill
+from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
+from uniaug_gpu.kernels.cpu.records import Task
+
+Matrix = tuple[float, float, float, float, float, float]
+_RUN = 256  # pixels of a row that bilinear sampling takes at a time
+
+
+@inlined
+def _affine(task: Task, bilinear: bool) -> Matrix:
+    """(a, b, c, d, e, f): the source is (a x + b y + c, d x + e y + f) at pixel centres."""
+    op, amount, tall, wide = task.op, task.values[0], float64(task.height), float64(task.width)
+    if op == codes.ROTATE:
+        angle = -((amount - np.floor(amount / 360) * 360) * (math.pi / 180))
+        a, b = math.cos(angle), math.sin(angle)
+        if bilinear:  # 16.16 fixed point cannot see this rounding
+            a, b = np.floor(a * 1e15 + 0.5) / 1e15, np.floor(b * 1e15 + 0.5) / 1e15
+        c = a * (-wide / 2) + b * (-tall / 2) + wide / 2
+        return a, b, c, -b, a, -b * (-wide / 2) + a * (-tall / 2) + tall / 2
+    side = wide if op == codes.TRANSLATE_X else tall
+    exact = min(max(amount, -1.0), 1.0) * side
+    shift = np.floor(exact + 0.5)
+    if bilinear and float32(shift / side) != amount:  # a whole number of pixels stays one
+        shift = exact
+    return (
+        1.0,
+        amount if op == codes.SHEAR_X else 0.0,
+        shift if op == codes.TRANSLATE_X else 0.0,
+        amount if op == codes.SHEAR_Y else 0.0,
+        1.0,
+        shift if op == codes.TRANSLATE_Y else 0.0,
+    )
+
+
+@inlined
+def _fixed(value: float) -> int:
+    return int64(np.floor(min(max(value, -32767.0), 32767.0) * 65536 + 0.5))
+
+
+@inlined
+def _columns_inside(start: int, step: int, side: int, first: int, end: int) -> tuple[int, int]:
+    """Narrow the columns to those x for which (start + x * step) >> 16 lies within a side."""
+    limit = side << 16
+    if step == 0:
+        return first, end if 0 <= start < limit else first
+    if step < 0:
+        start, step = limit - 1 - start, -step
+    first = min(max(first, int64(np.ceil(-start / step))), end)
+    return first, max(min(end, int64(np.ceil((limit - start) / step))), first)
+
+
+def nearest_kernel(source: Span, target: Span, task: Task) -> None:
+    """An affine map in Pillow's 16.16 fixed point, on integers of any width."""
+    height, width, pixels = task.height, task.width, task.height * task.width
+    a, b, c, d, e, f = _affine(task, False)
+    u_start, v_start = _fixed(c + a / 2 + b / 2), _fixed(f + d / 2 + e / 2)
+    u_across, u_down, v_across, v_down = _fixed(a), _fixed(b), _fixed(d), _fixed(e)
+    for channel in range(task.channels):
+        fill(target + channel * pixels, 0, pixels, task.settings.fill[min(channel, 2)])
+    for y in range(height):
+        u, v, row = u_start + y * u_down, v_start + y * v_down, target + y * width
+        first, end = _columns_inside(u, u_across, width, 0, width)
+        first, end = _columns_inside(v, v_across, height, first, end)
+        if u_across == 1 << 16 and v_across == 0:  # it slides whole rows
+            line = source + ((v >> 16) * width + (u >> 16) + first)
+            for channel in range(task.channels):
+                copy(row + (channel * pixels + first), line + channel * pixels, end - first)
+        elif task.channels == 3:
+            for x in range(first, end):
+                at = source + (((v + x * v_across) >> 16) * width + ((u + x * u_across) >> 16))
+                row[x], row[pixels + x], row[2 * pixels + x] = at[0], at[pixels], at[2 * pixels]
+        else:
+            for channel in range(task.channels):
+                for x in range(first, end):
+                    at = source + (((v + x * v_across) >> 16) * width + ((u + x * u_across) >> 16))
+                    row[channel * pixels + x] = at[channel * pixels]
+
+
+@inlined
+def _first_neighbour(position: float, side: float) -> tuple[int, float]:
+    """The first of two pixels to mix, and the second's weight. At an edge one has it all."""
+    centred = position - 0.5 if position > 0.5 else 0.0
+    centred = centred if centred < side - 1 else side - 1
+    first = np.floor(centred)
+    first = first - 1 if first == side - 1 and first > 0 else first
+    return int32(first), centred - first
+
+
+def bilinear_kernel(source: Span, target: Span, task: Task) -> None:
+    """On uint8, in float64 and truncated. Only the middle one of its three loops is scalar."""
+    height, width, pixels = task.height, task.width, task.height * task.width
+    tall, wide, (a, b, c, d, e, f) = float64(height), float64(width), _affine(task, True)
+    right, below = min(width - 1, 1), min(height - 1, 1) * width
+    across = span(task.work, task.work_bytes // 8, float64)
+    down = across + _RUN
+    places, taps = viewed(down + _RUN, int32), viewed(down + 2 * _RUN, uint32)
+    for y in range(height):
+        for first in range(0, width, _RUN):
+            count = min(_RUN, width - first)
+            for x in range(count):
+                centre = float64(int32(first + x)) + 0.5
+                u, v = a * centre + b * (y + 0.5) + c, d * centre + e * (y + 0.5) + f
+                column, across[x] = _first_neighbour(u, wide)
+                line, down[x] = _first_neighbour(v, tall)
+                inside = (u >= 0) & (u < wide) & (v >= 0) & (v < tall)
+                places[x] = line * width + column if inside else -1
+            for channel in range(task.channels):
+                plane, outside = source + channel * pixels, task.settings.fill[channel] * 0x01010101
+                for x in range(count):
+                    taps[x] = outside
+                    if places[x] >= 0:
+                        at = plane + places[x]
+                        taps[x] = at[0] | at[right] << 8 | at[below] << 16 | at[below + right] << 24
+                row = target + (channel * pixels + y * width + first)
+                for x in range(count):
+                    near, far = float64(uint8(taps[x])), float64(uint8(taps[x] >> 16))
+                    upper = near + (float64(uint8(taps[x] >> 8)) - near) * across[x]
+                    lower = far + (float64(uint8(taps[x] >> 24)) - far) * across[x]
+                    row[x] = int32(upper + (lower - upper) * down[x])
