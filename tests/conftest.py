@@ -16,6 +16,7 @@ if EMULATED:
     importlib.import_module("support.emulator").install(EMULATED)
 elif not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 torch.set_num_threads(1)  # tests run side by side, and waiting threads spin
 
 

@@ -17,7 +17,7 @@ def test_the_default_demo_repeats(tmp_path, capsys):
     for folder in "ab":
         assert main(["demo", "--out", str(tmp_path / folder)]) == 0
     assert re.search(
-        r"(torch|triton) back end on .*: [\d,]+ images a second", capsys.readouterr().out
+        r"(numba|triton) back end on .*: [\d,]+ images a second", capsys.readouterr().out
     )
     first, second = (np.array(Image.open(tmp_path / f / "contact_sheet.png")) for f in "ab")
     assert np.array_equal(first, second)
@@ -71,12 +71,17 @@ def test_check_passes_and_says_where_the_kernels_ran():
     pytest.importorskip("triton")
     printed = python("-m", "uniaug_gpu", "check").stdout
     assert ("on the GPU" if torch.cuda.is_available() else "interpreter") in printed
-    for part in (f"torch {torch.__version__.split('+')[0]}", "tiled kernels", "attention"):
+    for part in (
+        f"torch {torch.__version__.split('+')[0]}",
+        "tiled kernels",
+        "numba back",
+        "attention",
+    ):
         assert part in printed
 
 
 def test_check_fails_on_a_mismatch(monkeypatch, capsys):
-    monkeypatch.setattr(check, "triton_refusal", lambda _: "this test leaves them out")
+    monkeypatch.setattr(check, "refusal", lambda *_: "this test leaves them out")
     monkeypatch.setattr(ua, "apply", lambda images, *_, **__: images)
     assert main(["check"]) == 1
     assert "MISMATCH" in capsys.readouterr().out

@@ -8,6 +8,8 @@ import pytest
 
 import uniaug_gpu as ua
 from support.process import ROOT, python
+from support.training import class_folders
+from uniaug_gpu.experiments.training import read_result
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
@@ -28,7 +30,7 @@ def test_the_version_is_stated_alike():
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
+def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(tmp_path, source):
     copy, site = tmp_path / "copy", tmp_path / "site"
     listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
     for name in filter(None, listed.split("\0")):
@@ -52,5 +54,13 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     assert names == {"bin", "uniaug_gpu"}
     for data in ("py.typed", "kernels/attention/table.json", "kernels/augment/augment.json"):
         assert (site / "uniaug_gpu" / data).is_file()
-    python(site / "bin" / "uniaug", "demo", "--out", "out", cwd=tmp_path, PYTHONPATH=str(site))
+    command, there = site / "bin" / "uniaug", {"cwd": tmp_path, "PYTHONPATH": str(site)}
+    there |= {"CUDA_VISIBLE_DEVICES": ""}
+    assert "numba back end" in python(command, "demo", "--out", "out", **there).stdout
+    data = class_folders(tmp_path / "data", 32, "PNG", train=18, test=6)
+    settings = "--model", "wrn-10-1", "--epochs", 1, "--batch-size", 6, "--policy", "uniform"
+    python(
+        command, "train", "--data", data, *settings, "--out", "run", UNIAUG_DATA="cache", **there
+    )
+    assert read_result(tmp_path / "run")["backends"]["augmentation"] == "numba"
     assert (tmp_path / "out" / "contact_sheet.png").stat().st_size > 100_000

@@ -195,5 +195,5 @@ def pillow_labels(
     for op in (
         op for op in row if isinstance(step, steps.LevelOps) and OPS[op[0]].code in codes.MOVES
     ):
-        planes = np.stack([pillow_op(Image.fromarray(p), op, fill=ignore) for p in planes])
+        planes = np.array([pillow_op(Image.fromarray(p), op, fill=ignore) for p in planes])
     return torch.from_numpy(planes.copy()).to(mask.dtype)

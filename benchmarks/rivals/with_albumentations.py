@@ -20,7 +20,7 @@ def _translated(step: Any, A: Any, cv2: Any) -> list[Any]:
             sampling = cv2.INTER_CUBIC if step.interpolation == "bicubic" else cv2.INTER_LINEAR
             return [A.RandomResizedCrop(step.size, step.scale, step.ratio, sampling)]
         case ua.RandomCrop():
-            return [A.Pad(step.padding), A.RandomCrop(*step.size)]
+            return [A.Pad(step.padding), A.RandomCrop(*step.size)]  # type: ignore[misc]
         case ua.RandomHorizontalFlip():
             return [A.HorizontalFlip(step.p)]
         case ua.ColorJitter():

@@ -40,7 +40,7 @@ def _chain(
     link = tl.load(row_ptr + samplers.CHAIN.link).to(tl.int32)
     length = tl.load(row_ptr + samplers.CHAIN.length).to(tl.int32)
     start = tl.load(row_ptr + samplers.CHAIN.start).to(tl.int32)
-    count, chains_ptr = tl.load(row_ptr + samplers.CHAIN.count), table_ptr + start
+    count, chains_ptr = tl.load(row_ptr + samplers.CHAIN.chains), table_ptr + start
     if live_ptr is not None:
         if tl.load(row_ptr + samplers.CHAIN.live) != 0:
             count, chains_ptr = tl.load(live_ptr + start), live_ptr + start + 1

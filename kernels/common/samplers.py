@@ -40,7 +40,7 @@ class Chain(NamedTuple):
 
     link: int
     length: int
-    count: int  # of chains. A live table starts with its own count
+    chains: int  # how many. A live table starts with its own count
     start: int = 0  # of the chains, in this table or among the live ones
     live: bool = False  # the chains are in a tensor that a module may rewrite between calls
 

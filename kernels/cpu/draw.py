@@ -40,7 +40,7 @@ def _shares(job: Draw, image: int, slot: int, block: int) -> tuple[float, float,
 
 @inlined
 def _chain(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
-    start, link, count = int64(row[CHAIN.start]), int64(row[CHAIN.link]), row[CHAIN.count]
+    start, link, count = int64(row[CHAIN.start]), int64(row[CHAIN.link]), row[CHAIN.chains]
     chains = span(job.table, job.table_length, float64) + start
     if row[CHAIN.live]:
         live = span(job.live, job.live_length, float64) + start

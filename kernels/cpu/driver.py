@@ -58,7 +58,7 @@ def driver_kernel(address: int, thread: int) -> None:
         if number >= job.batch:
             break
         image = span(job.images, job.batch, IMAGE)[0 if job.rows else number]
-        row = span(job.index, job.batch, int64)[number] if job.index else number
+        row = span(job.chosen, job.batch, int64)[number] if job.chosen else number
         row = min(max(row, 0), job.rows - 1)
         source = span(image.address + row * job.row_bytes, image.extent, uint8)
         height, width = image.height, image.width

@@ -79,7 +79,7 @@ class Job(NamedTuple):
     images: int  # an `Image` for each of a list, or the first of a data set
     rows: int  # of that data set; 0 for a list
     row_bytes: int
-    index: int  # int64 rows, or 0
+    chosen: int  # int64 rows of it, or 0 for each in turn
     ops: int
     values: int
     slots: int

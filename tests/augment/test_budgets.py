@@ -121,14 +121,14 @@ BATCHES = [(2560, 32, 32), (64, 224, 224)]
 @pytest.mark.parametrize(
     ("backend", "shape"),
     [
-        *(("torch", shape) for shape in BATCHES),  # its pieces are whole images
+        *((name, shape) for name in ("numba", "torch") for shape in BATCHES),
         *(pytest.param("triton", s, marks=pytest.mark.gpu) for s in [*BATCHES, (1, 2048, 2048)]),
     ],
 )
 def test_scratch_is_at_most_one_batch_and_tables(backend, shape):
     images = mixed(min(shape[0], 64), 3, shape[1:]).repeat(-(-shape[0] // 64), 1, 1, 1)
     policy = ua.UniformAugment(12 if shape[0] == 1 else 2, seed=0, backend=backend)
-    if backend == "torch":
+    if backend != "triton":
         peak = cpu_peak_bytes(lambda: policy(images))
     else:
         images = images.cuda()

@@ -84,7 +84,7 @@ STEPS = [
     ending=st.lists(st.sampled_from([normalize, flip, lambda: ua.Cutout(3), crop]), max_size=3),
     dtype=st.sampled_from([torch.uint8, torch.float32, torch.bfloat16]),
 )
-def test_any_pipeline_on_the_torch_back_end(builders, ending, dtype):
+def test_any_pipeline_on_the_cpu(builders, ending, dtype):
     steps = [b() for b in builders] + [crop(7) if b is crop else b() for b in ending]
     images = mixed(6, 3, (11, 13))
     images = images if dtype == torch.uint8 else (images / 255).to(dtype)

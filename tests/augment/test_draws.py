@@ -139,9 +139,9 @@ def every_kind_of_draw(backend):
     return ua.Compose(steps, seed=2**63 + 5, backend=backend)
 
 
-def test_one_seed_gives_one_plan_on_both_back_ends(device):
-    images = blank(100 if device.type == "cpu" else 100_000, (30, 50))
-    on_kernels, on_host = every_kind_of_draw("triton"), every_kind_of_draw("torch")
+def test_one_seed_gives_one_plan_on_every_back_end(engine):
+    device, images = engine.device, blank(100 if engine.interpreted else 100_000, (30, 50))
+    on_kernels, on_host = every_kind_of_draw(engine.backend), every_kind_of_draw("torch")
     for _ in range(2):
         found, expected = (
             on_kernels.sample(images[:1].to(device).expand_as(images)),

@@ -25,8 +25,8 @@ LAST, PLANAR = torch.channels_last, torch.contiguous_format
 CASES = {
     "horizontal flip": lambda top: ua.RandomHorizontalFlip(),
     "vertical flip": lambda top: ua.RandomVerticalFlip(),
-    "crop": lambda top: ua.RandomCrop((15, 24), 4, fill=top),
-    "edge crop": lambda top: ua.RandomCrop(17, 3, padding_mode="edge"),
+    "crop": lambda top: ua.RandomCrop((15, 24), 4, True, top),
+    "edge crop": lambda top: ua.RandomCrop(17, 3, True, padding_mode="edge"),
     "reflected far": lambda top: ua.RandomCrop((9, 40), (70, 50), padding_mode="reflect"),
     "symmetric far": lambda top: ua.RandomCrop((50, 9), 45, padding_mode="symmetric"),
     "centre crop": lambda top: ua.CenterCrop((20, 11)),
@@ -167,9 +167,7 @@ SEEDED |= {"suppress_health_check": [HealthCheck.function_scoped_fixture]}
 
 
 def agree(backend, device, count, names, ending, dtype, layout):
-    own = [ua.CenterCrop(18) if name == "crop" else CASES[name](1) for name in names]
-    own = [step for step in own if getattr(step, "padding_mode", "") != "edge"]
-    own += [build() for build in ending]
+    own = [CASES[name](1) for name in names] + [build() for build in ending]
     images, index = images_of(3, dtype, layout, "cpu"), torch.tensor([2, 0, 2, 1] * count)[:count]
     results = []
     for name, there in ((backend, images.to(device)), ("torch", images)):

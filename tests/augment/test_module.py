@@ -89,7 +89,7 @@ def test_opcheck(engine, layout):
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.parametrize("backend", ["torch", "numba", "triton"])
 def test_meta_tensors_need_no_values(backend):
     found = pipeline(seed=0, backend=backend)(torch.empty(5, 3, 16, 16, device="meta"))
     assert (found.shape, found.device.type) == ((5, 3, 12, 12), "meta")
@@ -145,11 +145,12 @@ def test_repr():
     assert "(2): RandomCrop(size=(12, 12), padding=2" in repr(pipeline())
 
 
-def test_importing_loads_neither_triton_nor_kornia_and_works_without_them():
+def test_importing_loads_no_back_end_and_needs_neither_triton_nor_kornia():
     code = """
 import sys
-sys.modules["triton"] = sys.modules["kornia"] = None
 import torch, uniaug_gpu as ua
+assert not {"triton", "numba", "kornia"} & set(sys.modules)
+sys.modules["triton"] = sys.modules["kornia"] = None
 images = torch.zeros(4, 3, 8, 8, dtype=torch.uint8)
 print(ua.UniformAugment()(images).shape[0], torch.cuda.is_initialized())
 ua.UniformAugment(backend="triton")(images)

@@ -145,11 +145,13 @@ def test_sampled_plans_on_cifar_10_and_photographs(engine):
     channels=st.sampled_from([1, 3]),
     ops=st.lists(st.tuples(st.sampled_from(PAPER_OPS), st.floats(0, 1)), max_size=5),
 )
-def test_any_size_and_chain_on_the_torch_back_end(size, channels, ops):
+def test_any_size_and_chain_on_the_cpu(size, channels, ops):
     images, plan = mixed(5, channels, size), ua.Plan.from_list([[entry(*op) for op in ops]] * 5)
-    assert_same(ua.apply(images, plan), pillow_batch(images, plan.tolist()), plan.tolist())
+    for backend in ("numba", "torch"):
+        found = ua.apply(images, plan, backend=backend)
+        assert_same(found, pillow_batch(images, plan.tolist()), plan.tolist())
 
 
-def test_one_large_image_is_worked_in_bands():
+def test_large_images():
     images, plan = mixed(5, 3, (400, 300)), ua.Plan.from_list(random_rows(CHAINS, 0, "default"))
     assert_same(ua.apply(images, plan), pillow_batch(images, plan.tolist()))

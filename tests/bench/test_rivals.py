@@ -47,6 +47,22 @@ def test_each_rival_agrees_with_ours(name, pattern):
     assert len(ran) >= (1 if pattern == "DALI" else 7)
 
 
+@pytest.mark.parametrize("given", ["list", "each"])
+@pytest.mark.parametrize("pattern", ["uniaug.*|copy|Pillow, t.*|.*per image", "Albumentations"])
+def test_rivals_agree_on_lists_and_single_images(given, pattern):
+    if pattern == "Albumentations":
+        pytest.importorskip("albumentations")
+    steps = augment.photo_pipeline(ua.ColorJitter(0.4, 0.4, 0.4, 0.1))
+    own = [
+        r
+        for r in rivals(Workload(steps, (8, 3, 60, 80), CPU, given))
+        if re.fullmatch(pattern, r.name)
+    ]
+    assert own
+    for rival in own:
+        assert rival.prepare()(1).numel() > 0  # preparing checks agreement
+
+
 def test_a_rival_that_does_other_work_is_caught():
     work = Workload([ua.SubPolicies([[("brightness", 1, 0.3)]])], (64, 3, 32, 32), CPU)
     with pytest.raises(AssertionError, match="unlike ours"):

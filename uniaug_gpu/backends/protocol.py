@@ -16,7 +16,7 @@ class Work(NamedTuple):
     """What a pass is given."""
 
     images: Tensor | list[Tensor]  # (N, C, H, W), or (C, H, W) images of different sizes
-    index: Tensor | None  # the rows to take. On a GPU it is unchecked, and must be clamped
+    rows: Tensor | None  # those to take. On a GPU they are unchecked, and must be clamped
     ops: Tensor  # (B, slots), of the whole segment. A GPU's plan is unchecked too
     values: Tensor
 

@@ -152,7 +152,7 @@ def selected(images: Tensor, index: Tensor | None) -> Tensor:
 
 
 def _run(function: Function, node: Node, work: Work) -> Tensor:
-    images, index = work.images, work.index
+    images, index = work.images, work.rows
     ops, values = work.ops.numpy()[:, node.slots], work.values.detach().numpy()[:, node.slots]
     values = np.nan_to_num(values).astype(np.float64)
     out = node.result.empty((len(ops),), images[0].device)

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import torch
 
+from uniaug_gpu.backends.select import refusal
 from uniaug_gpu.benchmarks.harness.rows import device_name, versions
 from uniaug_gpu.cli import check_attention, check_augment
-from uniaug_gpu.kernels.common.devices import triton_refusal
 
 
 @dataclass(frozen=True)
 class Options:
-    """Run the kernels against Pillow and float64, on the GPU or else in Triton's interpreter.
+    """Run the back ends against Pillow and float64. With no GPU, Triton's are interpreted.
 
     The exit status is 1 if any result differs.
     """
@@ -28,14 +28,19 @@ def run(options: Options) -> int:
         os.environ["TRITON_INTERPRET"] = "1"
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print(f"device: {device_name(device)}")
-    if refusal := triton_refusal(device.type):
-        print(f"kernels: not checked, because {refusal}")
+    refusals = {"triton": refusal("triton", device.type), "numba": refusal("numba", "cpu")}
+    if refusals["triton"]:
+        print(f"Triton kernels: not checked, because {refusals['triton']}")
     elif device.type == "cuda" and os.environ.get("TRITON_INTERPRET", "0") == "0":
-        print("kernels: compiled, on the GPU")
+        print("Triton kernels: compiled, on the GPU")
     else:
-        print("kernels: in Triton's interpreter, on the CPU")
-    results = check_augment.checks(device, kernels=not refusal)
-    if not refusal:
+        print("Triton kernels: in Triton's interpreter, on the CPU")
+    if refusals["numba"]:
+        print(f"Numba kernels: not checked, because {refusals['numba']}")
+    else:
+        print(f"Numba kernels: compiled, on up to {torch.get_num_threads()} thread(s)")
+    results = check_augment.checks(device, [*(n for n in refusals if not refusals[n]), "torch"])
+    if not refusals["triton"]:
         results = itertools.chain(results, check_attention.checks(device))
     failures = 0
     for name, passed in results:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 import uniaug_gpu as ua
 from uniaug_gpu.pictures import photo_crops
-from uniaug_gpu.reference import pillow_batch
+from uniaug_gpu.reference import pillow_batch, pillow_step
 
 # All 15 ops. Round factors are the ones that reveal a fused multiply-add.
 _ROWS: list[list[Any]] = [
@@ -27,17 +27,34 @@ def _pipeline(backend: str) -> ua.Compose:
     return ua.Compose([ua.UniformAugment(), *around], seed=0, backend=backend)
 
 
-def checks(device: torch.device, kernels: bool) -> Iterator[tuple[str, bool]]:
-    """Yield what was checked and whether it passed. Without `kernels`, only the torch back end."""
+def _on_photographs(backend: str, device: torch.device) -> bool:
+    """A resized crop and a jitter, on a list."""
+    images = [photo_crops(1, 3, size)[0] for size in ((70, 90), (110, 45))]
+    for step in (ua.RandomResizedCrop(40, interpolation="bicubic"), ua.ColorJitter(0.4, hue=0.2)):
+        step.backend, given = backend, [image.to(device) for image in images]
+        batch: Any = given if isinstance(step, ua.RandomResizedCrop) else torch.stack(given)
+        plan = step.sample(batch)
+        images = [pillow_step(step._step, *own) for own in zip(images, plan.tolist(), strict=True)]
+        if not torch.equal(step(batch, plan=plan).cpu(), torch.stack(images)):
+            return False
+    return True
+
+
+def checks(device: torch.device, backends: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    """Yield what was checked and whether it passed. Numba runs on the CPU, whatever the device."""
     plan = ua.Plan.from_list(_ROWS)
-    for side, path in ((32, "one-program"), (80, "tiled")):
-        images = photo_crops(len(plan), 3, (side, side))
-        expected = pillow_batch(images, plan.tolist())
-        for backend in ("triton", "torch") if kernels else ("torch",):
-            found = ua.apply(images.to(device), plan, backend=backend).cpu()
-            name = f"{path} kernels" if backend == "triton" else "torch back end"
-            yield f"{name}, {side}x{side}: all 15 ops equal Pillow", torch.equal(found, expected)
-    if kernels:
-        images = photo_crops(8, 3, (32, 32))
-        found, expected = _pipeline("triton")(images.to(device)), _pipeline("torch")(images)
-        yield "fused pipeline: draws and bytes equal torch's", torch.equal(found.cpu(), expected)
+    for backend in backends:
+        there, name = torch.device("cpu") if backend == "numba" else device, f"{backend} back end"
+        for side, path in ((32, "one-program"), (80, "tiled")):
+            images = photo_crops(len(plan), 3, (side, side))
+            found = ua.apply(images.to(there), plan, backend=backend).cpu()
+            what = f"{name}{f', {path} kernels' * (backend == 'triton')}, {side}x{side}"
+            yield (
+                f"{what}: all 15 ops equal Pillow",
+                found.equal(pillow_batch(images, plan.tolist())),
+            )
+        yield f"{name}: a resized crop and a jitter equal Pillow", _on_photographs(backend, there)
+        if backend != "torch":
+            images = photo_crops(8, 3, (32, 32))
+            found, expected = _pipeline(backend)(images.to(there)), _pipeline("torch")(images)
+            yield f"{name}: a pipeline's draws and bytes equal torch's", found.cpu().equal(expected)

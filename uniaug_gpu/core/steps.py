@@ -99,7 +99,7 @@ class Flip(Window):
         return frozenset((self.direction,))
 
     def samplers(self, source: Form) -> tuple[Sampler, ...]:
-        return (Chain(link=0, length=1, count=1),)
+        return (Chain(link=0, length=1, chains=1),)
 
     @property
     def choices(self) -> np.ndarray:

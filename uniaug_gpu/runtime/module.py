@@ -53,7 +53,7 @@ class Augmentation(nn.Module):
         if name == "backend":
             value = arguments.one_of("backend", value, arguments.BACKENDS)
         if name == "training":
-            super().__setattr__("_mode_from_container", False)
+            self._mode_from_container = False
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def with_state(
 ) -> Result:
     """Give `run` the state of a module's next call, which no other thread gets.
 
-    With `one_segment` on a GPU, it keeps the others out until its work is queued, which saves a
+    With `one_segment` on Triton, it keeps the others out until its work is queued, which saves a
     launch. Any other call gets a copy. A call that fails is not counted.
     """
     if module._buffers["state"] is None:
@@ -67,9 +67,9 @@ def with_state(
         with _lock:
             state = _counted(module, device)
             vars(module)["_last_call"] = this_call
-            if one_segment and state.is_cuda:
+            if one_segment and (state.is_cuda or module.backend == "triton"):
                 return run(state)
-            own = torch.from_numpy(state.numpy().copy()) if state.is_cpu else state.clone()
+            own = state.clone()
         return run(own)
     except Exception:
         with _lock:

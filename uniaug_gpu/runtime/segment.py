@@ -70,13 +70,17 @@ def empty_result(images: list[Tensor], batch: int, steps: str, *, masks: bool = 
     return result.empty((batch, *images[0].shape[1:-3]), images[0].device)
 
 
-def _check_shapes(data: list[Tensor], ops: Tensor, values: Tensor, index: Tensor | None) -> None:
+def _check_shapes(
+    data: list[Tensor], ops: Tensor, values: Tensor, index: Tensor | None, widths: list[int]
+) -> None:
     """What keeps kernels in bounds, checked here so that it holds for direct calls of an op."""
     batch = len(data) if data[0].ndim == 3 else (data[0] if index is None else index).shape[0]
     if ops.dtype != torch.int32 or values.dtype != torch.float32:
         raise TypeError(f"a plan is int32 and float32, got {ops.dtype} and {values.dtype}")
     if ops.shape[0] != batch or values.shape != (*ops.shape, codes.VALUES):
         raise ValueError(f"the plan is for {ops.shape[0]} images, and the batch has {batch}")
+    if ops.shape[1] != sum(widths):
+        raise ValueError(f"the plan has {ops.shape[1]} slots, and the steps take {sum(widths)}")
     if index is not None:
         checks.check_index(index, data[0].shape[0])
 
@@ -151,7 +155,7 @@ def apply(
     replayed: bool,
 ) -> Tensor:
     """`module` names the caller, whose floats a GPU checks only once. With 0 it never does."""
-    _check_shapes(images, ops, values, index)
+    _check_shapes(images, ops, values, index, widths)
     backend = select.resolve(backend, images[0].device.type, images[0].dtype)
     if backend != "kornia" and images[0].requires_grad:
         if torch.is_grad_enabled():
@@ -187,7 +191,7 @@ def move_masks(
     ignore: float,
 ) -> Tensor:
     """Apply a plan's geometry to masks of any dtype."""
-    _check_shapes(masks, ops, values, index)
+    _check_shapes(masks, ops, values, index, widths)
     if ops.shape[0] == 0 or masks[0].numel() == 0:
         return empty_result(masks, ops.shape[0], steps, masks=True)
     dtype, backend = masks[0].dtype, _exact(backend, masks[0].device)

@@ -47,13 +47,12 @@ class Normalize(Transform):
             raise ValueError(
                 f"memory_format={memory_format} is not supported; use one of {list(layouts)}"
             )
-        step = steps.Normalize(
-            mean, std, dtype and str(dtype).removeprefix("torch."), layouts[memory_format]
-        )
+        name = None if dtype is None else str(dtype).removeprefix("torch.")
+        step = steps.Normalize(mean, std, name, layouts[memory_format])
         super().__init__(step, {"mean": mean, "std": std, "dtype": dtype}, seed, backend)
 
     def extra_repr(self) -> str:
-        last = self._step.channels_last  # type: ignore[union-attr]
+        last = self._step.channels_last  # type: ignore[attr-defined]
         layout = torch.channels_last if last else torch.contiguous_format
         return super().extra_repr() + ("" if last is None else f", memory_format={layout}")
 

@@ -45,7 +45,7 @@ class _Slot:
 
 def _chain(chain: Chain, slot: _Slot, tall: Any, wide: Any, tables: tuple[Any, Any]) -> Any:
     start, link = int(chain.start), int(chain.link)
-    count, chains = chain.count, tables[0][start:]
+    count, chains = chain.chains, tables[0][start:]
     if chain.live:
         count, chains = tables[1][start], tables[1][start + 1 :]
     pick = np.floor(slot.shares(1, slots_back=link)[0] * count)

@@ -126,7 +126,7 @@ class _Segment:
             ctypes.c_int64(),
             ctypes.create_string_buffer(b"".join(map(packed, listed))),
         )
-        index = None if work.index is None else work.index.long()
+        index = None if work.rows is None else work.rows.long()
         job = Job(
             counter=ctypes.addressof(counter),
             batch=batch,
@@ -134,7 +134,7 @@ class _Segment:
             images=ctypes.addressof(images),
             rows=rows,
             row_bytes=row_bytes,
-            index=0 if index is None else index.data_ptr(),
+            chosen=0 if index is None else index.data_ptr(),
             ops=work.ops.data_ptr(),
             values=work.values.data_ptr(),
             slots=work.ops.shape[1],

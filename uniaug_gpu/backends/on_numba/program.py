@@ -75,15 +75,15 @@ class Program:
         self._ignore = None if ignore is None else (ignore,) * 3
         if not dense and not nodes[0].step.out_size:  # crops and resizes read any strides
             self._add(nodes[0].source, _on_bits(geometry.gather_kernel, nodes[0].source.dtype))
-        body, erases = list(nodes), []
-        while body and isinstance(body[-1].step, Erase):
-            erases.insert(0, body.pop())
+        body = list(nodes)
+        while body and isinstance(body[-1].step, Erase):  # these paint on the output itself
+            body.pop()
         for node in body:
             self._add_node(node, OUTPUT if node is body[-1] else SCRATCH)
         if not self._stages or self._stages[-1].writes != OUTPUT:
             result = nodes[-1].result
             self._add(result, _on_bits(geometry.store_kernel, result.dtype), writes=OUTPUT)
-        for node in erases:
+        for node in nodes[len(body) :]:
             self._add_erase(node)
         self.stage_count = len(self._stages)
         self.stages = ctypes.create_string_buffer(b"".join(map(packed, self._stages)))

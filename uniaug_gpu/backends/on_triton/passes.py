@@ -98,7 +98,7 @@ def _resize(how: Resize, channels: int, work: Work) -> Tensor:
         images, shapes, (height, width, rows) = _packed(work.images)
         out = _empty(Form(channels, how.out_size, images.dtype, how.channels_last), work.ops)
         extent = height, width, rows or len(out) * height
-        resize.launch(images, work.index, shapes, extent, work.ops, work.values, out, how)
+        resize.launch(images, work.rows, shapes, extent, work.ops, work.values, out, how)
     return out
 
 
@@ -107,7 +107,7 @@ def _move_masks(moves: tuple[Move, ...], result: Form, ignore: int, work: Work) 
     with _current(out.device):
         masks, shapes, _ = _packed(work.images)
         table = resident(moves, out.device, lambda: np.array(moves, np.int32))
-        segmentation.launch(masks, work.index, shapes, work.ops, work.values, table, out, ignore)
+        segmentation.launch(masks, work.rows, shapes, work.ops, work.values, table, out, ignore)
     return out
 
 
