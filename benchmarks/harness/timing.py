@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from uniaug_gpu.benchmarks.harness.rows import Row, case_title, device_name
+from uniaug_gpu.experiments.training.graphs import capturing
 
 Call = Callable[[int], Any]  # given a running count, with which it rotates its inputs
 _CALLS_A_GRAPH = 16
@@ -42,6 +43,9 @@ class Case:
     shape: Sequence[int]  # the batch comes first
     dtype: torch.dtype
     rivals: Sequence[Rival]
+    inputs: int = (
+        1  # that its rivals take in turn. A graph holds a call for each, to miss the cache
+    )
 
     @property
     def title(self) -> str:
@@ -83,9 +87,9 @@ class _Timer:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
 
-    def capture(self) -> None:
-        self.graph, self.graph_calls = torch.cuda.CUDAGraph(), max(_CALLS_A_GRAPH, self.calls)
-        with torch.cuda.graph(self.graph):
+    def capture(self, inputs: int) -> None:
+        self.graph_calls = max(_CALLS_A_GRAPH, self.calls, inputs)
+        with capturing() as self.graph:
             for _ in range(self.graph_calls):
                 self.call(next(self.counter))
         self.graph.replay()
@@ -137,6 +141,7 @@ def measure(case: Case, device: torch.device, *, rounds: int, seconds: float) ->
     """
     rows: list[Row] = []
     timers: dict[int, tuple[_Timer, int]] = {}
+    timer: _Timer | None
     for place, rival in enumerate(case.rivals):
         dtype = str(case.dtype).removeprefix("torch.")
         row = Row(case.suite, case.name, rival.name, list(case.shape), dtype, rival.note)
@@ -155,20 +160,25 @@ def measure(case: Case, device: torch.device, *, rounds: int, seconds: float) ->
             if rival.uses_torch_memory:
                 row = replace(row, peak_bytes=timer.peak_bytes())
             if rival.capturable and device.type == "cuda":
-                timer.capture()
+                timer.capture(case.inputs)
             timers[place] = timer, rounds if once * timer.calls < 10 * seconds else min(rounds, 3)
         except Unavailable as error:
             row = replace(row, status=f"unavailable: {error}")
         except torch.OutOfMemoryError:
             row = replace(row, status="out of memory")
+        timer = None  # one that failed must not keep its graph
         rows.append(row)
     for turn in range(rounds):
-        for timer, turns in timers.values():
-            if turn < turns:
-                timer.sample()
-    for place, (timer, _) in timers.items():
-        median, spread = _summary(timer.host_us)
-        on_device, device_spread = _summary(timer.device_us)
+        for place in list(timers):
+            try:
+                if turn < timers[place][1]:
+                    timers[place][0].sample()
+            except torch.OutOfMemoryError:  # the other rivals' graphs hold memory by now
+                rows[place] = replace(rows[place], status="out of memory", peak_bytes=None)
+                del timers[place]
+    for place, (own, _) in timers.items():
+        median, spread = _summary(own.host_us)
+        on_device, device_spread = _summary(own.device_us)
         rows[place] = replace(
             rows[place],
             median_us=median,

@@ -35,11 +35,15 @@ class Workload:
     def pictures(self) -> Any:
         return _mixed_sizes(self.shape[2:]) if self.given == "list" else _pictures(self.shape[2:])
 
+    @property
+    def batches(self) -> int:
+        return rotation(int(np.prod(self.shape)), self.device)
+
     @functools.cached_property
     def data(self) -> Any:
         """Enough batches, taken in turn, that the cache holds none: (n, B, C, H, W), or lists."""
         batch = self.shape[0]
-        count = batch * rotation(int(np.prod(self.shape)), self.device)
+        count = batch * self.batches
         if self.given == "list":
             own = [self.pictures[n % _DISTINCT].to(self.device, copy=True) for n in range(count)]
             return [own[first : first + batch] for first in range(0, count, batch)]

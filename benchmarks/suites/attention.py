@@ -216,7 +216,8 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
                 name = (
                     f"{tokens} tokens, {mask}, {'forward and backward' if backward else 'forward'}"
                 )
-                yield Case("attention", name, shape, dtype, list(_rivals(problem, backward, quick)))
+                rivals = list(_rivals(problem, backward, quick))
+                yield Case("attention", name, shape, dtype, rivals, len(inputs))
 
 
 def static_calls() -> dict[str, Callable[[], object]]:

@@ -75,7 +75,7 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     ) -> Case:
         work = Workload(steps, (batch, 3, *size), device, given)
         own = [rival for rival in rivals(work) if re.fullmatch(chosen, rival.name)]
-        return Case("augment", name, work.shape, torch.uint8, own)
+        return Case("augment", name, work.shape, torch.uint8, own, work.batches)
 
     on_gpu = device.type == "cuda"
     large = 256 if on_gpu else 32 if quick else 64

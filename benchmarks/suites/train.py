@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival
 from uniaug_gpu.benchmarks.rivals import with_torchvision
 from uniaug_gpu.experiments.data import Split
@@ -173,6 +174,9 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
         for model in _MODELS:
             task = _Task(RunConfig(data="", model=model, batch_size=batch), data, device)
             yield Case("train", f"{model}, step", shape, dtype, list(_rivals(task)))
-            note = "choosing rows, gathering, augmenting and normalising"
-            alone = Rival("uniaug", functools.partial(_input_alone, task), note, capturable=True)
+            backend = resolve("auto", device.type)
+            note = f"choosing rows, gathering, augmenting and normalising; {backend} back end"
+            alone = Rival(
+                "uniaug", functools.partial(_input_alone, task), note, backend == "triton"
+            )
             yield Case("train", f"{model}, input alone", shape, dtype, [alone])

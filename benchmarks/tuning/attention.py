@@ -70,9 +70,11 @@ def _in_turn(problems: Sequence[Problem]) -> list[tuple[Problem, tuple[Tensor, .
     return [(problems[turn % len(problems)], inputs[turn % len(inputs)]) for turn in turns]
 
 
-def _microseconds(rivals: Sequence[Rival], device: torch.device) -> list[float | str]:
+def _microseconds(rivals: Sequence[Rival], shape: Shape, device: torch.device) -> list[float | str]:
     """Each rival's device time, or why it has none."""
-    case = Case("tuning", "attention", (), torch.float32, rivals)
+    case = Case(
+        "tuning", "attention", (), shape.dtype, rivals, len(_in_turn(_problems(shape, device)))
+    )
     return [row.device_us or row.status for row in measure(case, device, rounds=5, seconds=0.001)]
 
 
@@ -132,7 +134,9 @@ class _Tuner:
                     self._time_sdpa(shape)
             built = {tiles: job.result() for tiles, job in jobs.items()}
             ready = [tiles for tiles, usage in built.items() if not isinstance(usage, str)]
-            times = _microseconds([self._rival(search, tiles) for tiles in ready], self.device)
+            times = _microseconds(
+                [self._rival(search, tiles) for tiles in ready], search.shape, self.device
+            )
             outcomes = dict(zip(ready, times, strict=True))
             for tiles, usage in built.items():
                 outcome, trial = outcomes.get(tiles, usage), None
@@ -154,7 +158,7 @@ class _Tuner:
             return run(attend, inputs, backward=True)
 
         rival = Rival("SDPA", lambda: call, capturable=True, uses_torch_memory=False)
-        (self.sdpa[shape],) = _microseconds([rival], self.device)
+        (self.sdpa[shape],) = _microseconds([rival], shape, self.device)
 
     def entry(self, shape: Shape) -> table.Entry:
         """The best tiles, and whether SDPA beats them on both passes together."""

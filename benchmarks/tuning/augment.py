@@ -7,6 +7,7 @@ defaults. Worker processes compile into Triton's cache first.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -56,11 +57,15 @@ def _compile(kernel: str, launch: Launch, shape: Shape, device: torch.device) ->
     return ""
 
 
+def _inputs(shape: Shape, device: torch.device) -> int:
+    return rotation(3 * math.prod(shape), device)
+
+
 def _rivals(
     kernel: str, errors: Mapping[Launch, str], shape: Shape, device: torch.device
 ) -> list[Rival]:
     pictures = photo_crops(shape[0], 3, shape[1:]).to(device)
-    inputs = [pictures.clone() for _ in range(rotation(pictures.nbytes, device))]
+    inputs = [pictures.clone() for _ in range(_inputs(shape, device))]
     policy = ua.UniformAugment(seed=0, backend="torch")
     plans = [policy.sample(pictures) for _ in range(16)]
     expected = policy(pictures, plan=plans[0])
@@ -95,9 +100,8 @@ def search(
     entries = []
     for kernel, own_jobs in jobs.items():
         errors = {launch: job.result() for launch, job in own_jobs.items()}
-        case = Case(
-            "tuning", kernel, (), torch.uint8, _rivals(kernel, errors, shapes[kernel], device)
-        )
+        rivals = _rivals(kernel, errors, shapes[kernel], device)
+        case = Case("tuning", kernel, (), torch.uint8, rivals, _inputs(shapes[kernel], device))
         times = {}
         for launch, row in zip(errors, measure(case, device, rounds=5, seconds=0.001), strict=True):
             if time := row.device_us or row.median_us:

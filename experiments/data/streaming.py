@@ -79,6 +79,7 @@ def _finish(
     images = [read.result() for read in reads]
     if side is None:
         return images
+    torch.cuda.set_device(side.device)  # a new thread is on GPU 0, and must not open it
     with torch.cuda.stream(side):
         places = [place for place, image in enumerate(images) if image.ndim == 1]
         try:

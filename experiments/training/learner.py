@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from uniaug_gpu.experiments.training.config import RunConfig
+from uniaug_gpu.experiments.training.graphs import capturing
 from uniaug_gpu.experiments.training.optimizer import Optimizer
 
 Batch = tuple[Tensor, Tensor]  # the model's input, and int64 labels
@@ -92,11 +93,9 @@ class Learner:
             self._eager_steps += 1
         else:
             if self._graph is None:
-                self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(
-                    self._graph, stream=self._stream, capture_error_mode="thread_local"
-                ):
+                with capturing(stream=self._stream, capture_error_mode="thread_local") as graph:
                     self._work()
+                self._graph = graph
             self._graph.replay()
 
     @torch.no_grad()

@@ -66,7 +66,9 @@ def test_the_fastest_right_candidate_without_spills_wins(traffic, monkeypatch, s
         return [broken, spilling, good, *([wrong] if search.direction == "forward" else [])]
 
     monkeypatch.setattr(launch, "forward", sabotaged)
-    monkeypatch.setattr(tuner, "_microseconds", lambda *given: list(clock(*given)))
+    monkeypatch.setattr(
+        tuner, "_microseconds", lambda rivals, _, device: list(clock(rivals, device))
+    )
     monkeypatch.setattr(tuner, "_compile", compiler)
     monkeypatch.setattr(tuner, "_GRIDS", {4: (1, (17, 20))})
     monkeypatch.setattr(tuner, "_MASKS", tuner._MASKS[1:])

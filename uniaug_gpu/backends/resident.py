@@ -17,6 +17,7 @@ def _upload(host: torch.Tensor, device: torch.device) -> torch.Tensor:
     stream = torch.cuda.current_stream(device)
 
     def allocate() -> torch.Tensor:
+        torch.cuda.set_device(stream.device)  # a new thread is on GPU 0, and must not open it
         with torch.cuda.stream(stream):
             return torch.empty_like(host, device=device)
 
