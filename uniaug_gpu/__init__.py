@@ -1,4 +1,6 @@
-"""Per-image augmentation of whole batches on the GPU, byte-identical to Pillow."""
+"""Per-image augmentation of whole batches on a GPU or a CPU, byte-identical to Pillow."""
+
+import sys
 
 from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.core.spaces import RANGES, CustomOp
@@ -23,6 +25,11 @@ from uniaug_gpu.transforms.policies import (
     UniformAugment,
 )
 from uniaug_gpu.transforms.sub_policies import SubPolicies
+
+# The first release kept its public names in these modules too.
+for _name in ("compose", "functional", "policies", "spaces"):
+    globals()[_name] = sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
+module = sys.modules[f"{__name__}.module"] = sys.modules[f"{__name__}.runtime.module"]
 
 __version__ = "0.1.0"
 __all__ = [

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -126,17 +127,19 @@ if hasattr(os, "register_at_fork"):
 def run(job: Job, threads: int, memory: Any) -> None:
     """Do a job on this thread and `threads - 1` others. `memory` owns all that it points to, and
     the others hold it, in case this one is interrupted."""
-    driver, record, helpers = start(), packed(job), []
+    driver, record = start(), packed(job)
+    busy = [threading.Lock() for _ in range(1, threads)]
 
     def help_out(thread: int, _: Any) -> None:
-        driver(record, thread)
+        with busy[thread - 1]:
+            driver(record, thread)
 
     try:
         for thread in range(1, threads):
-            helpers.append(_pool().submit(help_out, thread, memory))
+            _pool().submit(help_out, thread, memory)
     except RuntimeError:  # Python is shutting down, or may start no more threads
         pass
     driver(record, 0)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    for lock in busy:  # one that has not started yet will find no image left
+        with lock:
+            pass

@@ -31,6 +31,7 @@ class Axis(NamedTuple):
     """How each output row or column weighs the box's. Every one has `taps` weights, some zero."""
 
     starts: Span
+    bounds: Span  # (out, 2): the first tap that counts, and the end of those
     weights: Span  # (out, taps) float64
     taps: int
     rest: Span  # the work memory that follows
@@ -39,7 +40,7 @@ class Axis(NamedTuple):
 def work_bytes(channels: int, size: tuple[int, int], out: tuple[int, int], item: int) -> int:
     """The most that a kernel needs, for a source of this size with values of `item` bytes."""
     taps = [2 * math.ceil(2 * max(side / own, 1)) + 1 for side, own in zip(size, out, strict=True)]
-    tables = sum((own + BLOCK) * (12 * most + 4) + 64 for own, most in zip(out, taps, strict=True))
+    tables = sum((own + BLOCK) * (8 * most + 12) + 64 for own, most in zip(out, taps, strict=True))
     strips = (channels * size[1] + BLOCK) * LANES
     return tables + item * (strips + channels * (size[0] + LANES) * (out[1] + LANES)) + 256
 
@@ -63,18 +64,20 @@ def _axis(work: Span, length: int, out: int, cubic: int) -> Axis:
         low = max(int64(centre - support + 0.5), 0)
         taps = max(taps, min(int64(centre + support + 0.5), length) - low)
     weights, starts = viewed(work, float64), viewed(work + 8 * out * taps, int32)
+    bounds = starts + out
     for place in range(out):
         centre, own, total = (place + 0.5) * scale, weights + place * taps, 0.0
         low, high = int64(centre - support + 0.5), int64(centre + support + 0.5)
         start = min(max(low, 0), length - taps)
         starts[place] = start
+        bounds[2 * place], bounds[2 * place + 1] = max(low, 0) - start, min(high, length) - start
         for tap in range(taps):
             weight = _filter((start + tap - centre + 0.5) * shrink, cubic)
             own[tap] = weight if low <= start + tap < high else 0.0
             total += own[tap]
         for tap in range(taps):
             own[tap] /= total if total != 0 else 1.0
-    return Axis(starts, weights, taps, work + ((8 * taps + 4) * out + 63 & -64))
+    return Axis(starts, bounds, weights, taps, work + ((8 * taps + 12) * out + 63 & -64))
 
 
 @inlined
@@ -147,12 +150,11 @@ def resize_levels_kernel(source: Span, target: Span, task: Task) -> None:
 def _weighted_sums(out: Span, rows: Span, pitch: int, count: int, axis: Axis, place: int) -> None:
     for x in range(count):
         out[x] = 0
-    for tap in range(axis.taps):
+    for tap in range(axis.bounds[2 * place], axis.bounds[2 * place + 1]):  # 0 times NaN is not 0
         row = rows + (axis.starts[place] + tap) * pitch
         weight = float32(axis.weights[place * axis.taps + tap])
-        if weight != 0:  # 0 times NaN is not 0
-            for x in range(count):
-                out[x] += row[x] * weight
+        for x in range(count):
+            out[x] += row[x] * weight
 
 
 def resize_floats_kernel(source: Span, target: Span, task: Task) -> None:

@@ -1,6 +1,7 @@
 """What a Compose does with steps that are shared, changed, subclassed, hooked or not its own."""
 
 import copy
+import functools
 import warnings
 
 import pytest
@@ -28,6 +29,9 @@ def flip():
         lambda: nn.Sequential(nn.Identity(), ua.Compose([ua.RandAugment()])),
         lambda: v1.Compose([flip()]),
         lambda: lambda images, own=flip(): own(images),  # noqa: B008
+        lambda: lambda images: ua.apply(images, ua.Plan.from_list([[("vflip",)]] * 8)),
+        lambda: v2.functional.horizontal_flip,
+        lambda: functools.partial(v1.functional.rotate, angle=9),
         lambda: v2.RandomHorizontalFlip(),
         lambda: v1.RandomOrder([v1.RandomRotation(9)]),
     ],
@@ -41,7 +45,8 @@ def test_masks_are_never_left_behind(hidden):
 
 
 def test_a_step_that_moves_nothing_may_hide():
-    hidden = nn.Sequential(ua.ColorJitter(0.5), flip().eval(), v2.RandomInvert())
+    colours = ua.UniformAugment(ranges={"equalize": None}), ua.SubPolicies([[("invert", 1)]])
+    hidden = nn.Sequential(ua.ColorJitter(0.5), *colours, flip().eval(), v2.RandomInvert())
     assert torch.equal(ua.Compose([hidden, flip()])(IMAGES, masks=MASKS)[1], MASKS.flip(2))
 
 
@@ -79,6 +84,37 @@ def test_a_subclass_is_called_and_keeps_the_seed_the_masks_and_the_plan():
     for found in (own(IMAGES, masks=MASKS), own(IMAGES, masks=MASKS, plan=plan)):
         assert torch.equal(found[0], ~expected)
         assert torch.equal(found[1], moved)
+
+
+def test_a_subclass_that_samples_keeps_them_too():
+    class Logging(ua.RandAugment):
+        def forward(self, images):
+            return super().forward(images, plan=self.sample(images))
+
+    own, plain = around(Logging()), around(ua.RandAugment())
+    plan, expected = copy.deepcopy(own).sample(IMAGES), plain(IMAGES, masks=MASKS)
+    for found in (own(IMAGES, masks=MASKS), own(IMAGES, masks=MASKS, plan=plan)):
+        assert all(map(torch.equal, found, expected))
+
+
+def test_a_subclass_that_draws_twice_is_seeded_and_cannot_be_replayed():
+    class Difference(ua.RandAugment):
+        def forward(self, images):
+            return super().forward(images) - super().forward(images)
+
+    first, second = (ua.Compose([Difference()], seed=0) for _ in range(2))
+    found = first(IMAGES)
+    assert found.any()
+    assert torch.equal(found, second(IMAGES))
+    with pytest.raises(ValueError, match="draws more than once"):
+        first(IMAGES, plan=first.sample(IMAGES))
+
+
+def test_one_back_end_may_be_set_on_every_module():
+    pipeline = ua.Compose([ua.Compose([flip()])])
+    for module in pipeline.modules():
+        module.backend = "torch"
+    assert torch.equal(pipeline(IMAGES), IMAGES.flip(3))
 
 
 def test_a_subclass_that_never_calls_ours_still_has_its_place_in_a_plan():

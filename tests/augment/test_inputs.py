@@ -58,6 +58,11 @@ def test_layouts(path, layout):
     assert found.untyped_storage().data_ptr() != images.untyped_storage().data_ptr()
 
 
+def test_a_view_that_negates_lazily(engine):
+    images = torch.randn(2, 1, 3, 4, dtype=torch.complex64, device=engine.device).conj().imag
+    assert_same(ua.RandomVerticalFlip(1, backend=engine.backend)(images), images.flip(2))
+
+
 def test_one_image(engine):
     image = mixed(1)[0]
     assert torch.equal(engine.apply(image, ROWS[1:2]), pillow_batch(image[None], ROWS[1:2])[0])

@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import importlib
 import json
 import pickle
 from pathlib import Path
@@ -91,6 +92,14 @@ def test_seeded_plans(engine, golden, name):
 @pytest.mark.parametrize("name", STEPS)
 def test_seeded_outputs_and_masks(path, golden, name):
     assert outputs(name, path.backend, path.device) == golden["outputs"][name]
+
+
+def test_public_names_import_from_where_they_were():
+    places = {"compose": "Compose", "functional": "apply", "policies": "SubPolicies"}
+    places |= {"spaces": "CustomOp", "transforms": "Cutout", "attention": "masked_attention"}
+    for place, name in places.items():
+        assert getattr(importlib.import_module(f"uniaug_gpu.{place}"), name) is getattr(ua, name)
+    assert issubclass(ua.Compose, importlib.import_module("uniaug_gpu.module").Augmentation)
 
 
 def unpickled(name, golden):

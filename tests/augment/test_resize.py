@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import functional as F
 
 import uniaug_gpu as ua
 from support.images import assert_same, mixed
-from uniaug_gpu.reference import from_pillow, to_pillow
+from uniaug_gpu.reference import from_pillow, pillow_step, to_pillow
 
 MODES = ["bilinear", "bicubic"]
 
@@ -84,3 +84,17 @@ def test_at_imagenet_size(mode):
 def test_a_list_must_agree_in_channels():
     with pytest.raises(ValueError, match=r"image 1 is \(1, 8, 8\)"):
         ua.RandomResizedCrop(4)([torch.zeros(3, 8, 8), torch.zeros(1, 8, 8)])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("size", [20, 13])
+def test_nan_and_infinity_spread_as_in_pillow(engine, size):
+    images = torch.rand(1, 1, 20, 20)
+    images[0, 0, 5, 5], images[0, 0, 14, 12] = torch.nan, torch.inf
+    crop = ua.RandomResizedCrop(size, backend=engine.backend).eval()
+    found = crop(images.to(engine.device))[0].cpu()
+    if size == 20:  # Pillow skips a resize to the same size, and we weigh a neighbour by 0
+        assert found.isnan().sum() == 7
+    else:
+        expected = pillow_step(crop._step, images[0], [("resized_crop", 0, 0, 20, 20)])
+        torch.testing.assert_close(found, expected, equal_nan=True)

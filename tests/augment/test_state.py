@@ -52,6 +52,14 @@ def test_a_state_dict_is_all_tensors_and_an_average_follows_a_new_policy():
     assert average[0].policy == model[0].policy
 
 
+def test_an_average_of_the_records_leaves_the_policy_whole():
+    average, model = ua.SubPolicies(TURNS), ua.SubPolicies([[("rotate", 1, 31)]])
+    for kept, new in zip(average.state_dict().values(), model.state_dict().values(), strict=True):
+        kept.copy_(0.9 * kept + 0.1 * new)  # as timm's ModelEmaV2 does it
+    model.load_state_dict(average.state_dict())
+    assert ops_drawn(model) == ops_drawn(average) == {("rotate", 20.0)}
+
+
 def test_a_state_dict_keeps_its_policy_and_its_signs():
     policy, file = ua.SubPolicies(TURNS, random_sign=True), io.BytesIO()
     before = policy.state_dict()
@@ -101,6 +109,22 @@ def test_checkpointing_repeats_the_draw_or_is_refused(reentrant):
     assert torch.equal(gradient(unseeded, recomputed), gradient(unseeded, lambda f, x: f(x)))
     with pytest.raises(RuntimeError, match="checkpoint"):
         gradient(ua.RandAugment(seed=0), recomputed)
+
+
+def test_compiled_code_is_refused_in_a_checkpoint_too():
+    crop = torch.compile(ua.RandomCrop(32, 4, seed=0), fullgraph=True, backend="aot_eager")
+    images, weight = mixed(2), torch.ones((), requires_grad=True)
+    out = checkpoint(lambda own: crop(images) * own, weight, use_reentrant=False)
+    with pytest.raises(RuntimeError, match="checkpoint"):
+        out.sum().backward()
+
+
+def test_a_gradient_hook_only_gets_a_warning():
+    images, flip = torch.zeros(1, 1, 1, 2, requires_grad=True), ua.RandomHorizontalFlip(1, seed=0)
+    images.register_hook(lambda gradient: flip(gradient))
+    with pytest.warns(UserWarning, match="backward pass"):
+        images.backward(torch.tensor([[[[1.0, 2.0]]]]))
+    assert images.grad.flatten().tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("between", [[], [torch.nn.Identity()]])

@@ -76,3 +76,10 @@ def test_a_dispatch_mode_still_sees_the_custom_ops(device):
     with Seen():
         policy(images)
     assert "uniaug::apply" in names
+
+
+def test_a_policy_in_eval_lends_no_table_to_the_next(engine):
+    idle, inverts = ua.SubPolicies([[("posterize", 1, 2)]]), ua.SubPolicies([[("invert", 1)]])
+    pipeline, images = ua.Compose([idle.eval(), inverts], backend=engine.backend), mixed(1)
+    for _ in range(2):
+        assert_same(pipeline(images.to(engine.device)), ~images)

@@ -24,6 +24,7 @@ BYTES = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
         (lambda: ua.UniformAugment(ranges={"solarize": (0, 1)}), "share of the range"),
         (lambda: ua.UniformAugment(ranges={"color": (50, 150)}), "percentage"),
         (lambda: ua.Normalize(*BYTES)(mixed(1)), "divide both by 255"),
+        (lambda: ua.Normalize(*BYTES)(mixed(1) / 255), "divide both by 255"),
         (lambda: ua.Normalize(0, 255)(mixed(1)), "divide both by 255"),
         (lambda: ua.Compose([ua.RandAugment(), ua.Normalize(*BYTES)])(mixed(1) / 255), "255"),
     ],

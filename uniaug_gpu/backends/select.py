@@ -48,7 +48,7 @@ def _warn_once(reason: str) -> None:
 
 def resolve(backend: str, device_type: str, dtype: torch.dtype | None = None) -> str:
     """The name of the back end that runs, for images that need no gradient."""
-    if dtype == torch.float64 and backend != "kornia":  # a user's step may return it
+    if dtype == torch.float64 and backend in ("auto", "numba"):  # a user's step may return it
         if backend == "numba":
             raise TypeError('backend="numba" takes no float64 images: use float32')
         return "torch"

@@ -104,8 +104,11 @@ def _filtered_down(images: Tensor, box: np.ndarray, out: int, cubic: bool) -> Te
     factors = beside(images, weights, np.int32 if fixed else np.float32)[..., None, None]
     lines, each = images.transpose(1, 2), beside(images, np.arange(len(images))[:, None])
     total: Any = 1 << 21 if fixed else 0
-    for rows, factor in zip(beside(images, places), factors, strict=True):
-        total = total + (lines[each, rows].int() if fixed else widened(lines[each, rows])) * factor
+    # Outputs with fewer taps repeat their last, where even an infinity must count for nothing.
+    repeats = beside(images, np.diff(places, axis=0, prepend=-1) == 0)[..., None, None]
+    for rows, factor, idle in zip(beside(images, places), factors, repeats, strict=True):
+        taken = lines[each, rows]
+        total = total + (taken.int() if fixed else widened(taken).masked_fill(idle, 0)) * factor
     return ((total >> 22).clamp(0, 255).byte() if fixed else total).transpose(1, 2)
 
 

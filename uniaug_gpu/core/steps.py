@@ -45,8 +45,13 @@ class Step:
 
     @property
     def moves(self) -> bool:
-        """Whether masks must follow it."""
+        """Whether a plan for it may move pixels, so that masks must follow."""
         return False
+
+    @property
+    def draws_moves(self) -> bool:
+        """Whether its own draws may."""
+        return self.moves
 
     @property
     def out_size(self) -> Size | None:
@@ -195,7 +200,7 @@ class LevelOps(Step):
     repeats: int = 1
     live: bool = False  # the chains come in a tensor that the module may rewrite
     bilinear: bool = False
-    fill: Numbers | None = None  # None if no op of the step moves pixels
+    fill: Numbers | None = None  # None for a step that refuses ops that move pixels
     replays: tuple[int, ...] = ()  # ops of `codes.BY_PIXEL` that only a given plan names
 
     def __post_init__(self) -> None:
@@ -216,6 +221,10 @@ class LevelOps(Step):
     @property
     def moves(self) -> bool:
         return self.fill is not None
+
+    @cached_property
+    def draws_moves(self) -> bool:
+        return any(choice.op in codes.MOVES for chain in self.chains for choice in chain)
 
     def in_eval(self) -> None:
         return None

@@ -15,35 +15,69 @@ from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import left_behind, operators, replay
 from uniaug_gpu.runtime.inputs import Batch
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
-from uniaug_gpu.runtime.parts import Callee, Part, Segment, grouped, leaves, special_ops
+from uniaug_gpu.runtime.parts import (
+    Callee,
+    Part,
+    Segment,
+    check_order,
+    grouped,
+    leaves,
+    special_ops,
+)
 from uniaug_gpu.runtime.segment import draw
+
+_SLOTS_A_DRAW = 1 << 16  # of the random stream, between two draws of one module in one call
 
 
 class Loan:
-    """A pipeline's call, lent to a module that it is calling.
+    """A call, lent to a module that it is calling.
 
-    If that module is ours, its `forward` carries the call on. So a subclass or a hooked step
-    keeps the pipeline's seed, plan, back end and masks.
+    If that module is ours, as a subclass or a hooked step is, its own `forward` and `sample` come
+    here. So they keep the pipeline's seed, plan, back end and masks.
     """
 
     def __init__(self, call: Call, callee: Callee, batch: Batch, outer: Loan | None) -> None:
-        self.call, self.callee, self.batch, self.used = call, callee, batch, False
+        self.call, self.callee, self.batch = call, callee, batch
+        self.module, self.draws = callee.part.module, 0
         self.has_masks: bool = bool(batch.masks) or (outer is not None and outer.has_masks)
 
     def is_for(self, module: Any) -> bool:
-        part = self.callee.part
-        return not self.used and part.inner is not None and part.module is module
+        return self.module is module and self.callee.part.inner is not None
 
-    def carry_on(self, images: Any) -> Any:
-        outer, parts, self.used = self.batch, self.callee.part.inner or [], True
-        masks = outer.given_masks() if outer.masks else None
-        options: dict[str, Any] = {"masks": masks, "ignore_index": outer.ignore}
-        batch = Batch(images, self.call.backend, lists=takes_lists(parts), **options)
-        if self.call.plan is not None:
-            replay.check_plan(self.call.plan, batch, self.call.plan.special)
-        self.call.run(self.call.grouped(parts, self.callee.first), batch)
+    def forward(self, images: Any, plan: Plan | None) -> Any:
+        outer, lists = self.batch, takes_lists([self.callee.part])
+        given: dict[str, Any] = {"masks": outer.given_masks() if outer.masks else None}
+        batch = Batch(images, self.call.backend, lists=lists, ignore_index=outer.ignore, **given)
+        call = self.begin(batch, plan)
+        call.run(call.items, batch)
         outer.masks = batch.masks
         return batch.given_images()
+
+    def sample(self, batch: Batch) -> Plan:
+        call = self.begin(batch, None)
+        return call.sample(batch) if call.plan is None else call.plan
+
+    def begin(self, batch: Batch, plan: Plan | None) -> Call:
+        """The module's first draw has its place in the pipeline's plan. Later ones have none."""
+        outer, parts, first = self.call, self.callee.part.inner or [], self.callee.first
+        widths, slot = outer.widths[first : first + len(leaves(parts))], sum(outer.widths[:first])
+        draws, self.draws = self.draws, self.draws + (plan is None)
+        if plan is None and outer.plan is not None:
+            if draws:
+                name = type(self.module).__name__
+                raise ValueError(f"{name} draws more than once a call, so no plan can replay it")
+            ops, values = (
+                t[:, slot : slot + sum(widths)] for t in (outer.plan.ops, outer.plan.values)
+            )
+            steps = None if self.module._is_single else tuple(widths)
+            plan = Plan(ops, values, custom=outer.plan.custom, widths=steps)
+        call = Call(self.module, parts, batch, plan)
+        call.backend, call.state = outer.backend, outer.state
+        call.first_slot = outer.first_slot + slot + draws * _SLOTS_A_DRAW
+        call.drawn = None if draws else outer.drawn
+        if call.is_random and call.state is None:
+            call.state = torch.randint(2**62, (1,), device=batch.device)
+        return call
 
 
 class _Ambient(threading.local):
@@ -59,23 +93,20 @@ def takes_lists(parts: list[Part]) -> bool:
 
 
 class Call:
-    """One call of a module. `is_single` says that it is a step, and no container."""
+    """One call of a module, whose `parts` are given."""
 
-    def __init__(
-        self, module: Any, parts: list[Part], batch: Batch, plan: Plan | None, is_single: bool
-    ) -> None:
-        self.module, self.backend, self.is_single = module, module.backend, is_single
+    def __init__(self, module: Any, parts: list[Part], batch: Batch, plan: Plan | None) -> None:
+        check_order(parts)
+        self.module, self.backend = module, module.backend
         self.leaves, self.plan = leaves(parts), plan
         if plan is None:
             self.widths = [part.drawn_slots for part in self.leaves]
         else:
             self.plan, self.widths = replay.fitted(plan, batch, self.leaves)
-        self.items = self.grouped(parts, 0)
+        self.items = grouped(parts, self.widths, plan is not None)
         self.state: Tensor | None = None
-        self._drawn: list[tuple[Tensor, Tensor, tuple[str, ...]]] | None = None  # while sampling
-
-    def grouped(self, parts: list[Part], first: int) -> list[Segment | Callee]:
-        return grouped(parts, first, self.widths, self.plan is not None)
+        self.first_slot = 0  # in the random stream
+        self.drawn: list[tuple[Tensor, Tensor, tuple[str, ...]]] | None = None  # while sampling
 
     @property
     def is_random(self) -> bool:
@@ -102,7 +133,8 @@ class Call:
 
     def sample(self, batch: Batch) -> Plan:
         """Draw the whole plan. A step is applied only to learn what a later callable returns."""
-        self._drawn, applied = [], 0
+        self.drawn, applied = [] if self.drawn is None else self.drawn, 0
+        earlier = len(self.drawn)  # a lender's
         for number, item in enumerate(self.items):
             if isinstance(item, Callee) and sum(self.widths[item.first :]) > 0:
                 applied = number + 1
@@ -112,7 +144,9 @@ class Call:
         self._draw_all(self.items[applied:], batch)
         all_ops, all_values = [], []
         custom: tuple[str, ...] = ()
-        for ops, values, names in self._drawn or [(*empty_plan(batch.count, 0, batch.device), ())]:
+        for ops, values, names in self.drawn[earlier:] or [
+            (*empty_plan(batch.count, 0, batch.device), ())
+        ]:
             all_ops.append(ops + len(custom) * (ops >= codes.FIRST_CUSTOM).int() if names else ops)
             all_values.append(values)
             custom += names
@@ -121,7 +155,7 @@ class Call:
             all_ops[0] if whole else torch.cat(all_ops, 1),
             all_values[0] if whole else torch.cat(all_values, 1),
             custom=custom,
-            widths=None if self.is_single else tuple(self.widths),
+            widths=None if self.module._is_single else tuple(self.widths),
             special=special_ops(self.leaves),
         )
 
@@ -137,14 +171,12 @@ class Call:
     ) -> tuple[Tensor, Tensor]:
         """`size` stands in for the batch's own, where earlier steps were not applied."""
         device = batch.device
-        tables = [own._live_table(device) for own in segment.modules if own._facts.is_live]
-        live = None if not tables else tables[0] if len(tables) == 1 else torch.cat(tables)
         sizes = (batch.sizes, batch.listed) if size is None else (list(size), False)
         function = draw if operators.is_direct(batch.images[0]) else operators.DRAW
-        what = self.state, live, segment.text, self.backend, batch.count
-        ops, values = function(*what, *sizes, segment.first_slot, device)
-        if self._drawn is not None:
-            self._drawn.append((ops, values, tuple(segment.modules[0]._extra)))
+        what = self.state, segment.live_table(device), segment.text, self.backend, batch.count
+        ops, values = function(*what, *sizes, self.first_slot + segment.first_slot, device)
+        if self.drawn is not None:
+            self.drawn.append((ops, values, tuple(segment.modules[0]._extra)))
         return ops, values
 
     def _apply(self, segment: Segment, batch: Batch) -> None:
@@ -157,7 +189,7 @@ class Call:
         # Only floats on a GPU need the module's identity, which costs compiled code a guard.
         images, replayed = batch.images[0], plan is not None
         module = 0 if images.is_cpu or images.dtype == torch.uint8 else self.module._instance
-        if first._extra or (custom and self.is_single and first._facts.rounds):
+        if first._extra or (custom and self.module._is_single and first._facts.rounds):
             drawn = Plan(ops, values, custom=custom)
             apply_with_own_ops(batch, drawn, first._extra, segment.text, module, replayed)
         else:
@@ -180,8 +212,9 @@ class Call:
             images = module(batch.given_images())
         finally:
             ambient.loan = outer
-        if self._drawn is not None and inner is not None and not loan.used:
-            self._draw_all(self.grouped(leaves(inner), callee.first), batch)
+        if self.drawn is not None and inner is not None and not loan.draws:
+            unused = loan.begin(batch, None)  # its slots are in the plan all the same
+            unused._draw_all(grouped(unused.leaves, unused.widths, False), batch)
         batch.replace_images(images, self.backend)
         if batch.masks and batch.images[0].shape[-2:] != batch.masks[0].shape[-2:]:
             raise ValueError(f"{module!r} changes the images' size, and masks cannot follow it")
@@ -189,5 +222,5 @@ class Call:
     def check_masks_outside(self, loan: Loan) -> None:
         """This call is inside a user's step of another pipeline, which kept its masks."""
         for part, width in zip(self.leaves, self.widths, strict=True):
-            if width and part.facts is not None and part.facts.moves:
-                raise left_behind.refusal(type(part.module).__name__, loan.callee.part.module)
+            if width and part.facts is not None and part.module._draws_moves():
+                raise left_behind.refusal(type(part.module).__name__, loan.module)

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 
 import numpy as np
 import torch
@@ -19,9 +20,13 @@ OVERSHOOT = 0.3  # past [0, 1]. Bicubic resampling of a hard corner reaches 0.28
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def check_nodes(nodes: tuple[Node, ...]) -> tuple[str, ...]:
-    """Raise if a step cannot apply to what it gets. Return what only deserves a warning."""
-    doubts, in_unit_range, rounded = [], False, False
+def check_nodes(nodes: tuple[Node, ...]) -> tuple[tuple[Node, bool], ...]:
+    """Raise if a step cannot apply to what it gets.
+
+    Return each `Normalize` whose statistics look like 0-255 values, with whether it is known to
+    get values in [0, 1]. Otherwise it gets the segment's own floats.
+    """
+    doubts, in_unit_range, rounded, normalised = [], False, False, False
     for number, (step, _, source, _) in enumerate(nodes):
         step.check(source)
         in_unit_range |= source.dtype == torch.uint8
@@ -30,13 +35,22 @@ def check_nodes(nodes: tuple[Node, ...]) -> tuple[str, ...]:
                 source.check_fill(earlier.step.fill)  # type: ignore[attr-defined]
             in_unit_range = rounded = True
         elif isinstance(step, Normalize) and not step.only_converts:
-            if in_unit_range and (max(step.mean) > 2 or min(step.std) > 8):
-                doubts.append(
-                    f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like 0-255 "
-                    "values, but it sees these images in [0, 1]: divide both by 255"
-                )
-            in_unit_range = False
+            if (in_unit_range or not normalised) and (max(step.mean) > 2 or min(step.std) > 8):
+                doubts.append((nodes[number], in_unit_range))
+            in_unit_range, normalised = False, True
     return tuple(doubts)
+
+
+def warn_of_statistics(node: Node, is_sure: bool, images: torch.Tensor) -> None:
+    if not is_sure:  # a few values rule out most 0-255 floats, before all are read
+        readable = images.is_cpu and images.numel() > 0 and images[..., 0, :].max() <= 1 + OVERSHOOT
+        is_sure = bool(readable) and 0 < _float_ends(images, None)[1] <= 1 + OVERSHOOT
+    if is_sure and isinstance(step := node.step, Normalize):
+        warnings.warn(
+            f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like 0-255 values, "
+            "but it sees these images in [0, 1]: divide both by 255",
+            stacklevel=2,
+        )
 
 
 def _is_window(node: Node) -> bool:

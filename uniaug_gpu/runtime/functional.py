@@ -15,6 +15,8 @@ from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp, custom_ops
 from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.runtime import left_behind
+from uniaug_gpu.runtime.call import ambient
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
 from uniaug_gpu.runtime.operators import apply_to
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
@@ -69,6 +71,9 @@ def apply(
     check_plan(plan, batch, _BY_PIXEL)
     if plan.widths is not None and len(plan.widths) > 1:
         raise ValueError("this plan is a Compose's: replay it with pipeline(images, plan=plan)")
+    if (loan := ambient.loan) is not None and loan.has_masks:
+        if codes.MOVES.intersection(plan.ops.unique().tolist()):
+            raise left_behind.refusal("apply", loan.module)
     steps = _steps(interpolation, fill, plan.special, backend)
     if plan.trimmed and not plan.ops.shape[1]:
         plan = plan.padded([1])

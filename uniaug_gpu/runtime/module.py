@@ -17,7 +17,7 @@ from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.runtime import seeds
 from uniaug_gpu.runtime.call import Call, ambient, takes_lists
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
-from uniaug_gpu.runtime.parts import Facts, Part, Segment, check_order
+from uniaug_gpu.runtime.parts import Facts, Part, Segment
 from uniaug_gpu.runtime.tape import LaunchTape, SegmentTape, Tape, launches_suffice, tape_key
 
 _MOST_TAPES = 32
@@ -28,6 +28,7 @@ class Augmentation(nn.Module):
     """With `seed=n`, the buffer `state` holds the seed and the number of calls so far."""
 
     _version = 1  # of the state dict; torch stores it in the dict's metadata
+    _is_single = False  # a step, and no container
     _last_call: object = None
     _mode_from_container = False  # whether a Compose last set `training`
     state: Tensor | None
@@ -45,7 +46,7 @@ class Augmentation(nn.Module):
         vars(self).update(shown)
         self._shown = (*shown, "seed")
         self._instance = next(_instances)
-        self._tapes: dict[Hashable, Tape] = {}
+        self._tapes: dict[Hashable, tuple[Tape, bool]] = {}  # each with whether it is random
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_shown", ()):
@@ -106,21 +107,21 @@ class Augmentation(nn.Module):
             masks: (B, H, W) or (B, K, H, W) labels, which follow the geometry.
             ignore_index: the label of pixels that come from outside the mask.
         """
-        loan, only_images = ambient.loan, plan is None and masks is None
-        if loan is not None and only_images and index is None and loan.is_for(self):
-            return loan.carry_on(images)
+        loan = ambient.loan
+        if loan is not None and masks is None and index is None and loan.is_for(self):
+            return loan.forward(images, plan)
         parts, masks_outside = self._parts(), loan is not None and loan.has_masks
-        key = tape_key(images, index, self.backend) if only_images and not masks_outside else None
-        if key is not None:
-            key = key, *[(part.module, part.module.training, part.facts) for part in parts]
-            if (tape := self._tapes.get(key)) is not None:
-                return self._replay_tape(tape, parts, images, index)  # type: ignore[arg-type]
+        may_repeat = plan is None and masks is None and not masks_outside
+        if key := tape_key(images, index, self.backend) if may_repeat else None:
+            key = key, *[(id(part.module), part.module.training, part.facts) for part in parts]
+            if (found := self._tapes.get(key)) is not None:
+                return self._play(*found, images, index)
         given: dict[str, Any] = {"masks": masks, "index": index, "ignore_index": ignore_index}
         batch = Batch(images, self.backend, lists=takes_lists(parts), **given)
-        call = self._begin(parts, batch, plan)
+        call = Call(self, parts, batch, plan)
         if loan is not None and masks_outside:
             call.check_masks_outside(loan)
-        if key is not None and call.is_one_segment:
+        if key and call.is_one_segment:
             self._seeded(call, batch, lambda: self._record_tape(key, call, images, batch))
         else:
             self._seeded(call, batch, lambda: call.run(call.items, batch))
@@ -135,12 +136,10 @@ class Augmentation(nn.Module):
         parts = self._parts()
         batch = Batch(images, "kornia", index=index, lists=takes_lists(parts))  # takes any floats
         batch.backend = self.backend
-        call = self._begin(parts, batch, None)
+        if (loan := ambient.loan) is not None and loan.is_for(self):
+            return loan.sample(batch)
+        call = Call(self, parts, batch, None)
         return self._seeded(call, batch, lambda: call.sample(batch))
-
-    def _begin(self, parts: list[Part], batch: Batch, plan: Plan | None) -> Call:
-        check_order(parts)
-        return Call(self, parts, batch, plan, isinstance(self, Transform))
 
     def _seeded(self, call: Call, batch: Batch, run: Callable[[], Any]) -> Any:
         def with_state(state: Tensor) -> Any:
@@ -152,34 +151,29 @@ class Augmentation(nn.Module):
         return seeds.with_state(self, batch.device, call.is_one_segment, with_state)
 
     def _record_tape(self, key: Hashable, call: Call, images: Any, batch: Batch) -> None:
-        inputs = [
-            call.state,
-            batch.images[0],
-            batch.index,
-            *_live_tables(call.leaves, batch.device),
-        ]
+        own, given = call.items[0], (call.state, batch.images[0], batch.index)
+        assert isinstance(own, Segment)
         with recording() as record:
             call.run(call.items, batch)
         if len(self._tapes) >= _MOST_TAPES:
             self._tapes.clear()
-        if record and launches_suffice(images, inputs[2]):
-            self._tapes[key] = LaunchTape(record, inputs, batch.images[0])
-        elif isinstance(own := call.items[0], Segment):
-            self._tapes[key] = SegmentTape(own, self.backend, self._instance, call.is_random)
+        if record and launches_suffice(images, given[2]):
+            self._tapes[key] = LaunchTape(own, record, given, batch.images[0]), call.is_random
+        else:
+            self._tapes[key] = SegmentTape(own, self.backend, self._instance), call.is_random
 
-    def _replay_tape(self, tape: Tape, parts: list[Part], images: Tensor, index: Any) -> Tensor:
-        rest = [images, index, *_live_tables(parts, images.device)]
-        if not tape.draws:
-            return tape.play([None, *rest])
-        return seeds.with_state(self, images.device, True, lambda state: tape.play([state, *rest]))
-
-
-def _live_tables(parts: list[Part], device: torch.device) -> list[Tensor]:
-    return [part.module._live_table(device) for part in parts if part.facts and part.facts.is_live]
+    def _play(self, tape: Tape, is_random: bool, images: Any, index: Tensor | None) -> Tensor:
+        if not is_random:
+            return tape.play(None, images, index)
+        return seeds.with_state(
+            self, images.device, True, lambda own: tape.play(own, images, index)
+        )
 
 
 class Transform(Augmentation):
     """One built-in step. `shown` are its settings as the user gave them, which stay fixed."""
+
+    _is_single = True
 
     def __init__(
         self,
@@ -195,6 +189,10 @@ class Transform(Augmentation):
 
     def _parts(self) -> list[Part]:
         return [Part(self, self._facts)]
+
+    def _draws_moves(self) -> bool:
+        """Whether one of its own draws may move pixels."""
+        return self._step.draws_moves
 
     def _live_table(self, device: torch.device) -> Tensor:
         raise NotImplementedError

@@ -15,6 +15,7 @@ from torch import Tensor
 from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.runtime import segment
 from uniaug_gpu.runtime.inputs import Batch
+from uniaug_gpu.runtime.seeds import refuse_recomputation
 from uniaug_gpu.torch_internals import is_watched
 
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")
@@ -27,6 +28,12 @@ def _define(real: Callable[..., Any], schema: str, fake: Callable[..., Any]) -> 
     _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"uniaug::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.uniaug, name).default
+
+
+def draw(state: Tensor | None, *rest: Any) -> Any:
+    if state is not None and len(state) == 2:  # compiled code counts its calls out of sight
+        refuse_recomputation()
+    return segment.draw(state, *rest)
 
 
 def _fake_draw(state: Any, live: Any, steps: str, backend: str, batch: int, *rest: Any) -> Any:
@@ -42,7 +49,7 @@ def _fake_masks(masks: Any, ops: Tensor, values: Any, index: Any, steps: str, *_
 
 
 DRAW = _define(
-    segment.draw,
+    draw,
     "(Tensor? state, Tensor? live, str steps, str backend, SymInt batch, SymInt[] sizes, "
     "bool listed, int first_slot, Device device) -> (Tensor, Tensor)",
     _fake_draw,

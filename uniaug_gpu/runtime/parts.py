@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from uniaug_gpu.core.layout import segment_text, step_text
 from uniaug_gpu.core.ops import MAX_OPS
 from uniaug_gpu.core.steps import LevelOps, Normalize, Step
@@ -19,7 +21,7 @@ class Facts:
     def __init__(self, step: Step) -> None:
         in_eval = step.in_eval()
         self.text, self.eval_text = step_text(step), "" if in_eval is None else step_text(in_eval)
-        self.slots, self.is_random, self.moves = step.slots, step.is_random, step.moves
+        self.slots, self.is_random = step.slots, step.is_random
         self.out_size, self.takes_lists = step.out_size, step.takes_lists
         self.special = tuple(sorted(step.ops - codes.COMMON))
         self.rounds = isinstance(step, LevelOps)
@@ -77,6 +79,11 @@ class Segment:
         self.widths: list[int] = []
         self.out_size: tuple[int, int] | None = None
 
+    def live_table(self, device: torch.device) -> torch.Tensor | None:
+        """The tables of its steps whose chains may change, joined."""
+        tables = [own._live_table(device) for own in self.modules if own._facts.is_live]
+        return None if not tables else tables[0] if len(tables) == 1 else torch.cat(tables)
+
     @property
     def text(self) -> str:
         return segment_text(self.texts)
@@ -89,12 +96,10 @@ class Callee:
         self.part, self.first = part, first
 
 
-def grouped(
-    parts: list[Part], first: int, widths: list[int], replayed: bool
-) -> list[Segment | Callee]:
-    """The work for parts whose leaves start at number `first`. `widths` are all leaves' slots."""
+def grouped(parts: list[Part], widths: list[int], replayed: bool) -> list[Segment | Callee]:
+    """The work for some parts. `widths` are the slots of their leaves."""
     items: list[Segment | Callee] = []
-    segment, number = None, first
+    segment, number = None, 0
     for part in parts:
         facts, module = part.facts, part.module
         if facts is None:

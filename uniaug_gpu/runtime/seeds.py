@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -44,6 +46,21 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
         return tensor.to(device, non_blocking=device.type == "cuda", copy=True)
 
 
+def refuse_recomputation() -> None:
+    """A seeded call in the backward pass is not the call that it stands for."""
+    if not in_backward():
+        return
+    message = (
+        "a module with a seed was called during the backward pass, as checkpointing does. "
+        "It would draw anew, and the gradients would be wrong. Call it outside the "
+        "checkpoint, replay a plan inside it, or use seed=None, whose draws are restored"
+    )
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    if any("checkpoint" in file or "_functorch" in file for file in files):
+        raise RuntimeError(message)
+    warnings.warn(message, stacklevel=2)  # it may be a gradient hook, which repeats nothing
+
+
 def with_state(
     module: Any, device: torch.device, one_segment: bool, run: Callable[[Tensor], Result]
 ) -> Result:
@@ -56,12 +73,7 @@ def with_state(
         return run(torch.randint(2**62, (1,), device=device))
     if torch.compiler.is_compiling():
         return run(_counted(module, device))
-    if in_backward():
-        raise RuntimeError(
-            "a module with a seed was called during the backward pass, as checkpointing does. "
-            "It would draw anew, and the gradients would be wrong. Call it outside the "
-            "checkpoint, replay a plan inside it, or use seed=None, whose draws are restored"
-        )
+    refuse_recomputation()
     this_call = object()
     try:
         with _lock:

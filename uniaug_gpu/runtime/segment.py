@@ -88,7 +88,7 @@ def _check_shapes(
 class _Lowered(NamedTuple):
     nodes: tuple[Node, ...]
     passes: tuple[Pass, ...]
-    warnings: tuple[str, ...]
+    statistics: tuple[tuple[Node, bool], ...]  # as `checks.check_nodes` returns them
     rounds: bool  # floats go to 8-bit levels, so they must lie in [0, 1]
 
 
@@ -165,9 +165,10 @@ def apply(
                 stacklevel=2,
             )
         images = [image.detach() for image in images]
+    images = [image.resolve_neg() if image.is_neg() else image for image in images]
     lowered = _lowered(backend, steps, tuple(widths), Form.of(_unwrapped(images)))
-    for doubt in lowered.warnings:
-        warnings.warn(doubt, stacklevel=2)
+    for node, is_sure in lowered.statistics:
+        checks.warn_of_statistics(node, is_sure, images[0])
     if replayed and ops.device.type == "cpu":
         checks.check_replayed(ops.numpy(), values.detach().numpy(), lowered.nodes)
     if lowered.rounds:

@@ -1,8 +1,7 @@
 """Repeats the work of an earlier call, which saves most of the host's time.
 
 A module's checks, its segments, and on a GPU its launch settings and binaries depend only on the
-form of its input. So a later call of the same form skips them. Both kinds of tape take the same
-inputs: the random state, the images, the index, and a live table if there is one.
+form of its input. So a later call of the same form skips them.
 """
 
 from __future__ import annotations
@@ -26,7 +25,7 @@ def tape_key(images: Any, index: Any, backend: str) -> Hashable | None:
     if is_watched() or type(images) is not Tensor:
         return None
     device, rows = images.device, None
-    if images.ndim not in (3, 4) or images.requires_grad or backend == "kornia":
+    if images.ndim not in (3, 4) or images.requires_grad or images.is_neg() or backend == "kornia":
         return None
     if images.is_cuda:
         if device.index != torch.cuda.current_device() or torch.cuda.is_current_stream_capturing():
@@ -49,30 +48,29 @@ def launches_suffice(images: Tensor, index: Tensor | None) -> bool:
 class SegmentTape:
     """Goes straight to the drawing and applying of one segment."""
 
-    def __init__(self, own: Segment, backend: str, module: int, draws: bool) -> None:
-        self._steps, self._widths, self._backend = own.text, own.widths, backend
-        self._module, self.draws = module, draws
+    def __init__(self, own: Segment, backend: str, module: int) -> None:
+        self._segment, self._steps = own, own.text
+        self._backend, self._module = backend, module
 
-    def play(self, inputs: Sequence[Any]) -> Tensor:
-        (state, given, index, *live), steps, backend = inputs, self._steps, self._backend
+    def play(self, state: Tensor | None, given: Tensor, index: Tensor | None) -> Tensor:
         images = given.unsqueeze(0) if given.ndim == 3 else given
-        batch, size = (images if index is None else index).shape[0], images.shape[2:]
-        table = live[0] if live else None
-        plan = segment.draw(state, table, steps, backend, batch, size, False, 0, images.device)
-        out = segment.apply(
-            [images], *plan, index, steps, self._widths, backend, self._module, False
-        )
+        own, steps, backend, device = self._segment, self._steps, self._backend, images.device
+        batch, size = (images if index is None else index).shape[0], list(images.shape[2:])
+        live = own.live_table(device)
+        plan = segment.draw(state, live, steps, backend, batch, size, False, 0, device)
+        out = segment.apply([images], *plan, index, steps, own.widths, backend, self._module, False)
         return out.squeeze(0) if given.ndim == 3 else out
 
 
 class LaunchTape:
     """Launches, with each tensor known as an input, a constant table or a new allocation."""
 
-    def __init__(self, record: Record, inputs: Sequence[Any], out: Tensor) -> None:
+    def __init__(self, own: Segment, record: Record, given: Sequence[Any], out: Tensor) -> None:
+        """`given` is what `play` takes, as the recorded call had it."""
+        self._segment, inputs = own, [*given, own.live_table(out.device)]
         places = {id(tensor): place for place, tensor in enumerate(inputs) if tensor is not None}
         last_uses = {id(x): n for n, (_, tensors) in enumerate(record) for x in tensors.values()}
         self._device, self._count = out.device, len(inputs)
-        self.draws = inputs[0] is not None  # the first input is the call's random state
         self._launches = []
         for number, (launch, tensors) in enumerate(record):
             tables = {name: x for name, x in tensors.items() if is_resident(x)}
@@ -89,7 +87,8 @@ class LaunchTape:
             self._launches.append((launch, tables, new, names, dead))
         self._out = places[id(out)]
 
-    def play(self, inputs: Sequence[Any]) -> Tensor:
+    def play(self, state: Tensor | None, images: Tensor, index: Tensor | None) -> Tensor:
+        inputs = state, images, index, self._segment.live_table(self._device)
         tensors: list[Any] = [*inputs, *[None] * (self._count - len(inputs))]
         for launch, tables, new, names, dead in self._launches:
             for place, shape, strides, dtype in new:

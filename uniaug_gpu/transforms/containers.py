@@ -84,7 +84,7 @@ class Compose(Augmentation):
             if not isinstance(step, Augmentation):
                 parts.append(Part(step, None))
                 continue
-            if step.seed is not None or step.backend != "auto":
+            if step.seed is not None or (step.backend != "auto" and step.backend != self.backend):
                 raise ValueError(
                     f"step {number}, {type(step).__name__}, has a seed or backend of its own. "
                     "A Compose draws and runs for its steps: give them to it instead"

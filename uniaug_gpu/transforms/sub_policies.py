@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +21,7 @@ from uniaug_gpu.core.draws import MAX_CHAINS, live_length, live_table
 from uniaug_gpu.core.ops import MAX_OPS
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.core.steps import Chains
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime.seeds import to_device
 from uniaug_gpu.torch_internals import version_of
 from uniaug_gpu.transforms.policies import Policy
@@ -105,14 +108,22 @@ class SubPolicies(Policy):
             self._table = to_device(self._table, device)
         return self._table
 
+    def _draws_moves(self) -> bool:
+        return any(choice.op in codes.MOVES for chain in self._chains for choice in chain)
+
+    def train(self, mode: bool = True) -> SubPolicies:
+        self._follow_record()  # compiled code cannot
+        return super().train(mode)
+
     def _text(self) -> bytes:
         stored = {"version": POLICY_VERSION, "magnitudes": self._reader.unit}
         stored |= {"random_sign": self._reader.random_sign, "policy": self._entries}
-        return json.dumps(stored, separators=(",", ":")).encode()
+        return json.dumps(stored | {"check": _checksum(stored)}, separators=(",", ":")).encode()
 
     def get_extra_state(self) -> Tensor:
         """JSON as uint8, padded with spaces to a length that no policy changes. Tools that
         average models copy one state dict's values into another's, and the module follows that."""
+        self._follow_record()
         if self._record is None:
             names = max([0, *(len(json.dumps(name)) for name in self._extra)])
             room = 128 + MAX_CHAINS * (3 + self._length * (_ENTRY_BYTES + names))
@@ -123,20 +134,16 @@ class SubPolicies(Policy):
         return self._record
 
     def _follow_record(self) -> None:
+        """Take a policy that was copied into the record. A blend of two is undone."""
         if (record := self._record) is not None and version_of(record) != self._record_version:
             if record.numpy().tobytes().rstrip() != self._text():
-                self.set_extra_state(record)
+                with contextlib.suppress(ValueError):
+                    self.set_extra_state(record)
+                record.numpy()[:] = np.frombuffer(self._text().ljust(len(record)), np.uint8)
             self._record, self._record_version = record, version_of(record)
 
     def set_extra_state(self, state: Tensor | str) -> None:
-        """Version 1 is the text itself, and has no `random_sign`."""
-        try:
-            text = state if isinstance(state, str) else state.cpu().byte().numpy().tobytes()
-            stored = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"the saved policy is damaged: {error}") from None
-        if stored["version"] > POLICY_VERSION:
-            raise ValueError(f"policy format version {stored['version']} needs a newer uniaug_gpu")
+        stored = _parsed(state)
         if stored["magnitudes"] != self._reader.unit:
             raise ValueError(f"the saved policy needs magnitudes={stored['magnitudes']!r}")
         signed = stored.get("random_sign", self._reader.random_sign)
@@ -153,6 +160,25 @@ class SubPolicies(Policy):
 
     def extra_repr(self) -> str:
         return f"{len(self.policy)} sub-policies, {super().extra_repr()}"
+
+
+def _checksum(stored: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(stored).encode())
+
+
+def _parsed(state: Tensor | str) -> dict[str, Any]:
+    """Version 1 is the text itself, and has no `random_sign` and no `check`."""
+    try:
+        stored = json.loads(
+            state if isinstance(state, str) else state.cpu().byte().numpy().tobytes()
+        )
+        if stored["version"] > POLICY_VERSION:
+            raise ValueError(f"its format version {stored['version']} needs a newer uniaug_gpu")
+        if not isinstance(state, str) and stored.pop("check") != _checksum(stored):
+            raise ValueError("it has been changed")
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ValueError(f"the saved policy cannot be read: {error}") from None
+    return stored
 
 
 def _empty_table(length: int) -> Tensor:
