@@ -5,7 +5,7 @@ from uniaug_gpu.benchmarks.suites import train as suite
 
 def test_every_rival_of_the_benchmark_takes_a_step(monkeypatch):
     monkeypatch.setattr(suite, "_MODELS", ("wrn-10-1",))
-    monkeypatch.setattr(suite.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(suite, "usable_cores", lambda: 2)
     step, alone = suite.cases(torch.device("cpu"), quick=True)
     names = ["uniaug", "no augmentation", "no input", "Pillow, 2 workers"]
     assert [rival.name for rival in step.rivals] == names

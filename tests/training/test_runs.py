@@ -70,7 +70,7 @@ def test_the_command_learns_and_leaves_a_whole_folder(data, tmp_path, capsys):
     assert min(result["test_accuracy"], result["val_accuracy"]) > 0.9
     expected = {"resumed_from_epoch": 0, "steps": 30, "train_samples": 42, "device": "cpu"}
     assert expected.items() <= result.items()
-    assert result["backends"] == {"augmentation": "torch", "attention": "torch", "jpeg": None}
+    assert result["backends"] == {"augmentation": "numba", "attention": "torch", "jpeg": None}
     assert result["versions"]["torch"] == torch.__version__
     assert 0 < result["train_seconds"] < result["seconds"]
     assert [row["step"] for row in read_metrics(tmp_path)] == [5, 10, 15, 20, 25, 30]
