@@ -1,6 +1,9 @@
 """`uniaug demo` and `uniaug check`."""
 
+import contextlib
+import os
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +11,8 @@ import torch
 from PIL import Image
 
 import uniaug_gpu as ua
-from support.process import python
-from uniaug_gpu.cli import check, main
+from support.process import ROOT, python
+from uniaug_gpu.cli import check, check_full, check_gpu, main
 from uniaug_gpu.pictures import photograph, read_picture
 
 
@@ -90,3 +93,37 @@ def test_check_fails_on_a_mismatch(monkeypatch, capsys):
 def test_an_unknown_command(capsys):
     assert main(["dmeo"]) == 2
     assert "demo" in capsys.readouterr().err
+
+
+def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, monkeypatch, capsys):
+    (tmp_path / "faults.py").write_text(
+        "def wrong(device):\n    yield 'a | b', False\n    raise RuntimeError('bad address')\n"
+        "def hangs(device):\n    __import__('time').sleep(600)\n"
+    )
+    faults = (
+        check_full.Part("Wrong", "faults:wrong", 200),
+        check_full.Part("Slow", "faults:hangs", 1),
+    )
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{ROOT}")
+    real = check_full.PARTS[0]._replace(seconds=600), *check_full.PARTS[2:]
+    monkeypatch.setattr(check_full, "PARTS", (*faults, *real))
+    monkeypatch.setattr(check_full, "SECONDS", 0)
+    assert main(["check", "--full", "--out", str(tmp_path / "out")]) == 1
+    assert "2 part(s) failed" in capsys.readouterr().out
+    page = (tmp_path / "out" / "check.md").read_text("utf-8")
+    for text in (
+        *("| MISMATCH | a \\| b |", "    RuntimeError: bad address", "stopped after 1 seconds"),
+        *("| Augmentation | passed 13 |", "| Quick benchmark | cut short at 0 rows |"),
+    ):
+        assert text in page
+    assert page.count("skipped, since there is no GPU") == 3 * (not torch.cuda.is_available())
+
+
+def test_the_checks_for_a_gpu_run_with_a_cpu_standing_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNIAUG_DATA", str(tmp_path))
+    cpu = torch.device("cpu")
+    assert [passed for _, passed in check_gpu.training(cpu)] == [True, True]
+    assert [passed for _, passed in check_gpu.jpegs(cpu)] == [False, True]  # Pillow decoded them
+    frozen = contextlib.nullcontext(SimpleNamespace(replay=lambda: None))  # its draw never changes
+    monkeypatch.setattr(check_gpu, "capturing", lambda: frozen)
+    assert [passed for _, passed in check_gpu.graphs(cpu)] == [False, False]

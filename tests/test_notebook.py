@@ -28,6 +28,7 @@ def test_the_cells_install_check_time_and_train(tmp_path):
     done = run(
         tmp_path,
         f"REPOSITORY = {str(ROOT)!r}\n"
+        "CHECK = ''\n"  # the full check has tests of its own
         "BENCH += ' attention --only 65 --threads 1'\n"
         "TRAIN += ' --data data --samples 24 --batch-size 8 --epochs 1'",
         PYTHONPATH=str(site),

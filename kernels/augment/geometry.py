@@ -214,7 +214,7 @@ def through_view(
     return x, y, within(x, width) & within(y, height)
 
 
-def row_divisor(width: int) -> tuple[int, int]:
+def row_divisor(width: int) -> dict[str, int]:
     """The magic number and shift with which `row_of` is exact for flat indices below 2^29."""
     shift = (width - 1).bit_length()
-    return -(-(1 << (30 + shift)) // width), shift
+    return {"magic": -(-(1 << (30 + shift)) // width), "shift": shift}

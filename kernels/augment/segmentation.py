@@ -104,7 +104,7 @@ def launch(
 ) -> None:
     """`masks` and `out` are integers, `moves` holds `Move`s, and `shapes` is as in `resize`."""
     batch, planes, height, width = out.shape
-    tiles, (magic, shift) = -(-height * width // BLOCK), geometry.row_divisor(width)
+    tiles = -(-height * width // BLOCK)
     launch_exact(
         segmentation_kernel,
         (batch * tiles,),
@@ -116,8 +116,7 @@ def launch(
         planes=planes,
         out_height=height,
         out_width=width,
-        magic=magic,
-        shift=shift,
+        **geometry.row_divisor(width),
         tiles=tiles,
         moves=moves.shape[0],
         ignore=ignore,

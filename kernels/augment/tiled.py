@@ -138,7 +138,7 @@ def launch(
     work = schedule.launch(ops, values, run)
     copies = 0 if rereads and run.op_slots == 1 else batch
     scratch = out.new_empty((copies, channels, height, width), dtype=torch.uint8)
-    source, (magic, shift) = memory.source_arguments(images, index), geometry.row_divisor(width)
+    source = memory.source_arguments(images, index)
     for step in range(run.op_slots + 1):
         tile, how = later if step else first
         if step == 1 and not rereads:
@@ -157,8 +157,7 @@ def launch(
             height=height,
             width=width,
             pixels=pixels,
-            magic=magic,
-            shift=shift,
+            **geometry.row_divisor(width),
             finish_slot=run.first + run.op_slots,
             count=run.op_slots,
             batch=batch,

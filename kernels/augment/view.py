@@ -90,7 +90,7 @@ def launch(
     run: Run,
 ) -> None:
     height, width = run.out_size
-    tiles, (magic, shift) = -(-height * width // BLOCK), geometry.row_divisor(width)
+    tiles = -(-height * width // BLOCK)
     launch_exact(
         view_kernel,
         (out.shape[0] * tiles,),
@@ -102,8 +102,7 @@ def launch(
         height=height,
         width=width,
         pixels=height * width,
-        magic=magic,
-        shift=shift,
+        **geometry.row_divisor(width),
         tiles=tiles,
         first=run.first,
         LAYOUT=memory.layout_of(images),

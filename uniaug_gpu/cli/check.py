@@ -6,12 +6,13 @@ import itertools
 import os
 import platform
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from uniaug_gpu.backends.select import refusal
 from uniaug_gpu.benchmarks.harness.rows import device_name, versions
-from uniaug_gpu.cli import check_attention, check_augment
+from uniaug_gpu.cli import check_attention, check_augment, check_full
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,19 @@ class Options:
     The exit status is 1 if any result differs.
     """
 
+    full: bool = False
+    """Also every step, CUDA graphs, training, JPEG decoding and the quick benchmark, in under five
+    minutes. It goes on after a failure, and writes one page for a bug report."""
+    out: Path = Path("check")
+    """With --full, the folder for check.md."""
+
 
 def run(options: Options) -> int:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if device.type == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
+    if options.full:
+        return check_full.run(device, options.out)
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print(f"device: {device_name(device)}")
     refusals = {"triton": refusal("triton", device.type), "numba": refusal("numba", "cpu")}

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 import uniaug_gpu as ua
+from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.pictures import photo_crops
-from uniaug_gpu.reference import pillow_batch, pillow_step
+from uniaug_gpu.reference import pillow_batch, pillow_labels, pillow_step
 
 # All 15 ops. Round factors are the ones that reveal a fused multiply-add.
 _ROWS: list[list[Any]] = [
@@ -21,7 +22,7 @@ _ROWS: list[list[Any]] = [
 ]
 
 
-def _pipeline(backend: str) -> ua.Compose:
+def pipeline(backend: str) -> ua.Compose:
     normalize = ua.Normalize(0.5, 0.25, dtype=torch.float16)
     around = ua.RandomCrop(32, padding=4), ua.RandomHorizontalFlip(), normalize, ua.Cutout(16)
     return ua.Compose([ua.UniformAugment(), *around], seed=0, backend=backend)
@@ -56,5 +57,36 @@ def checks(device: torch.device, backends: Sequence[str]) -> Iterator[tuple[str,
         yield f"{name}: a resized crop and a jitter equal Pillow", _on_photographs(backend, there)
         if backend != "torch":
             images = photo_crops(8, 3, (32, 32))
-            found, expected = _pipeline(backend)(images.to(there)), _pipeline("torch")(images)
+            found, expected = pipeline(backend)(images.to(there)), pipeline("torch")(images)
             yield f"{name}: a pipeline's draws and bytes equal torch's", found.cpu().equal(expected)
+
+
+def every_step(device: torch.device) -> Iterator[tuple[str, bool]]:
+    """The checks above and each kind of step with masks, on the back end that "auto" picks."""
+    backend = resolve("auto", device.type)
+    yield from checks(device, [backend])
+    images = photo_crops(8, 3, (40, 48))
+    masks = images[:, :1].long()
+    for step in (
+        ua.RandomHorizontalFlip(),
+        ua.RandomVerticalFlip(),
+        ua.RandomCrop(33, 4, fill=9),
+        ua.RandomCrop(50, 45, padding_mode="reflect"),
+        ua.RandomResizedCrop(24),
+        ua.PCALighting(0.5),
+        ua.Normalize(0.5, 0.25),
+        ua.Cutout(9),
+        ua.RandomErasing(1),
+    ):
+        there = images.to(device)
+        plan = step.sample(there)
+        found, moved = step(there, plan=plan, masks=masks.to(device))
+        same = []
+        for number, row in enumerate(plan.tolist()):
+            error = found[number].cpu().double() - pillow_step(step._step, images[number], row)
+            labels = pillow_labels(step._step, masks[number], row, 255)
+            same.append(error.abs().max() < 1e-6 and moved[number].cpu().equal(labels))
+        yield (
+            f"{backend} back end: {type(step).__name__} and its masks equal the reference",
+            all(same),
+        )

@@ -79,6 +79,28 @@ class Step:
         """Raise if it cannot apply to such images."""
 
 
+class _Framing(Step):
+    """Takes a part of each image at one size. In `.eval()` it takes the centre."""
+
+    size: Size
+    centred: bool
+
+    @property
+    def is_random(self) -> bool:
+        return not self.centred
+
+    @property
+    def moves(self) -> bool:
+        return True
+
+    @property
+    def out_size(self) -> Size:
+        return self.size
+
+    def in_eval(self) -> Step:
+        return replace(self, centred=True)  # type: ignore[call-arg]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Window(Step):
     """An exact map of indices: a flip, or a crop that may reach outside the image."""
@@ -112,23 +134,12 @@ class Flip(Window):
 
 
 @dataclass(frozen=True)
-class Crop(Window):
+class Crop(_Framing, Window):
     size: Size
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # left, top, right, bottom
     pad_if_needed: bool = False
     centred: bool = False
     op = codes.CROP
-
-    @property
-    def is_random(self) -> bool:
-        return not self.centred
-
-    @property
-    def out_size(self) -> Size:
-        return self.size
-
-    def in_eval(self) -> Step:
-        return replace(self, centred=True)
 
     def samplers(self, source: Form) -> tuple[Sampler, ...]:
         (height, width), (left, top, right, bottom) = source.known_size, self.padding
@@ -156,7 +167,7 @@ def _area(op: int, chance: float, attempts: int, scale: Numbers, ratio: Numbers)
 
 
 @dataclass(frozen=True)
-class Resample(Step):
+class Resample(_Framing):
     """A separable, antialiased resize of a box of random area and aspect."""
 
     size: Size
@@ -166,21 +177,6 @@ class Resample(Step):
     centred: bool = False  # the largest centred box of the output's aspect
     op = codes.RESIZED_CROP
     takes_lists = True
-
-    @property
-    def is_random(self) -> bool:
-        return not self.centred
-
-    @property
-    def moves(self) -> bool:
-        return True
-
-    @property
-    def out_size(self) -> Size:
-        return self.size
-
-    def in_eval(self) -> Step:
-        return replace(self, centred=True)
 
     def samplers(self, source: Form) -> tuple[Sampler, ...]:
         if self.centred:

@@ -81,29 +81,23 @@ def _run(run: Run, work: Work) -> Tensor:
             form = Form(
                 part.recipe.channels, part.out_size, part.out_dtype, part.recipe.channels_last
             )
-            out = _empty(form, ops)
+            out = form.empty(ops.shape[:1], ops.device)
             _PATHS[path](images, index, ops, values, out, part)
             images, index = out, None
     return images
 
 
-def _empty(form: Form, ops: Tensor) -> Tensor:
-    layout = torch.channels_last if form.channels_last else torch.contiguous_format
-    shape = ops.shape[0], form.channels, *form.known_size
-    return torch.empty(shape, dtype=form.dtype, device=ops.device, memory_format=layout)
-
-
-def _resize(how: Resize, channels: int, work: Work) -> Tensor:
+def _resize(how: Resize, result: Form, work: Work) -> Tensor:
     with _current(work.ops.device):
         images, shapes, (height, width, rows) = _packed(work.images)
-        out = _empty(Form(channels, how.out_size, images.dtype, how.channels_last), work.ops)
+        out = result.empty(work.ops.shape[:1], images.device)
         extent = height, width, rows or len(out) * height
         resize.launch(images, work.rows, shapes, extent, work.ops, work.values, out, how)
     return out
 
 
 def _move_masks(moves: tuple[Move, ...], result: Form, ignore: int, work: Work) -> Tensor:
-    out = _empty(result, work.ops)
+    out = result.empty(work.ops.shape[:1], work.ops.device)
     with _current(out.device):
         masks, shapes, _ = _packed(work.images)
         table = resident(moves, out.device, lambda: np.array(moves, np.int32))
@@ -112,11 +106,11 @@ def _move_masks(moves: tuple[Move, ...], result: Form, ignore: int, work: Work) 
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    channels = nodes[0].source.channels
+    results = {node.slots.start: node.result for node in nodes if node.slots}
     return tuple(
         functools.partial(_run, part)
         if isinstance(part, Run)
-        else functools.partial(_resize, part, channels)
+        else functools.partial(_resize, part, results[part.first])
         for part in fusion.fuse(nodes)
     )
 
