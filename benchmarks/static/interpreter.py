@@ -63,8 +63,9 @@ def checked() -> Iterator[Counter[str]]:
     def start(self: Any, args: Any, kwargs: Any) -> Any:
         settle()
         patched.clear()
+        listed = [getattr(value, "points_to", ()) for value in kwargs.values()]
         args, kwargs = to_host(self, args, kwargs)
-        spans[:] = _spans([*args, *kwargs.values()])
+        spans[:] = _spans([*args, *kwargs.values(), *listed])
         traffic["launches"] += 1
         return args, kwargs
 

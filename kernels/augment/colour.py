@@ -96,21 +96,30 @@ def equalize_table(counts: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _in_255ths(share: tl.tensor) -> tl.tensor:
+    """Exactly floor(255 share), for a float32 in [0, 1)."""
+    return tl.umulhi((share * 2147483648.0).to(tl.int32), tl.full([], 510, tl.int32))
+
+
+@triton.jit
 def shift_hue(red: tl.tensor, green: tl.tensor, blue: tl.tensor, turn: tl.tensor) -> tl.tuple:
-    """Pillow's round trip through 8-bit HSV. Hue needs its mix of float32 and float64."""
+    """Pillow's round trip through 8-bit HSV. It equals Pillow's on all 2^24 colours."""
     high = tl.maximum(red, tl.maximum(green, blue))
-    chroma = high - tl.minimum(red, tl.minimum(green, blue))
-    span = tl.maximum(chroma, 1).to(tl.float32)
+    least = tl.minimum(red, tl.minimum(green, blue))
+    chroma = high - least
     ahead = tl.where(red == high, blue, tl.where(green == high, red, green))
     behind = tl.where(red == high, green, tl.where(green == high, blue, red))
-    sextant = tl.where(red == high, 0, tl.where(green == high, 2, 4)).to(tl.float64)
-    sextant += tl.div_rn((high - ahead).to(tl.float32), span).to(tl.float64)
-    sextant -= tl.div_rn((high - behind).to(tl.float32), span).to(tl.float64)
-    share = sextant.to(tl.float32).to(tl.float64) / 6.0 + 1.0
-    share = tl.where(share >= 1.0, share - 1.0, share).to(tl.float32)
-    steps = (clamp(turn, -0.5, 0.5).to(tl.float64) * 255.0).to(tl.int32)
-    hue = ((share.to(tl.float64) * 255.0).to(tl.int32) + steps) & 255
-    saturation = chroma * 255 // tl.maximum(high, 1)
+    start = tl.where(red == high, 0.0, tl.where(green == high, 2.0, 4.0))
+    # Pillow adds (high - ahead) / chroma and takes (high - behind) / chroma. One of them is 1.
+    other = high - tl.where(ahead == least, behind, ahead)
+    ratio = tl.div_rn(other.to(tl.float32), tl.maximum(chroma, 1).to(tl.float32))
+    sextant = tl.where(ahead == least, (start + 1.0) - ratio, (start - 1.0) + ratio)
+    share = tl.div_rn(sextant, tl.full([], 6.0, tl.float32)) + tl.where(sextant < 0.0, 1.0, 0.0)
+    turn = clamp(turn, -0.5, 0.5)
+    steps = _in_255ths(tl.abs(turn))
+    hue = (_in_255ths(share) + tl.where(turn < 0.0, -steps, steps)) & 255
+    # The half keeps an approximate quotient clear of whole numbers.
+    saturation = ((2 * 255 * chroma + 1).to(tl.float32) / (2 * tl.maximum(high, 1))).to(tl.int32)
 
     part = hue * 6 // 255
     into = hue * 6 - part * 255

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment.geometry import cos_sin
+from uniaug_gpu.kernels.augment.affine import cos_sin
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.launching import launch_exact
 

@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from uniaug_gpu.kernels.augment import recipe
 from uniaug_gpu.kernels.augment.colour import clamp, plus_2_23
 from uniaug_gpu.kernels.augment.geometry import whole, within
 from uniaug_gpu.kernels.common import codes
@@ -21,6 +22,34 @@ def source_row(index_ptr: tl.tensor, image: tl.tensor, rows: tl.tensor) -> tl.te
     if index_ptr is not None:
         row = tl.minimum(tl.maximum(tl.load(index_ptr + image).to(tl.int64), 0), rows - 1)
     return row
+
+
+@triton.jit
+def listed(list_ptr: tl.tensor, number: tl.tensor, field: tl.tensor) -> tl.tensor:
+    """A field of one image's `recipe.Listed`."""
+    return tl.load(list_ptr + number * recipe.LISTED_WIDTH + field)
+
+
+@triton.jit
+def located(
+    images: tl.tuple, index_ptr: tl.tensor, list_ptr: tl.tensor, number: tl.tensor
+) -> tl.tuple:
+    """An image of a batch or of a list: its pointer, and its strides as `offsets` takes them."""
+    images_ptr, rows, stride_n, stride_c, stride_y, stride_x = images
+    if list_ptr is None:
+        images_ptr += source_row(index_ptr, number, rows) * stride_n
+    else:
+        images_ptr += listed(list_ptr, number, recipe.LISTED.offset)
+        stride_c = listed(list_ptr, number, recipe.LISTED.stride_c)
+        stride_y = listed(list_ptr, number, recipe.LISTED.stride_y)
+        stride_x = listed(list_ptr, number, recipe.LISTED.stride_x)
+    return images_ptr, (stride_c, stride_y, stride_x)
+
+
+@triton.jit
+def plan_from(plan: tl.tuple, slot: tl.tensor) -> tl.tuple:
+    """The pointers to a plan's ops and values, so many slots on."""
+    return plan[0] + slot, plan[1] + slot * codes.VALUES
 
 
 @triton.jit
@@ -74,36 +103,50 @@ def from_level(level: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def read_finish(plan: tl.tuple, FINISH: tl.constexpr) -> tl.tuple:
+    """Lighting's three offsets, then each erased box. `plan` points at the finish's slots."""
+    ops_ptr, values_ptr = plan
+    out: tl.tuple = ()
+    for channel in tl.static_range(3):
+        offset = 0.0
+        if FINISH.lighting:
+            offset = tl.where(tl.load(ops_ptr) == codes.LIGHTING, tl.load(values_ptr + channel), 0)
+        out += (offset,)
+    for slot in tl.static_range(tl.constexpr(FINISH.lighting), FINISH.lighting + FINISH.erases):
+        box_ptr = values_ptr + slot * codes.VALUES
+        tall, wide = whole(tl.load(box_ptr + 2)), whole(tl.load(box_ptr + 3))
+        tall = tl.where(tl.load(ops_ptr + slot) == codes.ERASE, tl.maximum(tall, 0), 0)
+        out += (whole(tl.load(box_ptr)), whole(tl.load(box_ptr + 1)), tall, tl.maximum(wide, 0))
+    return out
+
+
+@triton.jit
 def store_channel(
     out_ptr: tl.tensor,
     value: tl.tensor,
     place: tl.tuple,
-    plan: tl.tuple,
+    finish: tl.tuple,
     CHANNEL: tl.constexpr,
     DTYPE: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
-    """Light, normalise, erase and store float32 values that stand for an image of `DTYPE`.
+    """Pad, light, normalise, erase and store float32 values that stand for an image of `DTYPE`.
 
-    `place` is (flat index, x, y, pixels an image), and `plan` points at the finish's slots.
+    `place` is (flat index, x, y, pixels an image, where the last view shows the image).
     """
-    flat, x, y, pixels = place
-    ops_ptr, values_ptr = plan
+    flat, x, y, pixels, shown = place
+    if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
+        value = tl.where(shown, value, RECIPE.after.fill[CHANNEL])
     if RECIPE.finish.lighting:
-        offset = tl.where(tl.load(ops_ptr) == codes.LIGHTING, tl.load(values_ptr + CHANNEL), 0.0)
         if DTYPE == tl.uint8:
-            value = clamp(value + tl.floor(offset * 255.0 + 0.5), 0.0, 255.0)
+            value = clamp(value + tl.floor(finish[CHANNEL] * 255.0 + 0.5), 0.0, 255.0)
         else:
-            value = narrow(value + offset, DTYPE).to(tl.float32)
+            value = narrow(value + finish[CHANNEL], DTYPE).to(tl.float32)
     if RECIPE.finish.normalize:
         value = value * RECIPE.finish.scale[CHANNEL] + RECIPE.finish.shift[CHANNEL]
     for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):
-        box_ptr = values_ptr + (RECIPE.finish.lighting + erase) * codes.VALUES
-        drawn = tl.load(ops_ptr + RECIPE.finish.lighting + erase) == codes.ERASE
-        tall = tl.where(drawn, tl.maximum(whole(tl.load(box_ptr + 2)), 0), 0)
-        wide = tl.maximum(whole(tl.load(box_ptr + 3)), 0)
-        top, left = whole(tl.load(box_ptr)), whole(tl.load(box_ptr + 1))
-        erased = within(y - top, tall) & within(x - left, wide)
+        erased = within(y - finish[3 + 4 * erase], finish[5 + 4 * erase])
+        erased &= within(x - finish[4 + 4 * erase], finish[6 + 4 * erase])
         value = tl.where(erased, RECIPE.finish.erase_fills[3 * erase + CHANNEL], value)
     if RECIPE.channels_last:
         out_ptr += RECIPE.channels * flat + CHANNEL
@@ -124,8 +167,8 @@ def layout_of(images: torch.Tensor) -> int:
 
 
 def source_arguments(images: torch.Tensor, index: torch.Tensor | None) -> dict[str, Any]:
-    """The arguments with which a kernel reads (N, C, H, W) images, or a (C, pixels) packed list."""
-    strides = images.stride() if images.ndim == 4 else (0, images.stride(0), 0, 1)
+    """The arguments with which a kernel reads (N, C, H, W) images, or a list from its first."""
+    strides = images.stride() if images.ndim == 4 else (0, 0, 0, 0)
     named = dict(zip(("stride_n", "stride_c", "stride_y", "stride_x"), strides, strict=True))
     return {"images_ptr": images, "index_ptr": index, "rows": images.shape[0], **named}
 

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import colour, geometry, memory, settings, table, traits
+from uniaug_gpu.kernels.augment import affine, colour, geometry, memory, settings, table, traits
 from uniaug_gpu.kernels.augment.colour import byte
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.common import codes
@@ -30,20 +30,22 @@ def _move(
     image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tl.tuple, RECIPE: tl.constexpr
 ) -> tl.tensor:
     flat, width, height, magic = grid
-    _, y = _column_row(flat, width, magic)
+    x, y = _column_row(flat, width, magic)
     if RECIPE.bilinear:
-        matrix = geometry.affine(op, value, height, width, True)
-        taps, across, down, inside = geometry.bilinear_taps(matrix, flat, y, height, width)
-        a, b = tl.gather(image, taps[0], 0), tl.gather(image, taps[1], 0)
-        c, d = tl.gather(image, taps[2], 0), tl.gather(image, taps[3], 0)
+        matrix = affine.matrix_of(op, value, (height, width), affine.BILINEAR)
+        taps, weights, inside = affine.bilinear_taps(matrix, (op, value), x, y, (height, width))
+        left, right, top, bottom = taps[0], taps[1], taps[2] * width, taps[3] * width
+        a, b = tl.gather(image, top + left, 0), tl.gather(image, top + right, 0)
+        c, d = tl.gather(image, bottom + left, 0), tl.gather(image, bottom + right, 0)
         moved = tl.zeros_like(image)
         for lane in tl.static_range(tl.constexpr(RECIPE.channels)):
             levels = byte(a, lane), byte(b, lane), byte(c, lane), byte(d, lane)
-            moved |= geometry.bilinear_mix(levels, across, down) << (8 * lane)
+            moved |= affine.bilinear_mix(levels, weights) << (8 * lane)
     else:
-        matrix = geometry.fixed_affine(op, value, height, width)
-        source, inside = geometry.nearest(matrix, flat, y, height, width)
-        moved = tl.gather(image, tl.where(inside, source, 0), 0)
+        matrix = affine.matrix_of(op, value, (height, width), affine.NEAREST)
+        x, y = affine.mapped(matrix, x, y, affine.NEAREST)
+        inside = geometry.within(x, width) & geometry.within(y, height)
+        moved = tl.gather(image, tl.where(inside, y * width + x, 0), 0)
     return tl.where(inside, moved, RECIPE.fill)
 
 
@@ -183,17 +185,9 @@ def one_program_kernel(
     x, y = _column_row(flat, width, magic)
     source, source_x, source_y, inside = flat, x, y, flat < pixels
     if RECIPE.before.slots:
-        source_x, source_y, seen = geometry.through_view(
-            ops_ptr,
-            values_ptr,
-            x,
-            y,
-            (height, width),
-            (source_height, source_width),
-            RECIPE.before.slots,
-            RECIPE.before.crop,
-            RECIPE.before.padding,
-        )
+        whole = source_height, source_width
+        before = geometry.window((ops_ptr, values_ptr), (height, width), whole, RECIPE.before)
+        source_x, source_y, seen = geometry.through(before, x, y, whole, RECIPE.before.padding)
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
     image = tl.zeros([BLOCK], tl.int32)  # red | green << 8 | blue << 16
@@ -218,30 +212,18 @@ def one_program_kernel(
 
     out_flat = tl.arange(0, OUT_BLOCK)
     out_x, out_y = _column_row(out_flat, out_width, out_magic)
+    plan, size, result, shown = (ops_ptr, values_ptr), (height, width), image, True
     if RECIPE.after.slots:
-        from_x, from_y, shown = geometry.through_view(
-            ops_ptr,
-            values_ptr,
-            out_x,
-            out_y,
-            (out_height, out_width),
-            (height, width),
-            RECIPE.after.slots,
-            RECIPE.after.crop,
-            RECIPE.after.padding,
-        )
+        after = geometry.window(plan, (out_height, out_width), size, RECIPE.after)
+        from_x, from_y, shown = geometry.through(after, out_x, out_y, size, RECIPE.after.padding)
         result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
-    else:
-        result = image
     out_ptr += number * RECIPE.channels * out_pixels
-    plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
+    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         stored = memory.from_level(byte(result, channel), dtype)
-        if RECIPE.after.crop >= 0:
-            stored = tl.where(shown, stored, RECIPE.after.fill[channel])
-        place = out_flat, out_x, out_y, out_pixels
-        memory.store_channel(out_ptr, stored, place, plan, channel, dtype, RECIPE)
+        place = out_flat, out_x, out_y, out_pixels, shown
+        memory.store_channel(out_ptr, stored, place, finish, channel, dtype, RECIPE)
 
 
 def launch(

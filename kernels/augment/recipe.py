@@ -1,12 +1,11 @@
 """What the Triton kernels are told to do. They take a `Recipe` as a compile-time value.
 
-A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. Its
-slots follow each other in the plan in that order.
+A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. A
+resized crop may stand in place of the first two. A run's slots follow each other in that order.
 """
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -53,19 +52,10 @@ class Run(NamedTuple):
     recipe: Recipe
     first: int  # its first slot in the plan
     op_slots: int  # of 8-bit ops. With none, nothing is rounded and only `after` is used
-    size: Size  # while the ops run
+    size: Size  # between the two views
     out_size: Size
     out_dtype: torch.dtype
-
-
-class Resize(NamedTuple):
-    """A resized crop, and the flips that follow it."""
-
-    first: int
-    flips: int
-    cubic: bool
-    out_size: Size
-    channels_last: bool
+    resize_taps: int = 0  # LINEAR or CUBIC if it begins with a resized crop, which has one slot
 
 
 class Move(NamedTuple):
@@ -78,21 +68,18 @@ class Move(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """One image of a list that was packed into a (C, pixels) tensor."""
+    """One image of a list, which is read where it lies."""
 
-    offset: int
+    offset: int  # from the list's first image, in values
     height: int
     width: int
-    first_row: int  # the sum of the heights before it
+    stride_c: int
+    stride_y: int
+    stride_x: int
 
 
+LINEAR, CUBIC = 2, 4  # the pixels that a filter spans when it does not reduce
 MOVE_OP, MOVE_RESIZED = -1, -2
 # The fields' places in a table of such records.
 MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)
 LISTED, LISTED_WIDTH = offsets(Listed), len(Listed._fields)
-
-
-def most_taps(source_size: Size, resize: Resize) -> int:
-    """Pillow's bound on the source pixels that one output pixel reads along an axis."""
-    scale = max(1.0, source_size[0] / resize.out_size[0], source_size[1] / resize.out_size[1])
-    return 2 * math.ceil(scale * (2 if resize.cubic else 1)) + 1

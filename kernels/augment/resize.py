@@ -1,8 +1,9 @@
 """Antialiased resized crops, as Pillow's crop and resize do them: across, then down.
 
-uint8 uses Pillow's 22-bit weights and rounds after each pass. Floats use the same weights in
-float32 and round nothing. `shapes` has a `recipe.Listed` for each image of a packed list, and is
-None for a batch.
+A thread owns one output column, and walks down its image's box. It filters each row across, with
+its weights in registers, and keeps only the few values that unfinished output rows still need.
+So nothing lies in memory between the two directions, and each row ends in the common store.
+uint8 is rounded after each direction. Floats are not.
 """
 
 from typing import Any
@@ -11,294 +12,290 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import memory, recipe
-from uniaug_gpu.kernels.augment.geometry import whole
-from uniaug_gpu.kernels.augment.recipe import Resize, most_taps
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.augment import geometry, memory, recipe, resize_weights, table
+from uniaug_gpu.kernels.augment.recipe import Run, Size
+from uniaug_gpu.kernels.augment.resize_weights import ABSENT
 from uniaug_gpu.kernels.common.launching import launch_exact
 
-WEIGHTS_BLOCK = 64
-ACROSS = 16, 32, 4  # rows and columns a program, and warps
-DOWN = 4, 256, 4
+HELD = tl.constexpr(6)  # weights in registers, beyond the filter's own width. Others are loaded
 
 
 @triton.jit
-def _filter(distance: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
-    x = tl.abs(distance)
-    if CUBIC:
-        far = tl.where(x < 2.0, (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5, 0.0)
-        weight = tl.where(x < 1.0, (1.5 * x - 2.5) * x * x + 1.0, far)
+def _weighed(value: tl.tensor, weight: tl.tensor) -> tl.tensor:
+    if value.dtype.is_int():
+        out = value.to(tl.int32) * weight
     else:
-        weight = tl.where(x < 1.0, 1.0 - x, 0.0)
-    return weight
+        out = value.to(tl.float32) * weight.to(tl.float32, bitcast=True)
+        out = tl.where(tl.broadcast_to(weight, out.shape) == ABSENT, 0.0, out)
+    return out
 
 
 @triton.jit
-def listed(shapes_ptr: tl.tensor, number: tl.tensor, field: tl.tensor) -> tl.tensor:
-    return tl.load(shapes_ptr + number * recipe.LISTED_WIDTH + field)
+def _rounded(sums: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
+    out = sums
+    if sums[0].dtype.is_int():
+        out = ()
+        for channel in tl.static_range(3):
+            level = sums[channel] >> 22
+            out += (tl.minimum(tl.maximum(level, 0), 255) if TAPS == recipe.CUBIC else level,)
+    return out
 
 
 @triton.jit
-def clamped_span(start_ptr: tl.tensor, side: tl.tensor) -> tl.tuple:
-    """The start and length of a plan's box on one axis, forced into the image."""
-    start = tl.minimum(tl.maximum(whole(tl.load(start_ptr)), 0), side - 1)
-    return start, tl.minimum(tl.maximum(whole(tl.load(start_ptr + 2)), 1), side - start)
+def _with_tap(sums: tl.tuple, planes: tl.tuple, offset: tl.tensor, weight: tl.tensor) -> tl.tuple:
+    out: tl.tuple = ()
+    for channel in tl.static_range(3):
+        out += (sums[channel] + _weighed(tl.load(planes[channel] + offset), weight),)
+    return out
+
+
+@triton.jit
+def _across(
+    sums: tl.tuple, planes: tl.tuple, columns: tl.tuple, TAP: tl.constexpr, LEAST: tl.constexpr
+) -> tl.tuple:
+    """Add a row's taps from TAP on. Nested branches leave at the image's own count."""
+    held, weights_ptr, pitch, span, stride_x = columns
+    if TAP == len(held):
+        for tap in range(TAP, span):
+            sums = _with_tap(sums, planes, tap * stride_x, tl.load(weights_ptr + tap * pitch))
+    elif TAP < LEAST:
+        sums = _with_tap(sums, planes, TAP * stride_x, held[TAP])
+        sums = _across(sums, planes, columns, TAP + 1, LEAST)
+    elif span > TAP:
+        sums = _with_tap(sums, planes, TAP * stride_x, held[TAP])
+        sums = _across(sums, planes, columns, TAP + 1, LEAST)
+    return sums
+
+
+@triton.jit
+def _end(ends_ptr: tl.tensor, line: tl.tensor, height: tl.tensor) -> tl.tensor:
+    return tl.load(ends_ptr + tl.minimum(line, height - 1), line >= 0, other=0)
+
+
+@triton.jit
+def _step(steps_ptr: tl.tensor, step: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
+    pairs_ptr = steps_ptr.to(tl.pointer_type(tl.int64)) + step * (TAPS // 2)
+    out: tl.tuple = ()
+    for n in tl.static_range(TAPS // 2):
+        pair = tl.load(pairs_ptr + n)
+        out += (pair.to(tl.int32), (pair >> 32).to(tl.int32))
+    return out
+
+
+@triton.jit
+def _down(
+    source: tl.tuple,
+    columns: tl.tuple,
+    rows: tl.tuple,
+    target: tl.tuple,
+    SHRINKS: tl.constexpr,
+    TAPS: tl.constexpr,
+    LEAST: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> None:
+    """Write resized rows `line` up to `stop`.
+
+    `kept` has three channels for each of TAPS rows: the sums of the unfinished output rows if the
+    image shrinks, and otherwise the last source rows.
+    """
+    source_ptr, stride_c, stride_y = source
+    steps_ptr, ends_ptr, line, stop, height = rows
+    out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish = target
+    dtype: tl.constexpr = source_ptr.dtype.element_ty
+    zero = (
+        tl.full(x.shape, 1 << 21, tl.int32) if dtype == tl.uint8 else tl.zeros(x.shape, tl.float32)
+    )
+    blank = zero, zero, zero
+    kept: tl.tuple = ()
+    for _ in tl.static_range(TAPS):
+        kept += blank
+    if SHRINKS:
+        at, row = line - (TAPS - 1), _end(ends_ptr, line - TAPS, height)
+    else:
+        at, row = line + 0, tl.maximum(_end(ends_ptr, line, height) - TAPS, 0)
+    source_ptr += row * stride_y
+    end = _end(ends_ptr, at, height)
+    while at < stop:
+        next_end = _end(ends_ptr, at + 1, height)
+        while row < end:
+            if SHRINKS:
+                weights = _step(steps_ptr, row, TAPS)
+            planes: tl.tuple = ()
+            for channel in tl.static_range(3):
+                planes += (source_ptr + channel % RECIPE.channels * stride_c,)
+            levels = _rounded(_across(blank, planes, columns, 0, LEAST), TAPS)
+            added: tl.tuple = ()
+            for n in tl.static_range(3 * TAPS):
+                if SHRINKS:
+                    added += (kept[n] + _weighed(levels[n % 3], weights[n // 3]),)
+                else:
+                    added += ((kept + levels)[n + 3],)
+            kept = added
+            source_ptr += stride_y
+            row += 1
+        if SHRINKS:
+            sums, kept = kept[:3], kept[3:] + blank
+        else:
+            sums, own = blank, _step(steps_ptr, tl.minimum(tl.maximum(at, 0), height - 1), TAPS)
+            for tap in tl.static_range(TAPS):
+                more: tl.tuple = ()
+                for channel in tl.static_range(3):
+                    more += (sums[channel] + _weighed(kept[3 * tap + channel], own[tap]),)
+                sums = more
+        if at >= line:
+            y, values = (at - top) * y_sign + tl.zeros_like(x), _rounded(sums, TAPS)
+            place = y * out_width + x, x, y, out_pixels, shown & geometry.within(at, height)
+            for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
+                if dtype == tl.uint8:
+                    value = memory.from_level(values[channel], dtype)
+                else:
+                    value = memory.narrow(values[channel], dtype).to(tl.float32)
+                memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
+        at += 1
+        end = next_end
 
 
 @triton.jit(
-    do_not_specialize=["height", "width", "out_height", "out_width", "slots", "first", "taps"],
-    do_not_specialize_on_alignment=["ops_ptr", "values_ptr"],
+    do_not_specialize=[
+        *("rows", "stride_n", "stride_c", "stride_y", "stride_x", "table_stride", "steps"),
+        *("source_height", "source_width", "height", "width", "out_height", "out_width"),
+        *("slots", "first", "strips", "bands", "band_rows"),
+    ],
+    do_not_specialize_on_alignment=["images_ptr", "index_ptr", "ops_ptr", "values_ptr"],
 )
-def weights_kernel(
+def resize_kernel(
+    images_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    list_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tensor,
+    stride_n: tl.int64,
+    stride_c: tl.int64,
+    stride_y: tl.int64,
+    stride_x: tl.int64,
+    table_stride: tl.tensor,
+    steps: tl.tensor,
+    source_height: tl.tensor,
+    source_width: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     out_height: tl.tensor,
     out_width: tl.tensor,
     slots: tl.tensor,
     first: tl.tensor,
-    taps: tl.tensor,
-    FLIPS: tl.constexpr,
-    CUBIC: tl.constexpr,
-    FIXED: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """One program weighs BLOCK output rows (axis 0) or columns (axis 1) of one image.
-
-    An image's table is (2 + taps, out_height + out_width): first source, count, then weights.
-    """
-    number, axis = tl.program_id(0).to(tl.int64), tl.program_id(2)
-    side = tl.where(axis == 0, height, width)
-    if shapes_ptr is not None:
-        side = listed(shapes_ptr, number, recipe.LISTED.height + axis).to(tl.int32)
-    start, length = clamped_span(values_ptr + (number * slots + first) * codes.VALUES + axis, side)
-    out_side = tl.where(axis == 0, out_height, out_width)
-    place = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    mask, unflipped = place < out_side, place
-    for flip in tl.static_range(FLIPS):
-        op = tl.load(ops_ptr + number * slots + first + 1 + flip)
-        unflipped = tl.where(op == codes.VFLIP - axis, out_side - 1 - unflipped, unflipped)
-
-    scale = length.to(tl.float64) / out_side.to(tl.float64)
-    stretch = tl.maximum(scale, 1.0)
-    support, shrink = stretch * (2.0 if CUBIC else 1.0), 1.0 / stretch
-    centre = (unflipped.to(tl.float64) + 0.5) * scale
-    low = tl.maximum((centre - support + 0.5).to(tl.int32), 0)
-    count = tl.where(mask, tl.minimum((centre + support + 0.5).to(tl.int32), length) - low, 0)
-    pitch = out_height + out_width
-    weights_ptr += number * (2 + taps) * pitch + axis * out_height + place
-    tl.store(weights_ptr, start + low, mask)
-    tl.store(weights_ptr + pitch, count, mask)
-
-    total, tap, most = tl.zeros_like(centre), axis * 0, tl.max(count, 0)
-    while tap < most:
-        weight = _filter(((low + tap).to(tl.float64) - centre + 0.5) * shrink, CUBIC)
-        total += tl.where(tap < count, weight, 0.0)
-        tap += 1
-    total, tap = tl.where(total == 0.0, 1.0, total), axis * 0
-    while tap < most:
-        weight = _filter(((low + tap).to(tl.float64) - centre + 0.5) * shrink, CUBIC) / total
-        if FIXED:
-            stored = (weight * 4194304.0 + tl.where(weight < 0.0, -0.5, 0.5)).to(tl.int32)
-        else:
-            stored = weight.to(tl.float32).to(tl.int32, bitcast=True)
-        tl.store(weights_ptr + (2 + tap) * pitch, stored, tap < count)
-        tap += 1
-
-
-@triton.jit
-def _weighted_sums(
-    source_ptr: tl.tensor,
-    mask: tl.tensor,
-    strides: tl.tuple,
-    weights_ptr: tl.tensor,
-    count: tl.tensor,
-    pitch: tl.tensor,
-    CHANNELS: tl.constexpr,
-) -> tl.tuple:
-    """Filter a (rows, columns) tile. `strides` are for channels and taps."""
-    fixed: tl.constexpr = source_ptr.dtype.element_ty == tl.uint8
-    zero = tl.full(mask.shape, 1 << 21, tl.int32) if fixed else tl.zeros(mask.shape, tl.float32)
-    sums, tap, most = (zero, zero, zero), pitch * 0, tl.max(count)
-    while tap < most:
-        weight = tl.load(weights_ptr + (2 + tap) * pitch, tap < count, other=0)
-        added: tl.tuple = ()
-        for channel in tl.static_range(3):
-            plane_ptr = source_ptr + channel % CHANNELS * tl.cast(strides[0], tl.int64)
-            value = tl.load(plane_ptr, mask & (tap < count), other=0).to(zero.dtype)
-            added += (sums[channel] + value * weight.to(zero.dtype, bitcast=True),)
-        sums = added
-        source_ptr += strides[1]
-        tap += 1
-    out: tl.tuple = ()
-    for channel in tl.static_range(3):
-        if fixed:
-            out += (tl.minimum(tl.maximum(sums[channel] >> 22, 0), 255).to(tl.uint8),)
-        else:
-            out += (sums[channel],)
-    return out
-
-
-@triton.jit(
-    do_not_specialize=["rows", "stride_y", "height", "out_height", "slots", "first", "taps"],
-    do_not_specialize_on_alignment=["images_ptr", "index_ptr", "values_ptr"],
-)
-def across_kernel(
-    images_ptr: tl.tensor,
-    index_ptr: tl.tensor,
-    values_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    middle_ptr: tl.tensor,
-    rows: tl.tensor,
-    stride_n: tl.tensor,
-    stride_c: tl.tensor,
-    stride_y: tl.tensor,
-    stride_x: tl.tensor,
-    height: tl.tensor,
-    out_height: tl.tensor,
-    out_width: tl.tensor,
-    slots: tl.tensor,
-    first: tl.tensor,
-    taps: tl.tensor,
-    CHANNELS: tl.constexpr,
-    ROWS: tl.constexpr,
+    strips: tl.tensor,
+    bands: tl.tensor,
+    band_rows: tl.tensor,
+    LAYOUT: tl.constexpr,
+    TAPS: tl.constexpr,
+    LEAST: tl.constexpr,
     COLUMNS: tl.constexpr,
+    RECIPE: tl.constexpr,
 ) -> None:
-    """One program filters a (ROWS, COLUMNS) tile of a box into `middle`, (rows, C, out_width)."""
-    number = tl.program_id(0).to(tl.int64)
-    if shapes_ptr is None:
-        images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
-        first_row = number * height
+    """One program writes COLUMNS by `band_rows` pixels of one image. A crop of the resized image
+    only moves that window, so no other pixel is computed."""
+    band, strip = tl.program_id(0) // strips, tl.program_id(0) % strips
+    number, y = (band // bands).to(tl.int64), band % bands * band_rows
+    images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
+    source_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
+    stride_c, stride_y, stride_x = strides
+    if LAYOUT == memory.PLANAR:
+        stride_x = 1
+    elif LAYOUT == memory.INTERLEAVED:
+        stride_c, stride_x = 1, 3
+    if list_ptr is not None:
+        source_height = memory.listed(list_ptr, number, recipe.LISTED.height).to(tl.int32)
+        source_width = memory.listed(list_ptr, number, recipe.LISTED.width).to(tl.int32)
+    plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
+    box_top, box_height = geometry.clamped_span(plan[1], source_height)
+    span = resize_weights.span(geometry.clamped_span(plan[1] + 1, source_width)[1], width, TAPS)
+    size, plan = (height, width), memory.plan_from(plan, 1)
+    x_sign, left, y_sign, top = geometry.window(plan, (out_height, out_width), size, RECIPE.after)
+    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
+
+    x = strip * COLUMNS + tl.arange(0, COLUMNS)
+    column = x_sign * x + left
+    shown, column = geometry.within(column, width), tl.minimum(tl.maximum(column, 0), width - 1)
+    own = resize_weights.parts(table_ptr + number * table_stride, steps, size, TAPS)
+    held: tl.tuple = ()
+    for tap in tl.static_range(TAPS + HELD):
+        held += (tl.load(own[3] + column + tap * width, (tap < LEAST) | (span > tap), other=0),)
+    source_ptr += box_top * stride_y + tl.load(own[2] + column) * stride_x
+    count = tl.minimum(band_rows, out_height - y)
+    line = top + tl.minimum(y_sign * y, y_sign * (y + count - 1))
+
+    source, columns = (
+        (source_ptr, stride_c, stride_y),
+        (held, own[3] + column, width, span, stride_x),
+    )
+    lines = own[0], own[1], line, line + count, height
+    out_pixels = out_height * out_width
+    out_ptr += number * RECIPE.channels * out_pixels
+    x = tl.where(x < out_width, x, out_pixels)  # past the image, so that the store skips it
+    target = out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish
+    if box_height > height:
+        _down(source, columns, lines, target, True, TAPS, LEAST, RECIPE)
     else:
-        images_ptr += listed(shapes_ptr, number, recipe.LISTED.offset)
-        height = listed(shapes_ptr, number, recipe.LISTED.height).to(tl.int32)
-        stride_y = listed(shapes_ptr, number, recipe.LISTED.width)
-        first_row = listed(shapes_ptr, number, recipe.LISTED.first_row)
-    top, length = clamped_span(values_ptr + (number * slots + first) * codes.VALUES, height)
-    if tl.program_id(1) * ROWS < length:
-        y = top + tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
-        x = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-        pitch = out_height + out_width
-        own_ptr = weights_ptr + number * (2 + taps) * pitch + out_height + x
-        start = tl.load(own_ptr, x < out_width, other=0)
-        count = tl.load(own_ptr + pitch, x < out_width, other=0)
-        mask = (y < top + length) & (x < out_width)
-        first_ptr = images_ptr + y.to(tl.int64) * stride_y + start.to(tl.int64) * stride_x
-        sums = _weighted_sums(
-            first_ptr, mask, (stride_c, stride_x), own_ptr, count, pitch, CHANNELS
-        )
-        row_ptr = middle_ptr + (first_row + y) * (CHANNELS * out_width) + x
-        for channel in tl.static_range(CHANNELS):
-            tl.store(row_ptr + channel * out_width, sums[channel], mask)
-
-
-@triton.jit(do_not_specialize=["height", "out_height", "taps"])
-def down_kernel(
-    middle_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    height: tl.tensor,
-    out_height: tl.tensor,
-    out_width: tl.tensor,
-    taps: tl.tensor,
-    CHANNELS: tl.constexpr,
-    CHANNELS_LAST: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
-    """One program filters a (ROWS, COLUMNS) tile of the output from `middle`."""
-    number = tl.program_id(0).to(tl.int64)
-    first_row = number * height
-    if shapes_ptr is not None:
-        first_row = listed(shapes_ptr, number, recipe.LISTED.first_row)
-    y = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
-    x = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    pitch = out_height + out_width
-    weights_ptr += number * (2 + taps) * pitch + y
-    start = tl.load(weights_ptr, y < out_height, other=0)
-    count = tl.load(weights_ptr + pitch, y < out_height, other=0)
-    mask = (y < out_height) & (x < out_width)
-    middle_ptr += (first_row + start) * (CHANNELS * out_width) + x
-    strides = out_width, CHANNELS * out_width
-    sums = _weighted_sums(middle_ptr, mask, strides, weights_ptr, count, pitch, CHANNELS)
-    out_ptr += number * CHANNELS * out_height * out_width
-    for channel in tl.static_range(CHANNELS):
-        if CHANNELS_LAST:
-            place = (y * out_width + x) * CHANNELS + channel
-        else:
-            place = (channel * out_height + y) * out_width + x
-        value = sums[channel]
-        if value.dtype != tl.uint8:
-            value = memory.narrow(value, out_ptr.dtype.element_ty)
-        tl.store(out_ptr + place, value, mask)
+        _down(source, columns, lines, target, False, TAPS, LEAST, RECIPE)
 
 
 def launch(
     images: torch.Tensor,
+    listed: torch.Tensor | None,
+    shapes: Any,
     index: torch.Tensor | None,
-    shapes: torch.Tensor | None,
-    extent: tuple[int, int, int],
     ops: torch.Tensor,
     values: torch.Tensor,
     out: torch.Tensor,
-    resize: Resize,
+    run: Run,
 ) -> None:
-    """`extent` is the greatest height and width of a source image, and the sum of the heights."""
-    batch, channels, out_height, out_width = out.shape
-    height, width, all_rows = extent
-    fixed, taps = out.dtype == torch.uint8, most_taps((height, width), resize)
-    weights = ops.new_empty((batch, 2 + taps, out_height + out_width))
-    middle = out.new_empty((all_rows, channels, out_width), dtype=None if fixed else torch.float32)
-    shared: dict[str, Any] = {
-        "shapes_ptr": shapes,
-        "weights_ptr": weights,
-        "taps": taps,
-        "height": height,
-    }
-    shared |= {"out_height": out_height, "out_width": out_width}
+    """`shapes` is a `Listed` of arrays, with an entry for each image of a list or one for all."""
+    batch, taps, (height, width) = out.shape[0], run.resize_taps, run.size
+    largest: Size = int(shapes.height.max()), int(shapes.width.max())
+    layout = memory.STRIDED.value
+    if shapes.width.min() >= taps and (shapes.stride_x == 1).all():
+        layout = memory.PLANAR.value
+    elif shapes.width.min() >= taps and ((shapes.stride_x == 3) & (shapes.stride_c == 1)).all():
+        layout = memory.INTERLEAVED.value
+    steps, span = max(largest[0], height), -(-taps * max(largest[1], width) // width)
+    length = steps * taps + height + (1 + span) * width
+    weights = ops.new_empty((batch, length + length % 2))
+    shared: dict[str, Any] = {"values_ptr": values, "slots": ops.shape[1], "first": run.first}
+    shared |= {"list_ptr": listed, "table_ptr": weights, "table_stride": weights.shape[1]}
+    shared |= {"source_height": largest[0], "source_width": largest[1], "steps": steps}
+    shared |= {"height": height, "width": width, "TAPS": taps}
+    shared |= {"LEAST": 1 if layout == memory.STRIDED.value else taps}
     launch_exact(
-        weights_kernel,
-        (batch, -(-max(resize.out_size) // WEIGHTS_BLOCK), 2),
+        resize_weights.weights_kernel,
+        (batch, -(-max(run.size) // 32), 2),
         **shared,
-        **memory.plan_arguments(ops, values),
-        width=width,
-        first=resize.first,
-        FLIPS=resize.flips,
-        CUBIC=resize.cubic,
-        FIXED=fixed,
-        BLOCK=WEIGHTS_BLOCK,
-        warps=WEIGHTS_BLOCK // 32,
+        FIXED=images.dtype == torch.uint8,
+        BLOCK=32,
+        warps=1,
     )
-    rows, columns, warps = ACROSS
+    how = table.current().resize
+    columns, (out_height, out_width) = 32 * how.warps, run.out_size
+    strips, bands = -(-out_width // columns), -(-out_height * columns // how.pixels)
+    band_rows = -(-out_height // bands)
+    bands = -(-out_height // band_rows)
     launch_exact(
-        across_kernel,
-        (batch, -(-height // rows), -(-out_width // columns)),
+        resize_kernel,
+        (batch * bands * strips,),
         **shared,
         **memory.source_arguments(images, index),
-        values_ptr=values,
-        middle_ptr=middle,
-        slots=ops.shape[1],
-        first=resize.first,
-        CHANNELS=channels,
-        ROWS=rows,
-        COLUMNS=columns,
-        warps=warps,
-    )
-    rows, columns, warps = DOWN
-    launch_exact(
-        down_kernel,
-        (batch, -(-out_height // rows), -(-out_width // columns)),
-        **shared,
-        middle_ptr=middle,
+        ops_ptr=ops,
         out_ptr=out,
-        CHANNELS=channels,
-        CHANNELS_LAST=resize.channels_last,
-        ROWS=rows,
+        out_height=out_height,
+        out_width=out_width,
+        strips=strips,
+        bands=bands,
+        band_rows=band_rows,
+        LAYOUT=layout,
         COLUMNS=columns,
-        warps=warps,
+        RECIPE=run.recipe,
+        warps=how.warps,
+        registers=how.registers,
     )

@@ -4,42 +4,64 @@ A pass reads the image once, plainly, through a map or with the sharpness filter
 applies any number of pointwise ops in registers. Those commute with a nearest-neighbour map, so
 they may stand before it too. An op that needs statistics opens a pass, and the pass before it
 gathers them from what it writes. So n ops take at most n + 1 passes.
+
+Views add none. The one before the ops is the first pass's map. The one after them is a window
+that the last pass looks through, whichever way it reads.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, traits
-from uniaug_gpu.kernels.augment.recipe import Run
+from uniaug_gpu.kernels.augment import affine, geometry, memory, traits
+from uniaug_gpu.kernels.augment.recipe import Run, Size
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 # The record of one pass over one image: its length in int32, then its fields.
-RECORD = tl.constexpr(16)
+RECORD = tl.constexpr(224)
 LEFT = tl.constexpr(0)  # passes after this one; negative once the image is finished
 FIRST = tl.constexpr(1)  # its slots, up to END, without the idle ones at each end
 END = tl.constexpr(2)
-READER = tl.constexpr(3)  # the op that decides how it reads, or SKIP
+READER = tl.constexpr(3)  # the op that decides how it reads, CROP for a view, or SKIP
 READER_VALUE = tl.constexpr(4)  # the bits of that op's value
 MEASURE = tl.constexpr(5)  # the op that wants statistics of this pass's result, or SKIP
 CHANGED = tl.constexpr(6)  # 2 if the image was changed before this pass, plus 1 if it is in it
-MATRIX = tl.constexpr(8)  # six numbers from `geometry.fixed_affine`
-FIRST_OP = tl.constexpr(14)  # what slot FIRST holds, which spares most tiles a dependent load
-FIRST_VALUE = tl.constexpr(15)
+WINDOWED = tl.constexpr(7)  # whether it looks through the window
+FIRST_OP = tl.constexpr(8)  # what slot FIRST holds, which spares most tiles a dependent load
+FIRST_VALUE = tl.constexpr(9)
+ARRIVED = tl.constexpr(10)  # the tiles that have been measured
+LUMA = tl.constexpr(12)  # int64: its sum, for contrast
+WINDOW = tl.constexpr(16)  # four numbers from `geometry.window`
+MATRIX = tl.constexpr(20)  # six from `affine.matrix_of`. A view's has no bits after the point
+TABLES = tl.constexpr(32)  # 256 bytes for each channel, which the op in MEASURE looks up
 
-STATISTICS = tl.constexpr(768)  # int32 in a table: 256 for each channel
-RING = tl.constexpr(3)  # tables an image: one being read, one being filled, one being cleared
+COUNTS = tl.constexpr(768)  # int32 after an image's records: a histogram of each channel
 
 
 @triton.jit
-def clear_statistics(table_ptr: tl.tensor) -> None:
-    for channel in tl.static_range(3):
-        tl.store(table_ptr + 256 * channel + tl.arange(0, 256), 0)
+def _store_all(first_ptr: tl.tensor, numbers: tl.tuple) -> None:
+    first_ptr = first_ptr.to(tl.pointer_type(numbers[0].dtype))
+    for entry in tl.static_range(len(numbers)):
+        tl.store(first_ptr + entry, numbers[entry])
+
+
+@triton.jit
+def _read_through(record_ptr: tl.tensor, view: tl.tuple) -> None:
+    zero = tl.zeros_like(view[0])
+    _store_all(record_ptr + MATRIX, (view[0], zero, view[1], zero, view[2], view[3]))
+
+
+@triton.jit
+def _matters(view: tl.tuple, VIEW: tl.constexpr) -> tl.tensor:
+    return ((view[0] < 0) | (view[2] < 0) | (VIEW.crop >= 0)).to(tl.int32)
 
 
 @triton.jit(
-    do_not_specialize=["height", "width", "slots", "first", "count"],
+    do_not_specialize=[
+        *("source_height", "source_width", "height", "width", "out_height", "out_width"),
+        *("slots", "first", "count"),
+    ],
     do_not_specialize_on_alignment=["ops_ptr", "values_ptr"],
 )
 def schedule_kernel(
@@ -47,49 +69,74 @@ def schedule_kernel(
     values_ptr: tl.tensor,
     work_ptr: tl.tensor,
     work_stride: tl.tensor,
+    source_height: tl.tensor,
+    source_width: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    out_height: tl.tensor,
+    out_width: tl.tensor,
     slots: tl.tensor,
     first: tl.tensor,
     count: tl.tensor,
+    BEFORE: tl.constexpr,
+    AFTER: tl.constexpr,
     BILINEAR: tl.constexpr,
 ) -> None:
-    """One program writes the count + 1 records of one image, and clears its first table."""
-    number = tl.program_id(0).to(tl.int64)
-    ops_ptr += number * slots
-    values_ptr += number * slots * codes.VALUES
+    """One program writes the count + 1 records of one image, and clears its histograms."""
+    number, size = tl.program_id(0).to(tl.int64), (height, width)
+    plan = memory.plan_from((ops_ptr, values_ptr), number * slots)
     work_ptr += number * work_stride
-    slot, end, done = first, first + count, first * 0
+    slot, done = first + BEFORE.slots, first * 0
+    end = slot + count
     # These take their values from `slot`, so they must not start as the same tensor: Triton's
     # compiler would see no change, and would not carry them round the loop.
     opened, last = done, done
-    # `busy`: the pass has an op. `pinned`: it has one that no later map may join.
+    # `busy`: the pass has an op. `pinned`: it has something that no later map may join.
     reader, busy, pinned, changed = done, done, done, done
+    if BEFORE.slots:
+        whole = source_height, source_width
+        before = geometry.window(memory.plan_from(plan, first), size, whole, BEFORE)
+        _read_through(work_ptr, before)
+        pinned = _matters(before, BEFORE)
+        reader = pinned * codes.CROP
     while slot <= end:  # one step past the last slot, to close the last pass
-        op = tl.load(ops_ptr + slot, slot < end, other=0)
-        value = tl.load(values_ptr + slot * codes.VALUES, slot < end, other=0.0)
+        op = tl.load(plan[0] + slot, slot < end, other=0)
+        value = tl.load(plan[1] + slot * codes.VALUES, slot < end, other=0.0)
         measures = traits.measures(op)
         moves, sharpens = traits.moves(op), op == codes.SHARPNESS
-        if (slot == end) | measures | (sharpens & (busy > 0)) | (moves & (pinned > 0)):
-            record_ptr = work_ptr + done * RECORD
+        if (slot == end) | measures | (sharpens & (busy | pinned > 0)) | (moves & (pinned > 0)):
+            record_ptr, windowed = work_ptr + done * RECORD, done * 0
+            if AFTER.slots:
+                one, zero = windowed + 1, windowed
+                after = one, zero, one, zero
+                if slot == end:
+                    out_size = out_height, out_width
+                    after = geometry.window(memory.plan_from(plan, end), out_size, size, AFTER)
+                    windowed = _matters(after, AFTER)
+                    if (windowed > 0) & (reader == codes.SKIP):
+                        reader = one * codes.CROP
+                        _read_through(record_ptr, (one, zero, one, zero))
+                _store_all(record_ptr + WINDOW, after)
             tl.store(record_ptr + FIRST, opened)
             tl.store(record_ptr + END, tl.where(busy > 0, last + 1, opened))
             tl.store(record_ptr + READER, reader)
             tl.store(record_ptr + MEASURE, tl.where(measures, op, 0))
-            tl.store(record_ptr + CHANGED, 2 * changed + busy)
-            if measures & (done == 0):
-                clear_statistics(work_ptr + (count + 1) * RECORD)
-            changed |= busy
+            tl.store(record_ptr + CHANGED, 2 * changed + (busy | pinned))
+            tl.store(record_ptr + WINDOWED, windowed)
+            if measures:
+                tl.store(record_ptr + ARRIVED + tl.arange(0, 4), 0)  # and LUMA
+                counts_ptr = work_ptr + (count + 1) * RECORD + tl.arange(0, 256)
+                for channel in tl.static_range(3):
+                    tl.store(counts_ptr + 256 * channel, 0)
+            changed |= busy | pinned
             done += 1
             reader, busy, pinned = done * 0, done * 0, done * 0
         if moves | sharpens:
             reader = op
             tl.store(work_ptr + done * RECORD + READER_VALUE, value.to(tl.int32, bitcast=True))
-        if not BILINEAR:
-            if moves:
-                matrix = geometry.fixed_affine(op, value, height, width)
-                for entry in tl.static_range(6):
-                    tl.store(work_ptr + done * RECORD + MATRIX + entry, matrix[entry])
+        if moves:
+            bits: tl.constexpr = affine.BILINEAR if BILINEAR else affine.NEAREST
+            _store_all(work_ptr + done * RECORD + MATRIX, affine.matrix_of(op, value, size, bits))
         if traits.changes(op):
             if busy == 0:
                 opened = slot
@@ -104,10 +151,9 @@ def schedule_kernel(
         step += 1
 
 
-def launch(ops: torch.Tensor, values: torch.Tensor, run: Run) -> torch.Tensor:
-    """(B, n) int32: each image's records, then its tables of statistics."""
-    batch = ops.shape[0]
-    stride = (run.op_slots + 1) * RECORD.value + min(run.op_slots, RING.value) * STATISTICS.value
+def launch(ops: torch.Tensor, values: torch.Tensor, source_size: Size, run: Run) -> torch.Tensor:
+    """(B, n) int32: each image's records, then its histograms."""
+    batch, stride = ops.shape[0], (run.op_slots + 1) * RECORD.value + COUNTS.value
     work = torch.empty((batch, stride), dtype=torch.int32, device=ops.device)
     launch_exact(
         schedule_kernel,
@@ -115,10 +161,16 @@ def launch(ops: torch.Tensor, values: torch.Tensor, run: Run) -> torch.Tensor:
         **memory.plan_arguments(ops, values),
         work_ptr=work,
         work_stride=stride,
+        source_height=source_size[0],
+        source_width=source_size[1],
         height=run.size[0],
         width=run.size[1],
+        out_height=run.out_size[0],
+        out_width=run.out_size[1],
         first=run.first,
         count=run.op_slots,
+        BEFORE=run.recipe.before._replace(padding=0, fill=(0, 0, 0)),
+        AFTER=run.recipe.after._replace(padding=0, fill=(0, 0, 0)),
         BILINEAR=run.recipe.bilinear,
         warps=1,
     )

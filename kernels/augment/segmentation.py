@@ -4,9 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, recipe, traits
-from uniaug_gpu.kernels.augment.geometry import whole, within
-from uniaug_gpu.kernels.augment.resize import clamped_span, listed
+from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, traits
+from uniaug_gpu.kernels.augment.geometry import clamped_span, whole, within
+from uniaug_gpu.kernels.augment.memory import listed
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
@@ -23,7 +23,7 @@ BLOCK = 512
 def segmentation_kernel(
     images_ptr: tl.tensor,
     index_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
+    list_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
     moves_ptr: tl.tensor,
@@ -57,10 +57,10 @@ def segmentation_kernel(
         op, own_ptr = tl.load(ops_ptr + slot), values_ptr + slot * codes.VALUES
         tall, wide = tl.load(move_ptr + recipe.MOVE.height), tl.load(move_ptr + recipe.MOVE.width)
         kind = tl.load(move_ptr + recipe.MOVE.kind)
-        if shapes_ptr is not None:
+        if list_ptr is not None:
             if tall == 0:
-                tall = listed(shapes_ptr, number, recipe.LISTED.height).to(tl.int32)
-                wide = listed(shapes_ptr, number, recipe.LISTED.width).to(tl.int32)
+                tall = listed(list_ptr, number, recipe.LISTED.height).to(tl.int32)
+                wide = listed(list_ptr, number, recipe.LISTED.width).to(tl.int32)
         if kind == recipe.MOVE_RESIZED:
             top, down = clamped_span(own_ptr, tall)
             left, across = clamped_span(own_ptr + 1, wide)
@@ -73,36 +73,33 @@ def segmentation_kernel(
             if kind != codes.CONSTANT:
                 x, y = geometry.pad(x, wide, kind), geometry.pad(y, tall, kind)
         elif traits.moves(op):
-            matrix = geometry.fixed_affine(op, tl.load(own_ptr), tall, wide)
-            x, y = geometry.mapped(matrix, y * wide + x, y)
+            matrix = affine.matrix_of(op, tl.load(own_ptr), (tall, wide), affine.NEAREST)
+            x, y = affine.mapped(matrix, x, y, affine.NEAREST)
         inside &= within(x, wide) & within(y, tall)
         height, width = tall, wide
-    if shapes_ptr is None:
-        images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
-    else:
-        images_ptr += listed(shapes_ptr, number, recipe.LISTED.offset)
-        stride_y = listed(shapes_ptr, number, recipe.LISTED.width)
-    images_ptr += y.to(tl.int64) * stride_y + x.to(tl.int64) * stride_x
+    images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
+    images_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
+    images_ptr += y.to(tl.int64) * strides[1] + x.to(tl.int64) * strides[2]
     out_ptr += number * planes * pixels + flat
     while planes > 0:
         planes -= 1
         label = tl.where(inside, tl.load(images_ptr, inside), ignore.to(out_ptr.dtype.element_ty))
         tl.store(out_ptr, label, flat < pixels)
-        images_ptr += stride_c
+        images_ptr += strides[0]
         out_ptr += pixels
 
 
 def launch(
     masks: torch.Tensor,
     index: torch.Tensor | None,
-    shapes: torch.Tensor | None,
+    listed: torch.Tensor | None,
     ops: torch.Tensor,
     values: torch.Tensor,
     moves: torch.Tensor,
     out: torch.Tensor,
     ignore: int,
 ) -> None:
-    """`masks` and `out` are integers, `moves` holds `Move`s, and `shapes` is as in `resize`."""
+    """`masks` and `out` are integers, `moves` holds `Move`s, and `listed` any `Listed`s."""
     batch, planes, height, width = out.shape
     tiles = -(-height * width // BLOCK)
     launch_exact(
@@ -110,7 +107,7 @@ def launch(
         (batch * tiles,),
         **memory.source_arguments(masks, index),
         **memory.plan_arguments(ops, values),
-        shapes_ptr=shapes,
+        list_ptr=listed,
         moves_ptr=moves,
         out_ptr=out,
         planes=planes,

@@ -36,7 +36,8 @@ class Settings(NamedTuple):
     medium: Launch = Launch(4096, 16, 128)
     first_pass: Launch = Launch(2048, 4, 80)  # over tiles whose rows are read as words
     later_pass: Launch = Launch(1024, 4, 128)
-    unaligned_pass: Launch = Launch(1024, 4)
+    unaligned_pass: Launch = Launch(1024, 4, 128)
+    resize: Launch = Launch(1024, 1)  # a thread for each of 32 columns a warp
 
     def one_program(self, pixels: int, out_pixels: int) -> tuple[int, int, int, int]:
         """Pixels held, pixels written, warps and the cap on registers."""
@@ -48,8 +49,8 @@ class Settings(NamedTuple):
         return block, out_block, warps, launch.registers
 
     def tiled(self, first: bool, word_rows: bool, recipe: Recipe) -> Launch:
-        if recipe.bilinear or recipe.pixel_ops:  # float64 and unpacked pixels need the registers
-            return Launch(512, 4)
+        if recipe.bilinear or recipe.pixel_ops:  # unpacked pixels need the registers
+            return self.unaligned_pass
         return (
             self.unaligned_pass if not word_rows else self.first_pass if first else self.later_pass
         )

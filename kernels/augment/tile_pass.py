@@ -2,7 +2,7 @@
 
 An image's last pass writes the output. Earlier ones alternate between a scratch batch and the
 image's own place in the output, so a pass never writes what it reads, and programs of one launch
-share nothing but atomic sums.
+share nothing but atomic sums. Where a crop changes the size, a second scratch takes that place.
 """
 
 from typing import NamedTuple
@@ -10,24 +10,22 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, schedule, tile_ops, tile_reads
-from uniaug_gpu.kernels.augment.colour import byte
-from uniaug_gpu.kernels.augment.tile_reads import unpack
+from uniaug_gpu.kernels.augment import affine, geometry, memory, schedule, tile_ops, tile_reads
+from uniaug_gpu.kernels.augment.words import interleave, unpack
 from uniaug_gpu.kernels.common import codes
 
 
 class Tile(NamedTuple):
-    """The compile-time facts of a launch. A word is four uint8 pixels, moved as one int32."""
+    """The compile-time facts of a launch."""
 
     words: int
     first: bool  # the first pass, which every image takes
     side: int  # of dense square images, which turns most addresses into constants; otherwise 0
     layout: int  # of what it reads
-    rereads: (
-        bool  # the input is stored as the scratch is, so a pass that only measures skips a copy
-    )
+    rereads: bool  # the input lies as the scratch does, so a pass that only measures copies nothing
+    resized: bool  # the output is not of the size that the ops see
     reads_words: bool
-    word_rows: bool  # every row starts a word
+    word_rows: bool  # every row starts a word, in what it reads and in what it writes
     interleaved_words: bool
     writes_words: bool
     plain_output: bool  # uint8 planes with no finish
@@ -35,54 +33,108 @@ class Tile(NamedTuple):
 
 
 @triton.jit
+def _load_all(first_ptr: tl.tensor, COUNT: tl.constexpr, DTYPE: tl.constexpr) -> tl.tuple:
+    out: tl.tuple = ()
+    for entry in tl.static_range(COUNT):
+        out += (tl.load(first_ptr.to(tl.pointer_type(DTYPE)) + entry),)
+    return out
+
+
+@triton.jit
 def _mapped(
     source: tl.tuple,
-    grid: tl.tuple,
     start: tl.tensor,
-    record_ptr: tl.tensor,
+    frame: tl.tuple,
+    reader: tl.tuple,
     TILE: tl.constexpr,
-    CHANNELS: tl.constexpr,
+    RECIPE: tl.constexpr,
 ) -> tl.tuple:
-    matrix: tl.tuple = ()
-    for entry in tl.static_range(6):
-        matrix += (tl.load(record_ptr + schedule.MATRIX + entry),)
-    if TILE.word_rows:
-        if (matrix[0] == 65536) & (matrix[3] == 0):
-            r, g, b, inside = tile_reads.shifted(source, grid, start, matrix, TILE, CHANNELS)
-        else:
-            r, g, b, inside = tile_reads.nearest(source, grid, start, matrix, TILE, CHANNELS)
+    """Read through a view, or a map with nearest sampling."""
+    op, record_ptr, windowed = reader
+    matrix, bits = _load_all(record_ptr + schedule.MATRIX, 6, tl.int32), affine.NEAREST
+    if RECIPE.before.slots + RECIPE.after.slots:
+        bits = tl.where(op == codes.CROP, 0, bits)
+    padding: tl.constexpr = RECIPE.before.padding if TILE.first else codes.CONSTANT
+    slides = False
+    if TILE.word_rows and padding == codes.CONSTANT:
+        slides = (tl.abs(matrix[0]) == 1 << tl.cast(bits, tl.int32)) & (matrix[3] == 0)
+        if RECIPE.after.padding != codes.CONSTANT:
+            slides &= windowed == 0
+    if slides:
+        column, row, _ = tile_ops.positions(start + 4 * tl.arange(0, TILE.words), frame, RECIPE)
+        column, row = affine.mapped(matrix, column, row, bits)
+        out = tile_reads.shifted(source, column, row, matrix[0] * frame[2][0] < 0, RECIPE.channels)
     else:
-        r, g, b, inside = tile_reads.nearest(source, grid, start, matrix, TILE, CHANNELS)
-    return r, g, b, inside
+        x, y, _shown = tile_ops.positions(start + tl.arange(0, 4 * TILE.words), frame, RECIPE)
+        x, y = affine.mapped(matrix, x, y, bits)
+        if padding != codes.CONSTANT:
+            x, y = geometry.pad(x, source[2][1], padding), geometry.pad(y, source[2][0], padding)
+        out = tile_reads.nearest(source, x, y, TILE.layout, RECIPE.channels)
+    return out
+
+
+@triton.jit
+def _filtered(
+    source: tl.tuple,
+    start: tl.tensor,
+    frame: tl.tuple,
+    reader: tl.tuple,
+    TILE: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> tl.tuple:
+    """Read with the sharpness filter, or through a map with bilinear sampling."""
+    op, record_ptr, windowed = reader
+    value = tl.load(record_ptr + schedule.READER_VALUE).to(tl.float32, bitcast=True)
+    sharpens, in_words = True, False
+    if RECIPE.bilinear:
+        sharpens = op == codes.SHARPNESS
+    if TILE.word_rows:
+        in_words = sharpens & (windowed == 0)
+    if in_words:
+        out = tile_reads.sharpened_words(source, start, value, TILE, RECIPE.channels)
+    else:
+        x, y, _ = tile_ops.positions(start + tl.arange(0, 4 * TILE.words), frame, RECIPE)
+        if sharpens:
+            out = tile_reads.sharpened_pixels(source, x, y, value, TILE.layout, RECIPE.channels)
+        else:
+            matrix = _load_all(record_ptr + schedule.MATRIX, 6, tl.int64)
+            out = tile_reads.bilinear(
+                source, x, y, matrix, (op, value), TILE.layout, RECIPE.channels
+            )
+    return out
 
 
 @triton.jit
 def _read(
     source: tl.tuple,
-    grid: tl.tuple,
     start: tl.tensor,
-    reader: tl.tensor,
-    record_ptr: tl.tensor,
+    frame: tl.tuple,
+    reader: tl.tuple,
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
-    inside = tl.full([TILE.words], 0, tl.int32)
-    r, g, b = inside, inside, inside
-    # The first pass need not wait for its record, and warms the cache for the other readers.
-    ahead: tl.constexpr = TILE.first and TILE.reads_words
-    if ahead:
-        r, g, b = tile_reads.plain(source, grid, start, TILE, RECIPE.channels)
-    if reader != codes.SKIP:
-        value = tl.load(record_ptr + schedule.READER_VALUE).to(tl.float32, bitcast=True)
-        if reader == codes.SHARPNESS:
-            r, g, b = tile_reads.sharpened(source, grid, start, value, TILE, RECIPE.channels)
-        elif RECIPE.bilinear:
-            exact = geometry.affine(reader, value, grid[0], grid[1], True)
-            r, g, b, inside = tile_reads.bilinear(source, grid, start, exact, TILE, RECIPE.channels)
-        else:
-            r, g, b, inside = _mapped(source, grid, start, record_ptr, TILE, RECIPE.channels)
-    elif not ahead:
-        r, g, b = tile_reads.plain(source, grid, start, TILE, RECIPE.channels)
+    """The tile's three words, and where they came from inside the image."""
+    if TILE.first and RECIPE.before.crop >= 0:
+        r, g, b, inside = _mapped(source, start, frame, reader, TILE, RECIPE)
+        red, green, blue = RECIPE.before.fill
+        r, g, b = tile_ops.paint((r, g, b), inside, red | green << 8 | blue << 16)
+    else:
+        op, inside = reader[0], tl.full([TILE.words], 0, tl.int32)
+        r, g, b = inside, inside, inside
+        # The first pass need not wait for its record, and warms the cache for the other readers.
+        ahead: tl.constexpr = TILE.first and TILE.reads_words
+        if ahead:
+            r, g, b = tile_reads.plain(source, start, TILE, RECIPE.channels)
+        if op != codes.SKIP:
+            maps = op != codes.SHARPNESS
+            if RECIPE.bilinear:
+                maps = (op == codes.CROP) & (RECIPE.before.slots + RECIPE.after.slots > 0)
+            if maps:
+                r, g, b, inside = _mapped(source, start, frame, reader, TILE, RECIPE)
+            else:
+                r, g, b, inside = _filtered(source, start, frame, reader, TILE, RECIPE)
+        elif not ahead:
+            r, g, b = tile_reads.plain(source, start, TILE, RECIPE.channels)
     return (r, g, b), inside
 
 
@@ -109,23 +161,20 @@ def _write_planes(
 def _write_interleaved(
     out_ptr: tl.tensor, words: tl.tuple, start: tl.tensor, pixels: tl.tensor
 ) -> None:
-    r, g, b = words
-    at = start // 4 + tl.arange(0, r.shape[0])
-    word_ptr, mask = out_ptr.to(tl.pointer_type(tl.int32)) + 3 * at, at < pixels // 4
-    tl.store(word_ptr, byte(r, 0) | byte(g, 0) << 8 | byte(b, 0) << 16 | byte(r, 1) << 24, mask)
-    tl.store(word_ptr + 1, byte(g, 1) | byte(b, 1) << 8 | byte(r, 2) << 16 | byte(g, 2) << 24, mask)
-    tl.store(word_ptr + 2, byte(b, 2) | byte(r, 3) << 8 | byte(g, 3) << 16 | byte(b, 3) << 24, mask)
+    at, mixed = start // 4 + tl.arange(0, words[0].shape[0]), interleave(*words)
+    for n in tl.static_range(3):
+        tl.store(out_ptr.to(tl.pointer_type(tl.int32)) + 3 * at + n, mixed[n], at < pixels // 4)
 
 
 @triton.jit
 def run(
     number: tl.tensor,
-    tile: tl.tensor,
+    start: tl.tensor,
     images: tl.tuple,
     plan: tl.tuple,
     work: tl.tuple,
     targets: tl.tuple,
-    grid: tl.tuple,
+    sizes: tl.tuple,
     DTYPE: tl.constexpr,
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
@@ -136,28 +185,34 @@ def run(
     work_ptr, work_stride, count, step = work
     work_ptr += number * work_stride
     record_ptr = work_ptr + step * schedule.RECORD
-    left, reader = tl.load(record_ptr + schedule.LEFT), tl.load(record_ptr + schedule.READER)
-    slot, end = tl.load(record_ptr + schedule.FIRST), tl.load(record_ptr + schedule.END)
-    measure = tl.load(record_ptr + schedule.MEASURE)
-    changed = tl.load(record_ptr + schedule.CHANGED)
+    left, slot, end, reader = _load_all(record_ptr + schedule.LEFT, 4, tl.int32)
+    measure, changed = _load_all(record_ptr + schedule.MEASURE, 2, tl.int32)
     op = tl.load(record_ptr + schedule.FIRST_OP)
     value = tl.load(record_ptr + schedule.FIRST_VALUE).to(tl.float32, bitcast=True)
+    window, windowed = (1, 0, 1, 0), 0
+    if RECIPE.after.slots:
+        window = _load_all(record_ptr + schedule.WINDOW, 4, tl.int32)
+        windowed = tl.load(record_ptr + schedule.WINDOWED)
+    source_size, size, out_size = sizes
+    target = size
+    if TILE.resized:
+        target = ()
+        for n in tl.static_range(len(size)):
+            target += (tl.where(left == 0, out_size[n], size[n]),)
+    frame, pixels = (target, size, window), target[2]
 
-    pixels, start = grid[2], tile * (4 * TILE.words)
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
-    scratch_ptr = targets[0] + number * RECIPE.channels * pixels
-    out_ptr = targets[1] + number * RECIPE.channels * pixels
-    spare_ptr = out_ptr.to(tl.pointer_type(tl.uint8))
+    scratch_ptr = targets[0] + number * RECIPE.channels * size[2]
+    out_ptr = targets[1] + number * RECIPE.channels * out_size[2]
+    spare_ptr = scratch_ptr + targets[2] if TILE.resized else out_ptr.to(scratch_ptr.dtype)
     if not TILE.first:
         if (changed >= 2) | (not TILE.rereads):
             images_ptr = scratch_ptr if left % 2 == 0 else spare_ptr
-    source = images_ptr, (stride_c, stride_y, stride_x)
-    words, inside = _read(source, grid, start, reader, record_ptr, TILE, RECIPE)
+    source = images_ptr, (stride_c, stride_y, stride_x), source_size if TILE.first else size
+    words, inside = _read(source, start, frame, (reader, record_ptr, windowed), TILE, RECIPE)
 
-    ops_ptr += number * slots
-    values_ptr += number * slots * codes.VALUES
-    tables_ptr = work_ptr + (count + 1) * schedule.RECORD
-    known_ptr = tables_ptr + (step + schedule.RING - 1) % schedule.RING * schedule.STATISTICS
+    ops_ptr, values_ptr = memory.plan_from((ops_ptr, values_ptr), number * slots)
+    earlier_ptr = record_ptr - schedule.RECORD
     while slot < end:
         own_ptr = values_ptr + slot * codes.VALUES
         slot += 1
@@ -165,27 +220,32 @@ def run(
         next_value = tl.load(own_ptr + codes.VALUES, slot < end, other=0.0)
         here = geometry.unhoisted(start, slot)
         words = tile_ops.apply_op(
-            words, op, value, own_ptr, known_ptr, inside, here, grid, not TILE.first, RECIPE
+            words, op, value, own_ptr, earlier_ptr, inside, here, frame, not TILE.first, RECIPE
         )
         op, value = next_op, next_value
+
+    if measure != codes.SKIP:  # before the stores, which its fence would wait for
+        counts_ptr = work_ptr + (count + 1) * schedule.RECORD
+        tile_ops.measure(words, measure, record_ptr, counts_ptr, start, pixels, RECIPE.channels)
 
     if TILE.plain_output | (left > 0):
         if (changed > 0) | (left == 0) | (not TILE.rereads):
             planes_ptr = spare_ptr if left % 2 == 0 else scratch_ptr
+            if TILE.resized and TILE.plain_output:
+                planes_ptr = out_ptr if left == 0 else planes_ptr
             _write_planes(planes_ptr, words, start, pixels, TILE, RECIPE.channels)
     elif TILE.interleaved_output:
         _write_interleaved(out_ptr, words, start, pixels)
     else:
         flat = start + tl.arange(0, 4 * TILE.words)
-        y = geometry.row_of(flat, grid[3], grid[4])
-        place = flat, flat - y * grid[1], y, pixels
-        finish = ops_ptr + finish_slot, values_ptr + finish_slot * codes.VALUES
+        y, shown = (
+            geometry.row_of(flat, out_size[3], out_size[4]),
+            tile_ops.positions(flat, frame, RECIPE)[2],
+        )
+        place = flat, flat - y * out_size[1], y, out_size[2], shown
+        finish = memory.read_finish(
+            memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE.finish
+        )
         for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
             stored = memory.from_level(unpack(words[channel]), DTYPE)
             memory.store_channel(out_ptr, stored, place, finish, channel, DTYPE, RECIPE)
-
-    if measure != codes.SKIP:
-        table_ptr = tables_ptr + step % schedule.RING * schedule.STATISTICS
-        tile_ops.measure(words, measure, table_ptr, pixels - start, tile, RECIPE.channels)
-    if (left >= 2) & (tile == 0):
-        schedule.clear_statistics(tables_ptr + (step + 1) % schedule.RING * schedule.STATISTICS)

@@ -1,35 +1,20 @@
-"""The ways in which a pass reads a tile. Each gives red, green and blue words.
+"""The ways in which a pass reads a tile. Each gives red, green and blue `words`.
 
-A word holds four consecutive pixels of one channel. A one-channel image goes through all three
-colours, and the compiler drops the two that are never stored. Arguments:
+A one-channel image goes through all three colours, and the compiler drops the two that are never
+stored. A reader that may leave the image gives a fourth word, which is 255 in the bytes that did
+not. Arguments:
 
-    source  (pointer to the image, strides of channels, rows and columns)
-    grid    (height, width, pixels, and the two numbers of `geometry.row_divisor`)
+    source  (pointer to the image, its strides of channels, rows and columns, its size)
+    size    (height, width, pixels, and the two numbers of `geometry.row_divisor`)
+    x, y    each pixel's place in the source, or each word's first
 """
 
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import colour, geometry, memory
-from uniaug_gpu.kernels.augment.colour import EVEN_BYTES, byte
-from uniaug_gpu.kernels.augment.geometry import row_of
-
-
-@triton.jit
-def unpack(word: tl.tensor) -> tl.tensor:
-    """(N,) words to (4 N,) levels, which stay in their threads."""
-    even, odd = tl.join(byte(word, 0), byte(word, 2)), tl.join(byte(word, 1), byte(word, 3))
-    return tl.reshape(tl.join(even, odd), [4 * word.shape[0]])
-
-
-@triton.jit
-def pack(levels: tl.tensor) -> tl.tensor:
-    """(4 N,) levels to (N,) words. They cross threads, if they must, as single bytes."""
-    even, odd = tl.split(tl.reshape(levels.to(tl.uint8), [levels.shape[0] // 4, 2, 2]))
-    first, third = tl.split(even)
-    second, fourth = tl.split(odd)
-    low = first.to(tl.int32) | second.to(tl.int32) << 8
-    return low | third.to(tl.int32) << 16 | fourth.to(tl.int32) << 24
+from uniaug_gpu.kernels.augment import affine, colour, memory, words
+from uniaug_gpu.kernels.augment.colour import EVEN_BYTES
+from uniaug_gpu.kernels.augment.geometry import row_of, within
 
 
 @triton.jit
@@ -38,168 +23,131 @@ def _plane(source: tl.tuple, CHANNEL: tl.constexpr, CHANNELS: tl.constexpr) -> t
 
 
 @triton.jit
-def _pointers(
-    plane_ptr: tl.tensor, flat: tl.tensor, strides: tl.tuple, grid: tl.tuple, LAYOUT: tl.constexpr
-) -> tl.tensor:
-    y = row_of(flat, grid[3], grid[4])  # dropped unless the layout is strided
-    return plane_ptr + memory.offsets(flat, flat - y * grid[1], y, strides, LAYOUT)
-
-
-@triton.jit
-def _levels(
-    plane_ptr: tl.tensor, flat: tl.tensor, strides: tl.tuple, grid: tl.tuple, LAYOUT: tl.constexpr
-) -> tl.tensor:
-    """Gather pixels that lie in the image. Masks would cost more than the loads themselves."""
-    return memory.to_level(tl.load(_pointers(plane_ptr, flat, strides, grid, LAYOUT)))
-
-
-@triton.jit
-def _deinterleave(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tuple:
-    """Three words of RGBR GBRG BRGB to RRRR, GGGG and BBBB."""
-    return (
-        byte(a, 0) | byte(a, 3) << 8 | byte(b, 2) << 16 | byte(c, 1) << 24,
-        byte(a, 1) | byte(b, 0) << 8 | byte(b, 3) << 16 | byte(c, 2) << 24,
-        byte(a, 2) | byte(b, 1) << 8 | byte(c, 0) << 16 | byte(c, 3) << 24,
-    )
+def _offsets(source: tl.tuple, x: tl.tensor, y: tl.tensor, LAYOUT: tl.constexpr) -> tl.tensor:
+    return memory.offsets(y * source[2][1] + x, x, y, source[1], LAYOUT)
 
 
 @triton.jit
 def plain(
-    source: tl.tuple, grid: tl.tuple, start: tl.tensor, TILE: tl.constexpr, CHANNELS: tl.constexpr
+    source: tl.tuple, start: tl.tensor, TILE: tl.constexpr, CHANNELS: tl.constexpr
 ) -> tl.tuple:
     out: tl.tuple = ()
-    at = start // 4 + tl.arange(0, TILE.words)
+    size, at = source[2], start // 4 + tl.arange(0, TILE.words)
     if TILE.interleaved_words:
         word_ptr = source[0].to(tl.pointer_type(tl.int32)) + 3 * at
-        mask = at < grid[2] // 4
-        out = _deinterleave(
+        mask = at < size[2] // 4
+        out = words.deinterleave(
             tl.load(word_ptr, mask), tl.load(word_ptr + 1, mask), tl.load(word_ptr + 2, mask)
         )
     else:
         for channel in tl.static_range(3):
             plane_ptr = _plane(source, channel, CHANNELS)
             if TILE.reads_words:
-                out += (tl.load(plane_ptr.to(tl.pointer_type(tl.int32)) + at, at < grid[2] // 4),)
+                out += (tl.load(plane_ptr.to(tl.pointer_type(tl.int32)) + at, at < size[2] // 4),)
             else:
                 flat = start + tl.arange(0, 4 * TILE.words)
-                pixel_ptr = _pointers(plane_ptr, flat, source[1], grid, TILE.layout)
-                out += (pack(memory.to_level(tl.load(pixel_ptr, flat < grid[2]))),)
+                y = row_of(flat, size[3], size[4])  # dropped unless the layout is strided
+                plane_ptr += memory.offsets(flat, flat - y * size[1], y, source[1], TILE.layout)
+                out += (words.pack(memory.to_level(tl.load(plane_ptr, flat < size[2]))),)
     return out
 
 
 @triton.jit
 def nearest(
-    source: tl.tuple,
-    grid: tl.tuple,
-    start: tl.tensor,
-    matrix: tl.tuple,
-    TILE: tl.constexpr,
-    CHANNELS: tl.constexpr,
+    source: tl.tuple, x: tl.tensor, y: tl.tensor, LAYOUT: tl.constexpr, CHANNELS: tl.constexpr
 ) -> tl.tuple:
-    """Three words, and a fourth that is 255 in the bytes that came from the image.
-
-    Neighbouring threads gather neighbouring pixels, which touches the fewest cache lines. The
-    pixels then cross threads once, packed as RGBA, and are transposed into words of one channel.
-    """
-    flat = start + tl.arange(0, 4 * TILE.words)
-    at, inside = geometry.nearest(matrix, flat, row_of(flat, grid[3], grid[4]), grid[0], grid[1])
-    at, pixel = tl.where(inside, at, 0), tl.where(inside, -(1 << 24), 0)
+    """Neighbouring threads gather neighbouring pixels, which touches the fewest cache lines."""
+    inside = within(x, source[2][1]) & within(y, source[2][0])
+    at = tl.where(inside, _offsets(source, x, y, LAYOUT), 0)  # masks cost more than the loads
+    pixel = tl.where(inside, -(1 << 24), 0)
     for channel in tl.static_range(3):
-        plane_ptr = _plane(source, channel, CHANNELS)
-        pixel += _levels(plane_ptr, at, source[1], grid, TILE.layout) << (8 * channel)
-    even, odd = tl.split(tl.reshape(pixel, [TILE.words, 2, 2]))
-    p0, p2 = tl.split(even)
-    p1, p3 = tl.split(odd)
-    rb01 = (p0 & EVEN_BYTES) | ((p1 & EVEN_BYTES) << 8)
-    rb23 = (p2 & EVEN_BYTES) | ((p3 & EVEN_BYTES) << 8)
-    ga01 = ((p0 >> 8) & EVEN_BYTES) | (p1 & ~EVEN_BYTES)
-    ga23 = ((p2 >> 8) & EVEN_BYTES) | (p3 & ~EVEN_BYTES)
-    return (
-        (rb01 & 0xFFFF) | (rb23 << 16),
-        (ga01 & 0xFFFF) | (ga23 << 16),
-        ((rb01 >> 16) & 0xFFFF) | (rb23 & -65536),
-        ((ga01 >> 16) & 0xFFFF) | (ga23 & -65536),
-    )
-
-
-@triton.jit
-def _funnel(low: tl.tensor, high: tl.tensor, bits: tl.tensor) -> tl.tensor:
-    """The word that starts `bits` into a pair of words."""
-    pair = high.to(tl.int64) << 32 | low.to(tl.uint32, bitcast=True).to(tl.int64)
-    return (pair >> bits.to(tl.int64)).to(tl.int32)
+        pixel += memory.to_level(tl.load(_plane(source, channel, CHANNELS) + at)) << (8 * channel)
+    return words.transposed(pixel)
 
 
 @triton.jit
 def shifted(
-    source: tl.tuple,
-    grid: tl.tuple,
-    start: tl.tensor,
-    matrix: tl.tuple,
-    TILE: tl.constexpr,
-    CHANNELS: tl.constexpr,
+    source: tl.tuple, x: tl.tensor, y: tl.tensor, backward: tl.tensor, CHANNELS: tl.constexpr
 ) -> tl.tuple:
-    """As `nearest`, for a map that slides whole rows: two aligned words hold each four pixels."""
-    flat = start + 4 * tl.arange(0, TILE.words)
-    x, y = geometry.mapped(matrix, flat, row_of(flat, grid[3], grid[4]))
-    across, seen = grid[1] // 4, geometry.within(y, grid[0])
-    low, high = seen & geometry.within(x >> 2, across), seen & geometry.within((x >> 2) + 1, across)
+    """As `nearest`, for a map that slides or mirrors rows: two aligned words hold four pixels."""
+    x -= tl.where(backward, 3, 0)
+    across, seen = source[2][1] // 4, within(y, source[2][0])
+    low, high = seen & within(x >> 2, across), seen & within((x >> 2) + 1, across)
     at, bits = y * across + (x >> 2), (x & 3) * 8
     out: tl.tuple = ()
     for channel in tl.static_range(3):
         word_ptr = _plane(source, channel, CHANNELS).to(tl.pointer_type(tl.int32)) + at
-        out += (_funnel(tl.load(word_ptr, low), tl.load(word_ptr + 1, high), bits),)
-    out += (_funnel(tl.where(low, -1, 0), tl.where(high, -1, 0), bits),)
-    return out
+        out += (words.funnel(tl.load(word_ptr, low), tl.load(word_ptr + 1, high), bits),)
+    r, g, b = out
+    inside = words.funnel(tl.where(low, -1, 0), tl.where(high, -1, 0), bits)
+    if backward:
+        r, g, b = words.mirrored(r), words.mirrored(g), words.mirrored(b)
+        inside = words.mirrored(inside)
+    return r, g, b, inside
 
 
 @triton.jit
 def bilinear(
     source: tl.tuple,
-    grid: tl.tuple,
-    start: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
     matrix: tl.tuple,
-    TILE: tl.constexpr,
+    move: tl.tuple,
+    LAYOUT: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tl.tuple:
-    """As `nearest`, with a float64 matrix."""
-    flat = start + tl.arange(0, 4 * TILE.words)
-    row = row_of(flat, grid[3], grid[4])
-    taps, across, down, inside = geometry.bilinear_taps(matrix, flat, row, grid[0], grid[1])
-    out: tl.tuple = ()
+    """Here x and y have yet to go through the matrix."""
+    taps, weights, inside = affine.bilinear_taps(matrix, move, x, y, source[2])
+    pixel = tl.where(inside, -(1 << 24), 0)
     for channel in tl.static_range(3):
-        plane_ptr = _plane(source, channel, CHANNELS)
         levels: tl.tuple = ()
         for tap in tl.static_range(4):
-            levels += (_levels(plane_ptr, taps[tap], source[1], grid, TILE.layout),)
-        out += (pack(geometry.bilinear_mix(levels, across, down)),)
-    out += (pack(tl.where(inside, 255, 0)),)
-    return out
+            at = _offsets(source, taps[tap % 2], taps[2 + tap // 2], LAYOUT)
+            levels += (memory.to_level(tl.load(_plane(source, channel, CHANNELS) + at)),)
+        pixel += affine.bilinear_mix(levels, weights) << (8 * channel)
+    return words.transposed(pixel)
 
 
 @triton.jit
-def _row_of_six(
-    plane_ptr: tl.tensor,
-    strides: tl.tuple,
-    grid: tl.tuple,
-    at: tl.tensor,
-    sides: tl.tuple,
-    ROW: tl.constexpr,
-    TILE: tl.constexpr,
+def _interior(position: tl.tensor, side: tl.tensor) -> tl.tensor:
+    return within(position - 1, tl.maximum(side - 2, 0))
+
+
+@triton.jit
+def sharpened_pixels(
+    source: tl.tuple,
+    x: tl.tensor,
+    y: tl.tensor,
+    factor: tl.tensor,
+    LAYOUT: tl.constexpr,
+    CHANNELS: tl.constexpr,
 ) -> tl.tuple:
-    """The word that lies ROW rows below word `at`, and the pixels to its left and right."""
-    flat = 4 * at + ROW * grid[1]
-    if TILE.word_rows:
-        moved = at + ROW * (grid[1] // 4)
-        word_ptr = plane_ptr.to(tl.pointer_type(tl.int32)) + moved
-        word = tl.load(word_ptr, (moved >= 0) & (moved < grid[2] // 4))
-        byte_ptr = plane_ptr + 4 * at + ROW * grid[1]
-        left, right = tl.load(byte_ptr - 1, sides[0]), tl.load(byte_ptr + 4, sides[1])
-    else:
-        six: tl.tuple = ()
-        for lane in tl.static_range(-1, 5):
-            place = tl.minimum(tl.maximum(flat + lane, 0), grid[2] - 1)
-            six += (_levels(plane_ptr, place, strides, grid, TILE.layout),)
-        left, word, right = six[0], six[1] | six[2] << 8 | six[3] << 16 | six[4] << 24, six[5]
+    size, one, zero = source[2], tl.full([], 1, tl.int32), tl.full([], 0, tl.int32)
+    interior = _interior(x, size[1]) & _interior(y, size[0])
+    at = tl.where(within(x, size[1]) & within(y, size[0]), _offsets(source, x, y, LAYOUT), 0)
+    right, below = _offsets(source, one, zero, LAYOUT), _offsets(source, zero, one, LAYOUT)
+    pixel, plane_ptr = tl.zeros_like(x), source[0]
+    for channel in range(CHANNELS):  # loops, since unrolled loads would need all the registers
+        level = memory.to_level(tl.load(plane_ptr + at))
+        total, row_ptr = 4 * level, plane_ptr - below
+        for _ in range(3):
+            for column in tl.static_range(-1, 2):
+                total += memory.to_level(tl.load(row_ptr + at + column * right, interior))
+            row_ptr += below
+        base = tl.where(interior, colour.smooth(total), level)
+        pixel += colour.blend(base, level, factor, 1) << (8 * channel)
+        plane_ptr += source[1][0]
+    return words.transposed(pixel)
+
+
+@triton.jit
+def _row_of_six(plane_ptr: tl.tensor, at: tl.tensor, size: tl.tuple, sides: tl.tuple) -> tl.tuple:
+    """Word `at`, and the pixels to its left and right."""
+    word = tl.load(plane_ptr.to(tl.pointer_type(tl.int32)) + at, within(at, size[2] // 4))
+    left, right = (
+        tl.load(plane_ptr + 4 * at - 1, sides[0]),
+        tl.load(plane_ptr + 4 * at + 4, sides[1]),
+    )
     return left.to(tl.int32), word, right.to(tl.int32)
 
 
@@ -217,32 +165,27 @@ def _smoothed(above: tl.tuple, level: tl.tuple, below: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def sharpened(
+def sharpened_words(
     source: tl.tuple,
-    grid: tl.tuple,
     start: tl.tensor,
     factor: tl.tensor,
     TILE: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tl.tuple:
-    at = start // 4 + tl.arange(0, TILE.words)
-    interior, y = tl.zeros_like(at), row_of(4 * at, grid[3], grid[4])
-    inner: tl.tuple = ()
-    for lane in tl.static_range(4):
-        if not TILE.word_rows:
-            y = row_of(4 * at + lane, grid[3], grid[4])
-        x = 4 * at + lane - y * grid[1]
-        inner += ((x > 0) & (x < grid[1] - 1) & (y > 0) & (y < grid[0] - 1),)
-        interior |= tl.where(inner[lane], 255, 0) << (8 * lane)
-    sides = inner[0], inner[3]
+    size, at = source[2], start // 4 + tl.arange(0, TILE.words)
+    y = row_of(4 * at, size[3], size[4])
+    x, inner = 4 * at - y * size[1], _interior(y, size[0])
+    sides = inner & (x > 0), inner & (x < size[1] - 4)
+    interior = tl.where(sides[0], 255, 0) | tl.where(sides[1], -(1 << 24), 0)
+    interior |= tl.where(inner, 0xFFFF00, 0)
     r, g, b, plane_ptr = interior, interior, interior, source[0]
     # Unrolled, all three channels' neighbours would be loaded at once, and Triton 3.6 spills them.
     for channel in range(CHANNELS):
-        above = _row_of_six(plane_ptr, source[1], grid, at, sides, -1, TILE)
-        level = _row_of_six(plane_ptr, source[1], grid, at, sides, 0, TILE)
-        below = _row_of_six(plane_ptr, source[1], grid, at, sides, 1, TILE)
+        above = _row_of_six(plane_ptr, at - size[1] // 4, size, sides)
+        level = _row_of_six(plane_ptr, at, size, sides)
+        below = _row_of_six(plane_ptr, at + size[1] // 4, size, sides)
         base = (_smoothed(above, level, below) & interior) | (level[1] & ~interior)
         b = colour.blend(base, level[1], factor, 4)
         r, g = tl.where(channel == 0, b, r), tl.where(channel <= 1, b, g)
         plane_ptr += source[1][0]
-    return r, g, b
+    return r, g, b, interior

@@ -1,6 +1,7 @@
 """The path for large images: one launch for each pass that `schedule` may ask for."""
 
 import functools
+from typing import NamedTuple
 
 import torch
 import triton
@@ -9,6 +10,7 @@ import triton.language as tl
 from uniaug_gpu.kernels.augment import geometry, memory, schedule, settings, table, tile_pass
 from uniaug_gpu.kernels.augment.recipe import Finish, Run
 from uniaug_gpu.kernels.augment.tile_pass import Tile
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 _DTYPES = {
@@ -19,9 +21,20 @@ _DTYPES = {
 }
 
 
+class _Source(NamedTuple):
+    """What the choice of a binary needs to know of the input."""
+
+    dtype: torch.dtype
+    layout: int
+    dense: bool
+    aligned: bool  # every image starts at a multiple of 16 bytes
+    word_rows: bool
+
+
 @triton.jit(
     do_not_specialize=[
-        *("rows", "stride_y", "stride_x", "height", "width", "magic", "shift", "tiles"),
+        *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
+        *("magic", "shift", "out_height", "out_width", "out_magic", "out_shift", "tiles"),
         *("slots", "finish_slot", "count", "batch", "group", "step"),
     ],
     do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
@@ -40,11 +53,18 @@ def tiled_kernel(
     scratch_ptr: tl.tensor,
     out_ptr: tl.tensor,
     work_stride: tl.tensor,
+    source_height: tl.tensor,
+    source_width: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     pixels: tl.tensor,
     magic: tl.tensor,
     shift: tl.tensor,
+    out_height: tl.tensor,
+    out_width: tl.tensor,
+    out_pixels: tl.tensor,
+    out_magic: tl.tensor,
+    out_shift: tl.tensor,
     slots: tl.tensor,
     finish_slot: tl.tensor,
     count: tl.tensor,
@@ -58,63 +78,88 @@ def tiled_kernel(
 ) -> None:
     """One program does pass `step` for one tile: of one image in the first pass, and later of
     those among `group` images that still need it. Few do, and an idle program is not free."""
+    crops: tl.constexpr = TILE.first and RECIPE.before.crop >= 0
     if TILE.side:
         height, width, pixels = TILE.side, TILE.side, TILE.side * TILE.side
         tiles = (pixels - 1) // (4 * TILE.words) + 1
-        stride_c = pixels if TILE.layout == memory.PLANAR else 1
+        if not crops:
+            stride_c = pixels if TILE.layout == memory.PLANAR else 1
+    size = height, width, pixels, magic, shift
+    out_size = (out_height, out_width, out_pixels, out_magic, out_shift) if TILE.resized else size
+    sizes = (source_height, source_width) if crops else size, size, out_size
     number = tl.program_id(0) // tiles
-    tile = tl.program_id(0) - number * tiles
+    start = (tl.program_id(0) - number * tiles) * (4 * TILE.words)
     images = images_ptr, index_ptr, rows, stride_n, stride_c, stride_y, stride_x
     plan, work = (ops_ptr, values_ptr, slots, finish_slot), (work_ptr, work_stride, count, step)
-    targets, grid = (scratch_ptr, out_ptr), (height, width, pixels, magic, shift)
+    targets = scratch_ptr, out_ptr, batch.to(tl.int64) * RECIPE.channels * pixels
     if TILE.first:
-        tile_pass.run(
-            number.to(tl.int64), tile, images, plan, work, targets, grid, DTYPE, TILE, RECIPE
-        )
+        image = number.to(tl.int64)
+        has_tile = True
+        if TILE.resized:
+            passes_left = tl.load(work_ptr + image * work_stride + schedule.LEFT)
+            has_tile = start < tl.where(passes_left == 0, out_pixels, pixels)
+        if has_tile:
+            tile_pass.run(image, start, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
     else:
         image, lane = number.to(tl.int64) * group, tl.arange(0, settings.MOST_GROUP)
-        left_ptr = work_ptr + (image + lane) * work_stride + step * schedule.RECORD + schedule.LEFT
-        left = tl.load(left_ptr, (lane < group) & (image + lane < batch), other=-1)
-        pending = tl.sum(tl.where(left >= 0, 1, 0) << lane, 0)
+        record_ptr = work_ptr + (image + lane) * work_stride + step * schedule.RECORD
+        left = tl.load(
+            record_ptr + schedule.LEFT, (lane < group) & (image + lane < batch), other=-1
+        )
+        wanted = (left >= 0) & (start < tl.where(left == 0, out_size[2], pixels))
+        pending = tl.sum(wanted.to(tl.int32) << lane, 0)
         while pending != 0:
             if pending & 1 != 0:
-                here = geometry.unhoisted(tile, pending)
-                tile_pass.run(image, here, images, plan, work, targets, grid, DTYPE, TILE, RECIPE)
+                here = start + (pending >> 30) * (4 * TILE.words)  # see `geometry.unhoisted`
+                tile_pass.run(image, here, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
             pending >>= 1
             image += 1
 
 
 @functools.lru_cache(maxsize=1024)
 def _passes(
-    run: Run, dtype: torch.dtype, layout: int, dense: bool, aligned: bool, own: settings.Settings
+    run: Run, source: _Source, own: settings.Settings
 ) -> tuple[tuple[Tile, settings.Launch], ...]:
     """How the first pass and the later ones are launched."""
-    recipe, (height, width) = run.recipe, run.size
-    in_bytes, whole_words = dtype == torch.uint8, height * width % 16 == 0
-    planar = in_bytes and layout == memory.PLANAR.value and dense
-    rereads = planar and (aligned or not whole_words)
-    unfinished = in_bytes and recipe.finish == Finish()
+    recipe, sizes = run.recipe, (run.size, run.out_size)
+    crops, resized = recipe.before.crop >= 0, run.size != run.out_size
+    in_bytes = source.dtype == torch.uint8
+    whole_words = all(height * width % 16 == 0 for height, width in sizes)
+    planar = in_bytes and source.layout == memory.PLANAR.value and source.dense
+    rereads = planar and not crops and (source.aligned or not whole_words)
+    pads = recipe.after.crop >= 0 and recipe.after.padding == codes.CONSTANT
+    unfinished = in_bytes and recipe.finish == Finish() and not pads
+    interleaved = in_bytes and source.aligned and source.layout == memory.INTERLEAVED.value
     passes = []
     for first in (True, False):
         reads_words = whole_words and (rereads or not first)
-        interleaved_words = first and in_bytes and aligned and layout == memory.INTERLEAVED.value
-        word_rows = reads_words and width % 4 == 0
+        word_rows = planar and source.word_rows if first and crops else reads_words
+        word_rows = word_rows and all(width % 4 == 0 for _, width in sizes)
         launch = own.tiled(first, word_rows, recipe)
         tile = Tile(
             words=launch.pixels // 4,
             first=first,
-            side=settings.compiled_side(run.size) if dense or not first else 0,
-            layout=layout if first else memory.PLANAR.value,
+            side=0 if resized or (first and not source.dense) else settings.compiled_side(run.size),
+            layout=source.layout if first else memory.PLANAR.value,
             rereads=rereads,
+            resized=resized,
             reads_words=reads_words,
             word_rows=word_rows,
-            interleaved_words=interleaved_words and whole_words,
+            interleaved_words=first and interleaved and whole_words,
             writes_words=whole_words,
             plain_output=unfinished and not recipe.channels_last,
             interleaved_output=unfinished and recipe.channels_last and whole_words,
         )
         passes.append((tile, launch))
     return tuple(passes)
+
+
+def _described(images: torch.Tensor) -> _Source:
+    (_, channels, height, width), strides = images.shape, images.stride()
+    layout, planes_touch = memory.layout_of(images), channels == 1 or strides[1] == height * width
+    dense = layout == memory.INTERLEAVED.value or (layout == memory.PLANAR.value and planes_touch)
+    starts = images.data_ptr() | strides[0]
+    return _Source(images.dtype, layout, dense, starts % 16 == 0, (starts | width) % 4 == 0)
 
 
 def launch(
@@ -125,40 +170,36 @@ def launch(
     out: torch.Tensor,
     run: Run,
 ) -> None:
-    """Apply a run that has no views."""
-    batch, channels, height, width = out.shape
-    pixels, layout, strides = height * width, memory.layout_of(images), images.stride()
-    planes_touch = channels == 1 or strides[1] == pixels
-    dense = layout == memory.INTERLEAVED.value or (layout == memory.PLANAR.value and planes_touch)
-    aligned = (images.data_ptr() | strides[0]) % 16 == 0
-    own = table.current()
-    first, later = _passes(run, images.dtype, layout, dense, aligned, own)
-    rereads = first[0].rereads
+    (batch, channels), recipe = out.shape[:2], run.recipe
+    first, later = _passes(run, _described(images), table.current())
+    sizes = {"source_height": images.shape[2], "source_width": images.shape[3]}
+    for prefix, (height, width) in (("", run.size), ("out_", run.out_size)):
+        own = {"height": height, "width": width, "pixels": height * width}
+        sizes |= {prefix + name: n for name, n in (own | geometry.row_divisor(width)).items()}
 
-    work = schedule.launch(ops, values, run)
-    copies = 0 if rereads and run.op_slots == 1 else batch
-    scratch = out.new_empty((copies, channels, height, width), dtype=torch.uint8)
+    work = schedule.launch(ops, values, (images.shape[2], images.shape[3]), run)
+    copies = batch * (2 if first[0].resized and run.op_slots > 1 else 1)
+    if first[0].rereads and run.op_slots == 1 and not recipe.before.slots:
+        copies = 0
+    scratch = out.new_empty((copies, channels, *run.size), dtype=torch.uint8)
     source = memory.source_arguments(images, index)
     for step in range(run.op_slots + 1):
         tile, how = later if step else first
-        if step == 1 and not rereads:
+        if step == 1 and not tile.rereads:
             source = memory.source_arguments(scratch, None)
-        tiles = -(-pixels // (4 * tile.words))
+        tiles = -(-max(sizes["pixels"], sizes["out_pixels"]) // (4 * tile.words))
         group = settings.group(step, batch * tiles)
         launch_exact(
             tiled_kernel,
             (-(-batch // group) * tiles,),
             **source,
+            **sizes,
             **memory.plan_arguments(ops, values),
             work_ptr=work,
             scratch_ptr=scratch,
             out_ptr=out,
             work_stride=work.shape[1],
-            height=height,
-            width=width,
-            pixels=pixels,
-            **geometry.row_divisor(width),
-            finish_slot=run.first + run.op_slots,
+            finish_slot=run.first + recipe.before.slots + run.op_slots + recipe.after.slots,
             count=run.op_slots,
             batch=batch,
             tiles=tiles,
@@ -166,7 +207,7 @@ def launch(
             step=step,
             DTYPE=_DTYPES[images.dtype],
             TILE=tile,
-            RECIPE=run.recipe,
+            RECIPE=recipe,
             warps=how.warps,
             registers=how.registers,
         )

@@ -6,7 +6,6 @@ import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory
 from uniaug_gpu.kernels.augment.recipe import Run
-from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 1024
@@ -46,39 +45,28 @@ def view_kernel(
 ) -> None:
     """One program writes BLOCK consecutive pixels of one output image, in all channels."""
     number = (tl.program_id(0) // tiles).to(tl.int64)
-    ops_ptr += number * slots + first
-    values_ptr += (number * slots + first) * codes.VALUES
+    plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
     flat = tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
     y = geometry.row_of(flat, magic, shift)
     x = flat - y * width
     source, source_x, source_y, inside = flat, x, y, flat < pixels
     if RECIPE.after.slots:
-        source_x, source_y, seen = geometry.through_view(
-            ops_ptr,
-            values_ptr,
-            x,
-            y,
-            (height, width),
-            (source_height, source_width),
-            RECIPE.after.slots,
-            RECIPE.after.crop,
-            RECIPE.after.padding,
-        )
+        source_size = source_height, source_width
+        view = geometry.window(plan, (height, width), source_size, RECIPE.after)
+        source_x, source_y, seen = geometry.through(view, x, y, source_size, RECIPE.after.padding)
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
     images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
     out_ptr += number * RECIPE.channels * pixels
-    plan = ops_ptr + RECIPE.after.slots, values_ptr + RECIPE.after.slots * codes.VALUES
+    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     loaded: tl.tuple = ()
     # All loads are in flight before a store.
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         loaded += (tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside),)
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
-        value = loaded[channel].to(tl.float32)
-        if RECIPE.after.crop >= 0:
-            value = tl.where(inside, value, RECIPE.after.fill[channel])
-        memory.store_channel(out_ptr, value, (flat, x, y, pixels), plan, channel, dtype, RECIPE)
+        value, place = loaded[channel].to(tl.float32), (flat, x, y, pixels, inside)
+        memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
 
 
 def launch(

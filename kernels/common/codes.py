@@ -100,4 +100,6 @@ TRANSLATIONS = frozenset((TRANSLATE_X, TRANSLATE_Y))
 CUTOUT_RGB = 125 | 123 << 8 | 114 << 16
 CUTOUT_GREY = 123
 
+POSITION_BITS = 12  # after the point, in the position of a bilinear sample
+
 CONSTANT, EDGE, REFLECT, SYMMETRIC = 0, 1, 2, 3  # what a crop finds outside the image

@@ -39,6 +39,12 @@ class Launch:
             self.compiled, self._start = compiled, compiled[(*self._grid, 1, 1)[:3]]
 
 
+def pointing_to(table: Tensor, tensors: list[Tensor]) -> Tensor:
+    """Mark a table of addresses with the tensors that they lie in, for those who check bounds."""
+    vars(table)["points_to"] = tensors
+    return table
+
+
 Record = list[tuple[Launch, dict[str, Tensor]]]
 _record: ContextVar[Record | None] = ContextVar("record", default=None)
 

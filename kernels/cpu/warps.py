@@ -15,6 +15,7 @@ from uniaug_gpu.kernels.cpu.records import Task
 
 Matrix = tuple[float, float, float, float, float, float]
 _RUN = 256  # pixels of a row that bilinear sampling takes at a time
+_BITS, _PIXEL = codes.POSITION_BITS, 1 << codes.POSITION_BITS
 
 
 @inlined
@@ -44,8 +45,23 @@ def _affine(task: Task, bilinear: bool) -> Matrix:
 
 
 @inlined
-def _fixed(value: float) -> int:
-    return int64(np.floor(min(max(value, -32767.0), 32767.0) * 65536 + 0.5))
+def _fixed(value: float, bits: int) -> int:
+    return int64(np.floor(min(max(value, -32767.0), 32767.0) * (1 << bits) + 0.5))
+
+
+@inlined
+def _in_bits(matrix: Matrix, bits: int) -> tuple[int, int, int, int, int, int]:
+    """A matrix in fixed point, from whole pixel positions."""
+    a, b, c, d, e, f = matrix
+    c, f = c + a / 2 + b / 2, f + d / 2 + e / 2
+    return (
+        _fixed(a, bits),
+        _fixed(b, bits),
+        _fixed(c, bits),
+        _fixed(d, bits),
+        _fixed(e, bits),
+        _fixed(f, bits),
+    )
 
 
 @inlined
@@ -63,9 +79,7 @@ def _columns_inside(start: int, step: int, side: int, first: int, end: int) -> t
 def nearest_kernel(source: Span, target: Span, task: Task) -> None:
     """An affine map in Pillow's 16.16 fixed point, on integers of any width."""
     height, width, pixels = task.height, task.width, task.height * task.width
-    a, b, c, d, e, f = _affine(task, False)
-    u_start, v_start = _fixed(c + a / 2 + b / 2), _fixed(f + d / 2 + e / 2)
-    u_across, u_down, v_across, v_down = _fixed(a), _fixed(b), _fixed(d), _fixed(e)
+    u_across, u_down, u_start, v_across, v_down, v_start = _in_bits(_affine(task, False), 16)
     for channel in range(task.channels):
         fill(target + channel * pixels, 0, pixels, task.settings.fill[min(channel, 2)])
     for y in range(height):
@@ -88,31 +102,37 @@ def nearest_kernel(source: Span, target: Span, task: Task) -> None:
 
 
 @inlined
-def _first_neighbour(position: float, side: float) -> tuple[int, float]:
-    """The first of two pixels to mix, and the second's weight. At an edge one has it all."""
-    centred = position - 0.5 if position > 0.5 else 0.0
-    centred = centred if centred < side - 1 else side - 1
-    first = np.floor(centred)
-    first = first - 1 if first == side - 1 and first > 0 else first
-    return int32(first), centred - first
+def _first_neighbour(position: int, side: int) -> tuple[int, int]:
+    """For a position in 32.32 fixed point: the first of two pixels to mix, and the second's
+    weight. At an edge one has it all."""
+    centred = int32(((position + (1 << 31 - _BITS)) >> 32 - _BITS) - _PIXEL // 2)
+    centred = min(max(centred, int32(0)), int32((side - 1) * _PIXEL))
+    first = min(int32(centred >> _BITS), int32(max(side - 2, 0)))
+    return first, centred - first * _PIXEL
 
 
 def bilinear_kernel(source: Span, target: Span, task: Task) -> None:
-    """On uint8, in float64 and truncated. Only the middle one of its three loops is scalar."""
+    """On uint8, in fixed point and truncated. Pillow's float64 decides what is outside the image.
+
+    Only the middle one of its three loops is scalar.
+    """
     height, width, pixels = task.height, task.width, task.height * task.width
-    tall, wide, (a, b, c, d, e, f) = float64(height), float64(width), _affine(task, True)
+    tall, wide, matrix = float64(height), float64(width), _affine(task, True)
+    a, b, c, d, e, f = matrix
+    u_across, u_down, u_start, v_across, v_down, v_start = _in_bits(matrix, 32)
     right, below = min(width - 1, 1), min(height - 1, 1) * width
-    across = span(task.work, task.work_bytes // 8, float64)
-    down = across + _RUN
-    places, taps = viewed(down + _RUN, int32), viewed(down + 2 * _RUN, uint32)
+    across = span(task.work, task.work_bytes // 4, int32)
+    down, places, taps = across + _RUN, across + 2 * _RUN, viewed(across + 3 * _RUN, uint32)
     for y in range(height):
         for first in range(0, width, _RUN):
             count = min(_RUN, width - first)
+            long_u = u_start + y * u_down + first * u_across
+            long_v = v_start + y * v_down + first * v_across
             for x in range(count):
                 centre = float64(int32(first + x)) + 0.5
                 u, v = a * centre + b * (y + 0.5) + c, d * centre + e * (y + 0.5) + f
-                column, across[x] = _first_neighbour(u, wide)
-                line, down[x] = _first_neighbour(v, tall)
+                column, across[x] = _first_neighbour(long_u + x * u_across, width)
+                line, down[x] = _first_neighbour(long_v + x * v_across, height)
                 inside = (u >= 0) & (u < wide) & (v >= 0) & (v < tall)
                 places[x] = line * width + column if inside else -1
             for channel in range(task.channels):
@@ -124,7 +144,7 @@ def bilinear_kernel(source: Span, target: Span, task: Task) -> None:
                         taps[x] = at[0] | at[right] << 8 | at[below] << 16 | at[below + right] << 24
                 row = target + (channel * pixels + y * width + first)
                 for x in range(count):
-                    near, far = float64(uint8(taps[x])), float64(uint8(taps[x] >> 16))
-                    upper = near + (float64(uint8(taps[x] >> 8)) - near) * across[x]
-                    lower = far + (float64(uint8(taps[x] >> 24)) - far) * across[x]
-                    row[x] = int32(upper + (lower - upper) * down[x])
+                    near, far = int32(uint8(taps[x])), int32(uint8(taps[x] >> 16))
+                    upper = near * _PIXEL + (int32(uint8(taps[x] >> 8)) - near) * across[x]
+                    lower = far * _PIXEL + (int32(uint8(taps[x] >> 24)) - far) * across[x]
+                    row[x] = uint32(upper * _PIXEL + (lower - upper) * down[x]) >> 2 * _BITS

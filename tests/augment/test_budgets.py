@@ -35,6 +35,9 @@ def other_calls():
     policy = ua.Compose([ua.RandomResizedCrop(68), ua.RandAugment(1)], backend="triton")
     yield "channels_last", lambda: policy(zeros((9, 9)).contiguous(memory_format=last))
     fused = ua.Compose([ua.RandAugment(1), ua.Normalize(0, 1), ua.Cutout(2)], backend="triton")
+    crop = ua.RandomCrop(72, 3, fill=5, backend="triton")
+    cropped = ua.Compose([crop, ua.RandAugment(2), ua.CenterCrop(68)], backend="triton")
+    yield "crops", lambda: (cropped(zeros((80, 80))), crop(zeros((80, 80))))
     yield "strided grey", lambda: fused(zeros((67, 130), torch.float16, channels=1)[..., ::2])
 
 
@@ -74,7 +77,7 @@ def test_launches_spills_and_access_widths(arch):
 
 def test_every_variant_fits_a_t4():
     launches = [x for own in compiling(compiled, 75, "other_calls").values() for x in own]
-    assert len({launch["name"] for launch in launches}) == 9
+    assert len({launch["name"] for launch in launches}) == 8
     for launch in launches:
         assert launch["stack"] <= 64, launch
         assert (launch["fits"], launch["fuses"], launch["bf16"]) == (True, False, False), launch

@@ -56,7 +56,12 @@ def check_distribution(ours, theirs, chains, count):
         if chance:
             chances[their_picture(theirs, chain)] += chance
     numbers = {picture: number for number, picture in enumerate(chances)}
-    drawn = [numbers.get(picture) for picture in our_pictures(ours, count)]
+    pictures, near = our_pictures(ours, count), {}
+    if ours._step.bilinear:  # each is within a level of one of theirs
+        levels = np.array([np.frombuffer(picture, np.uint8) for picture in numbers], int)
+        for picture in set(pictures) - set(numbers):
+            [near[picture]] = np.flatnonzero(abs(levels - list(picture)).max(1) <= 1)
+    drawn = [numbers.get(picture, near.get(picture)) for picture in pictures]
     assert set(drawn) == set(numbers.values())
     follows(drawn, {numbers[picture]: chance for picture, chance in chances.items()})
 

@@ -40,7 +40,7 @@ def _warp(images: Tensor, op: int, amount: np.ndarray, node: Node) -> Tensor:
         a, b, c, d, e, f = maps.affine(op, amount, size, True)[:, :, None, None]
         u, v = a * (x + 0.5) + b * (y + 0.5) + c, d * (x + 0.5) + e * (y + 0.5) + f
     else:  # the centre of the very pixel that Pillow picks
-        a, b, c, d, e, f = maps.fixed_affine(op, amount, size)[:, :, None, None]
+        a, b, c, d, e, f = maps.in_bits(maps.affine(op, amount, size, False), 16)[:, :, None, None]
         u, v = ((a * x + b * y + c) >> 16) + 0.5, ((d * x + e * y + f) >> 16) + 0.5
     inside = beside(images, (u >= 0) & (u < width) & (v >= 0) & (v < height))[:, None]
     grid = [

@@ -47,8 +47,14 @@ def training(device: torch.device) -> Iterator[tuple[str, bool]]:
             (own := Path(folder, "data", str(number % 3))).mkdir(parents=True, exist_ok=True)
             to_pillow(image).save(own / f"{number}.png")
         for model, precision in runs:
-            rate = 0.002 if model.startswith("vit") else 0.05
-            config = RunConfig(data=f"{folder}/data", model=model, epochs=6, batch_size=8, lr=rate)
+            config = RunConfig(
+                data=f"{folder}/data",
+                model=model,
+                policy="none",  # crops and flips remain, which keep the answer
+                epochs=6,
+                batch_size=8,
+                lr=0.0005 if model.startswith("vit") else 0.05,
+            )
             how: dict[str, Any] = {"device": str(device), "precision": precision, "progress": False}
             result = train(config, Path(folder, model), runtime=Runtime(**how))
             first, *_, last = (row["train_loss"] for row in read_metrics(Path(folder, model)))

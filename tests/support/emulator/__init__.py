@@ -77,7 +77,8 @@ class _Machine:
 
     def allow(self, arguments):
         self.library.forget_spans()
-        for x in arguments:
+        listed = [own for table in arguments for own in getattr(table, "points_to", ())]
+        for x in [*arguments, *listed]:
             if isinstance(x, torch.Tensor) and x.numel():
                 last = sum(
                     (size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True)

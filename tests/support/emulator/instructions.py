@@ -47,6 +47,7 @@ _WHOLE = _ANY | {
     "clz": "a ? __builtin_clzll(a) - 64 + BITS : BITS",
     "bfe": "bit_field(a, R(2) & 255, R(3) & 255, (TYPE)-1 < 0)",
     "bfi": "bit_insert(a, b, R(3) & 255, R(4) & 255)",
+    "exch": "b",
     "prmt": "permute((u64)b << 32 | a, c)",
 }
 _KNOWN_MODIFIERS = {"rn", "ftz", "approx", "full", "lo", "hi", "wide"}

@@ -18,7 +18,7 @@ typedef struct {
 static struct {
     u64 first, size;
     History *histories;
-} spans[64];
+} spans[1024];
 static int span_count, shared_size;
 static u8 shared[SHARED_BYTES];
 static History shared_histories[SHARED_BYTES];

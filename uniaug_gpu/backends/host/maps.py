@@ -1,6 +1,7 @@
 """Each image's affine map, cutout box, padded positions and resampling weights.
 
-These mirror `kernels/augment/geometry.py` and `resize.py`. Values must be finite.
+These mirror `affine.py`, `geometry.py` and `resize_weights.py` in `kernels/augment`.
+Values must be finite.
 """
 
 from __future__ import annotations
@@ -46,11 +47,11 @@ def affine(op: int, amount: np.ndarray, size: Size, bilinear: bool) -> np.ndarra
     return matrix
 
 
-def fixed_affine(op: int, amount: np.ndarray, size: Size) -> np.ndarray:
-    """(6, n) int32: the map in 16.16 fixed point, from whole pixel positions."""
-    matrix = affine(op, amount, size, False)
+def in_bits(matrix: np.ndarray, bits: int) -> np.ndarray:
+    """(6, n) int64: an `affine` map in fixed point, from whole pixel positions."""
+    matrix = matrix.copy()
     matrix[2::3] = matrix[2::3] + matrix[0::3] / 2 + matrix[1::3] / 2
-    return np.floor(matrix.clip(-32767, 32767) * 65536 + 0.5).astype(np.int32)
+    return np.floor(matrix.clip(-32767, 32767) * 2.0**bits + 0.5).astype(np.int64)
 
 
 def cutout_boxes(values: np.ndarray, size: Size) -> np.ndarray:

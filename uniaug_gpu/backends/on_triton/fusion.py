@@ -1,22 +1,20 @@
 """Groups consecutive nodes into the runs that the kernels take.
 
 A run holds, in this order: flips and a crop; 8-bit ops; flips and another crop; lighting;
-normalising; erasing. A node that does not fit starts another run.
+normalising; erasing. A resized crop may stand in place of the first two. A node that does not fit
+starts another run.
 """
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, field
-
-import torch
 
 from uniaug_gpu.backends.protocol import refuse
 from uniaug_gpu.core.forms import Form, Numbers, Size
-from uniaug_gpu.core.layout import CACHED, Node
+from uniaug_gpu.core.layout import Node
 from uniaug_gpu.core.steps import Erase, LevelOps, Lighting, Normalize, Resample, Step, Window
 from uniaug_gpu.kernels.augment import recipe
-from uniaug_gpu.kernels.augment.recipe import Finish, Move, Recipe, Resize, Run, View
+from uniaug_gpu.kernels.augment.recipe import Finish, Move, Recipe, Run, View
 from uniaug_gpu.kernels.common import codes
 
 _VIEW, _OPS, _SECOND_VIEW, _LIGHT, _NORMALIZE, _ERASE = range(6)
@@ -33,6 +31,7 @@ class _Group:
     view: View = field(default_factory=View)  # the one that is being built
     crop: Window | None = None  # of that view
     before: View = field(default_factory=View)
+    resize_taps: int = 0
     op_slots: int = 0
     size: Size = (0, 0)
     sampling: tuple[bool, Numbers] | None = None
@@ -44,7 +43,9 @@ class _Group:
             case LevelOps():
                 same = not step.moves or self.sampling in (None, (step.bilinear, step.fill))
                 flips_only = self.phase <= _SECOND_VIEW and self.crop is None
-                return self.phase == _VIEW or (flips_only and same)
+                return self.phase == _VIEW or (flips_only and same and not self.resize_taps)
+            case Window() if self.resize_taps and step.mode != codes.CONSTANT:
+                return False  # the resize kernel makes its rows in order
             case Window():
                 return self.phase <= _SECOND_VIEW and not (step.out_size and self.crop)
             case Lighting():
@@ -56,6 +57,9 @@ class _Group:
     def add(self, node: Node) -> None:
         form, self.result = node.source, node.result
         match step := node.step:
+            case Resample():
+                self.resize_taps = recipe.CUBIC if step.cubic else recipe.LINEAR
+                self.size, self.phase = step.size, _SECOND_VIEW
             case LevelOps():
                 if self.phase == _VIEW:
                     fill = form.levels(self.crop.fill if self.crop else (0,))
@@ -72,7 +76,7 @@ class _Group:
                     place, self.crop = self.view.slots, step
                     self.view = View(place, place, step.mode, form.stored(step.fill))
                 self.view = self.view._replace(slots=self.view.slots + 1)
-                self.phase = _SECOND_VIEW if self.op_slots else _VIEW
+                self.phase = _VIEW if self.phase == _VIEW else _SECOND_VIEW
             case Lighting():
                 self.finish, self.phase = self.finish._replace(lighting=1), _LIGHT
             case Normalize():
@@ -86,12 +90,12 @@ class _Group:
             case _:
                 refuse(node, "triton")
 
-    def run(self) -> Run:
+    def run(self, channels_last: bool) -> Run:
         (bilinear, fill), out = self.sampling or (False, (0.0,)), self.result
         red, green, blue = self.source.levels(fill)
         own = Recipe(
             channels=out.channels,
-            channels_last=out.channels_last,
+            channels_last=channels_last,
             before=self.before,
             bilinear=bilinear,
             pixel_ops=tuple(sorted(self.pixel_ops)),
@@ -99,56 +103,20 @@ class _Group:
             after=self.view,
             finish=self.finish,
         )
-        size = self.size if self.op_slots else out.known_size
-        return Run(own, self.first, self.op_slots, size, out.known_size, out.dtype)
-
-
-def fuse(nodes: tuple[Node, ...]) -> list[Run | Resize]:
-    done: list[_Group | Resize] = []
-    for node in nodes:
-        step, last = node.step, done[-1] if done else None
-        if isinstance(step, Resample):
-            first, layout = node.slots.start, node.source.channels_last
-            done.append(Resize(first, 0, step.cubic, step.size, layout))
-        elif isinstance(last, Resize) and isinstance(step, Window) and not step.out_size:
-            done[-1] = last._replace(flips=last.flips + 1)
-        else:
-            if not (isinstance(last, _Group) and last.takes(step)):
-                done.append(last := _Group(node.slots.start, node.source, node.result))
-            last.add(node)
-    return [part.run() if isinstance(part, _Group) else part for part in done]
-
-
-@functools.lru_cache(CACHED)
-def by_kernel(run: Run, dtype: torch.dtype, one_program_pixels: int) -> tuple[tuple[str, Run], ...]:
-    """A run as calls of kernel paths. Tiles take flips as ops, and give a crop its own pass."""
-    whole, (height, width) = run.recipe, run.size
-    if not run.op_slots:
-        return (("view", run),)
-    if max(height * width, run.out_size[0] * run.out_size[1]) <= one_program_pixels:
-        return (("one_program", run),)
-    before, after = whole.before, whole.after
-    calls: list[tuple[str, Run]] = []
-    first, count = run.first, before.slots + run.op_slots
-    if before.crop >= 0:
-        top = 1 if dtype == torch.uint8 else 255
-        red, green, blue = (level / top for level in before.fill)
-        crop = Recipe(whole.channels, False, after=before._replace(fill=(red, green, blue)))
-        calls.append(("view", Run(crop, first, 0, run.size, run.size, dtype)))
-        first, count = first + before.slots, run.op_slots
-    ops = whole._replace(before=View(), after=View())
-    if after.crop < 0:
-        return *calls, (
-            "tiled",
-            run._replace(recipe=ops, first=first, op_slots=count + after.slots),
+        size = self.size if self.op_slots or self.resize_taps else out.known_size
+        return Run(
+            own, self.first, self.op_slots, size, out.known_size, out.dtype, self.resize_taps
         )
-    ops = ops._replace(channels_last=False, finish=Finish())
-    rest = Recipe(whole.channels, whole.channels_last, after=after, finish=whole.finish)
-    return (
-        *calls,
-        ("tiled", Run(ops, first, count, run.size, run.size, dtype)),
-        ("view", Run(rest, first + count, 0, run.out_size, run.out_size, run.out_dtype)),
-    )
+
+
+def fuse(nodes: tuple[Node, ...]) -> list[Run]:
+    """Between two runs the images are planar, which every kernel reads fastest."""
+    groups: list[_Group] = []
+    for node in nodes:
+        if not (groups and groups[-1].takes(node.step)):
+            groups.append(_Group(node.slots.start, node.source, node.result))
+        groups[-1].add(node)
+    return [own.run(own is groups[-1] and own.result.channels_last) for own in groups]
 
 
 def moves(nodes: tuple[Node, ...]) -> tuple[Move, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.layout import Node
 from uniaug_gpu.kernels.augment import draw as draw_kernel
 from uniaug_gpu.kernels.augment import one_program, resize, segmentation, settings, tiled, view
-from uniaug_gpu.kernels.augment.recipe import Listed, Move, Resize, Run
+from uniaug_gpu.kernels.augment.recipe import Listed, Move, Run
+from uniaug_gpu.kernels.common.launching import pointing_to
 
 _HERE = contextlib.nullcontext()
-_PATHS = {"view": view.launch, "one_program": one_program.launch, "tiled": tiled.launch}
 
 
 def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
@@ -60,59 +61,49 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
     return ops, values
 
 
-def _packed(images: Tensor | list[Tensor]) -> tuple[Tensor, Tensor | None, tuple[int, int, int]]:
-    """A list as one (C, pixels) tensor and a table of `Listed`; a batch as it is. Then the
-    greatest height and width, and for a list the sum of the heights."""
+def _shapes(images: Tensor | list[Tensor]) -> Listed:
+    """A `Listed` of arrays, with an entry for each image of a list, or one for a whole batch."""
+    own = [images] if isinstance(images, Tensor) else images
+    columns = np.array([(x.data_ptr(), *x.shape[-2:], *x.stride()[-3:]) for x in own]).T
+    columns[0] = (columns[0] - columns[0, 0]) // own[0].element_size()
+    return Listed(*columns)
+
+
+def _listed(images: Tensor | list[Tensor], shapes: Listed) -> tuple[Tensor, Tensor | None]:
+    """A batch as it is, or a list as its first image and a table of all."""
     if isinstance(images, Tensor):
-        return images, None, (images.shape[2], images.shape[3], 0)
-    heights, widths = np.array([image.shape[1:] for image in images], np.int64).T
-    pixels = heights * widths
-    columns: Any = pixels.cumsum() - pixels, heights, widths, heights.cumsum() - heights
-    table = _uploaded(np.column_stack(Listed(*columns)), images[0].device)
-    extent = int(heights.max()), int(widths.max()), int(heights.sum())
-    return torch.cat([image.flatten(1) for image in images], 1), table, extent
+        return images, None
+    table = _uploaded(np.column_stack(shapes), images[0].device)
+    return images[0], pointing_to(table, images)
 
 
 def _run(run: Run, work: Work) -> Tensor:
     images, index, ops, values = work
-    assert isinstance(images, Tensor)
-    with _current(images.device):
-        for path, part in fusion.by_kernel(run, images.dtype, settings.ONE_PROGRAM_PIXELS):
-            form = Form(
-                part.recipe.channels, part.out_size, part.out_dtype, part.recipe.channels_last
-            )
-            out = form.empty(ops.shape[:1], ops.device)
-            _PATHS[path](images, index, ops, values, out, part)
-            images, index = out, None
-    return images
-
-
-def _resize(how: Resize, result: Form, work: Work) -> Tensor:
-    with _current(work.ops.device):
-        images, shapes, (height, width, rows) = _packed(work.images)
-        out = result.empty(work.ops.shape[:1], images.device)
-        extent = height, width, rows or len(out) * height
-        resize.launch(images, work.rows, shapes, extent, work.ops, work.values, out, how)
+    form = Form(run.recipe.channels, run.out_size, run.out_dtype, run.recipe.channels_last)
+    out = form.empty(ops.shape[:1], ops.device)
+    with _current(out.device):
+        if run.resize_taps:
+            shapes = _shapes(images)
+            resize.launch(*_listed(images, shapes), shapes, index, ops, values, out, run)
+            return out
+        assert isinstance(images, Tensor)
+        small = max(map(math.prod, (run.size, run.out_size))) <= settings.ONE_PROGRAM_PIXELS
+        path = view if not run.op_slots else one_program if small else tiled
+        path.launch(images, index, ops, values, out, run)
     return out
 
 
 def _move_masks(moves: tuple[Move, ...], result: Form, ignore: int, work: Work) -> Tensor:
     out = result.empty(work.ops.shape[:1], work.ops.device)
     with _current(out.device):
-        masks, shapes, _ = _packed(work.images)
+        masks, listed = _listed(work.images, _shapes(work.images))
         table = resident(moves, out.device, lambda: np.array(moves, np.int32))
-        segmentation.launch(masks, work.rows, shapes, work.ops, work.values, table, out, ignore)
+        segmentation.launch(masks, work.rows, listed, work.ops, work.values, table, out, ignore)
     return out
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    results = {node.slots.start: node.result for node in nodes if node.slots}
-    return tuple(
-        functools.partial(_run, part)
-        if isinstance(part, Run)
-        else functools.partial(_resize, part, results[part.first])
-        for part in fusion.fuse(nodes)
-    )
+    return tuple(functools.partial(_run, run) for run in fusion.fuse(nodes))
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:

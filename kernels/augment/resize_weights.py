@@ -1,0 +1,138 @@
+"""Each image's table of weights for `resize`, from Pillow's float64 arithmetic.
+
+uint8 gets Pillow's 22-bit weights, and floats get float32. A table is int32, in four parts:
+
+    steps    (the greater height, TAPS): the weights down the rows
+    ends     (height): the first row of the box that each resized row no longer needs
+    firsts   (width): the first source column of each resized column
+    columns  (span, width): the weights across
+
+TAPS is the filter's width. Where the rows shrink, each row of the box is a step, with its weights
+in the TAPS resized rows that are then unfinished. Otherwise each resized row is a step, with the
+weights of the TAPS rows before its end. Either way, a step's work is the same at any scale.
+"""
+
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import geometry, memory, recipe
+from uniaug_gpu.kernels.common import codes
+
+ABSENT = tl.constexpr(-(2**31))  # as -0.0, it marks a float that must not be read: it may be NaN
+
+
+@triton.jit
+def span(length: tl.tensor, out: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    """How many source pixels are weighed for each of `out` along an axis."""
+    return tl.minimum(tl.cdiv(TAPS * tl.maximum(length, out), out), length)
+
+
+@triton.jit
+def parts(table_ptr: tl.tensor, steps: tl.tensor, size: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
+    ends_ptr = table_ptr + steps * TAPS
+    return table_ptr, ends_ptr, ends_ptr + size[0], ends_ptr + size[0] + size[1]
+
+
+@triton.jit
+def _filter(distance: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    x = tl.abs(distance)
+    exponent = (x.to(tl.int64, bitcast=True) >> 52).to(tl.int32) - 1023  # cheaper to compare
+    near, zero = exponent < 0, tl.zeros_like(x)
+    if TAPS == recipe.CUBIC:  # Pillow's two cubics in one form, which rounds as they do
+        weight = (x * tl.where(near, 1.5, -0.5 + zero) + tl.where(near, -2.5, 2.5 + zero)) * x
+        weight = (weight + tl.where(near, zero, -4.0)) * x + tl.where(near, 1.0, 2.0 + zero)
+        weight = tl.where(exponent < 1, weight, zero)
+    else:
+        weight = tl.where(near, 1.0 - x, zero)
+    return weight
+
+
+@triton.jit
+def _reach(place: tl.tensor, scale: tl.tensor, support: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """Pillow's bound on one side of a resized pixel's source pixels. `support` has that sign."""
+    bound = ((place.to(tl.float64) + 0.5) * scale + support + 0.5).to(tl.int32)
+    return tl.where(place < 0, 0, tl.minimum(tl.maximum(bound, 0), length))
+
+
+@triton.jit(
+    do_not_specialize=[
+        *("table_stride", "steps", "source_height", "source_width", "height", "width"),
+        *("slots", "first"),
+    ],
+    do_not_specialize_on_alignment=["values_ptr"],
+)
+def weights_kernel(
+    values_ptr: tl.tensor,
+    list_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    table_stride: tl.tensor,
+    steps: tl.tensor,
+    source_height: tl.tensor,
+    source_width: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    slots: tl.tensor,
+    first: tl.tensor,
+    TAPS: tl.constexpr,
+    LEAST: tl.constexpr,
+    FIXED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """One program weighs BLOCK resized rows (axis 0) or columns (axis 1) of one image."""
+    number, axis = tl.program_id(0).to(tl.int64), tl.program_id(2)
+    side, out = tl.where(axis == 0, source_height, source_width), tl.where(axis == 0, height, width)
+    if list_ptr is not None:
+        side = memory.listed(list_ptr, number, recipe.LISTED.height + axis).to(tl.int32)
+    box_ptr = values_ptr + (number * slots + first) * codes.VALUES
+    start, length = geometry.clamped_span(box_ptr + axis, side)
+    table = parts(table_ptr + number * table_stride, steps, (height, width), TAPS)
+    place = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    mask = place < out
+
+    scale = length.to(tl.float64) / out.to(tl.float64)
+    stretch = tl.maximum(scale, 1.0)
+    support, shrink = stretch * (TAPS / 2), 1.0 / stretch
+    centre = (place.to(tl.float64) + 0.5) * scale
+    low, high = _reach(place, scale, -support, length), _reach(place, scale, support, length)
+    most = span(length, out, TAPS)
+    high = tl.minimum(high, low + most)  # rounding may add one more, whose weight is 0
+    total, at = tl.where(mask, tl.zeros_like(centre), 1.0), low
+    for _ in range(most):
+        weight = _filter((at.to(tl.float64) - centre + 0.5) * shrink, TAPS)
+        total += tl.where(at < high, weight, 0.0)
+        at += 1
+
+    # The stored weights are those of `at` up to `end`, and lie `pitch` apart from `entry`.
+    earlier: tl.tuple = (high, high, high)
+    if axis == 1:
+        most = tl.maximum(most, LEAST)
+        at = tl.minimum(low, side - start - most)  # it slides left, so that no load needs a mask
+        end, entry, pitch = at + most, steps * TAPS + height + width + place, width
+        tl.store(table[2] + place, start + at, mask)
+    elif length > out:
+        at, end = (
+            _reach(place - TAPS, scale, support, length),
+            _reach(place, scale, support, length),
+        )
+        most, entry, pitch = tl.max(end - at, 0), at * TAPS, axis * 0 + TAPS
+        earlier = ()
+        for back in tl.static_range(1, 4):
+            earlier += (_reach(place - back, scale, support, length) if back < TAPS else at,)
+    else:
+        at, end, most, entry, pitch = high - TAPS, high, axis * 0 + TAPS, place * TAPS, axis * 0 + 1
+    tl.store(table[1] + place, end, mask & (axis == 0))
+    scatters = (axis == 0) & (length > out)
+    for _ in range(most):
+        weight = _filter((at.to(tl.float64) - centre + 0.5) * shrink, TAPS) / total
+        if FIXED:
+            stored = (tl.abs(weight) * 4194304.0 + 0.5).to(tl.int32)
+            stored = tl.where(weight.to(tl.int64, bitcast=True) < 0, -stored, stored)
+        else:
+            stored = (weight.to(tl.float32) + 0.0).to(tl.int32, bitcast=True)
+        stored = tl.where((at >= low) & (at < high), stored, 0 if FIXED else ABSENT)
+        unfinished = tl.zeros_like(at)
+        for back in tl.static_range(TAPS - 1):
+            unfinished += (scatters & (earlier[back] > at)).to(tl.int32)
+        tl.store(table[0] + entry + unfinished, stored, mask & (at < end))
+        at += 1
+        entry += pitch
