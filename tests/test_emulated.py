@@ -10,6 +10,7 @@ from support.process import compiling
 from uniaug_gpu.reference import pillow_batch
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs the kernels")
+ALLOCATORS = torch.empty, torch.empty_strided
 
 
 def faults():
@@ -70,3 +71,41 @@ def compare(arch):
 
 def test_compiled_kernels_match_their_references():
     assert compiling(compare, 90) == "equal"
+
+
+def taped_by_address():
+    from support import emulator
+    from uniaug_gpu.runtime import segment, tape
+
+    machine, live, play = emulator.install(80), [], tape.LaunchTape.play
+
+    def playing(self, state, given):
+        live[:] = [*tape._inputs(state, None, given), *self._tables]
+        return play(self, state, given)
+
+    def kept(allocate):
+        return lambda *shape, **how: live.append(allocate(*shape, **how)) or live[-1]
+
+    def pipeline(backend):
+        steps = [ua.RandomResizedCrop(72), ua.UniformAugment(), ua.Normalize(0.5, 0.2)]
+        return ua.Compose(steps, seed=0, backend=backend)
+
+    calls = []
+    for images in mixed(12, size=(90, 100)).split(4):
+        plan, index = pipeline("torch").sample(images), torch.randint(4, (3,))
+        extras = {}, {"masks": images[:, 0].long()}, {"plan": plan}, {"index": index}
+        calls += [(images, own) for own in extras]
+    fast, plain = pipeline("triton"), pipeline("torch")
+    expected = [plain(images, **own) for images, own in calls]
+
+    allow, machine.allow = machine.allow, lambda arguments: allow([*arguments, *live])
+    tape.on_gpu, tape.LaunchTape.play = lambda _: True, playing
+    found = [fast(images, **own) for images, own in calls[:4]]
+    segment.apply, torch.empty, torch.empty_strided = None, *map(kept, ALLOCATORS)
+    found += [fast(images, **own) for images, own in calls[4:]]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    return len(fast._tapes)
+
+
+def test_on_a_gpu_a_tape_launches_with_bare_addresses():
+    assert compiling(taped_by_address) == 4

@@ -15,6 +15,7 @@ _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
 _in_functorch = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 _in_jit_trace = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
 _graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 _below_autograd = getattr(torch._C, "_AutoDispatchBelowAutograd", None)
 
 
@@ -23,6 +24,13 @@ def is_watched() -> bool:
     if torch.compiler.is_compiling():
         return True
     return _dispatch_modes() > 0 or _in_functorch() or _in_jit_trace()
+
+
+def raw_stream(device: torch.device) -> int:
+    """The address of a GPU's current stream."""
+    if _raw_stream is None:
+        return torch.cuda.current_stream(device).cuda_stream
+    return _raw_stream(device.index)
 
 
 def in_backward() -> bool:

@@ -8,6 +8,7 @@ fused multiply-adds off.
 import triton
 import triton.language as tl
 
+from uniaug_gpu.kernels.augment.intrinsics import byte_plus_2_23, clamped_bytes
 from uniaug_gpu.kernels.common import codes
 
 EVERY_BYTE = tl.constexpr(0x01010101)
@@ -23,12 +24,6 @@ def clamp(value: tl.tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> tl.tensor:
 @triton.jit
 def byte(word: tl.tensor, LANE: tl.constexpr) -> tl.tensor:
     return (word >> (8 * LANE)) & 255
-
-
-@triton.jit
-def plus_2_23(level: tl.tensor) -> tl.tensor:
-    """2^23 + level as a float, by setting bits: a conversion runs at a quarter of the rate."""
-    return (level | 0x4B000000).to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -52,12 +47,15 @@ def bit_settings(op: tl.tensor, value: tl.tensor) -> tl.tuple:
 @triton.jit
 def blend(base: tl.tensor, word: tl.tensor, factor: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
     """base + factor * (word - base) for each byte, in float32, clamped and truncated."""
-    out = tl.zeros_like(word)
-    for lane in tl.static_range(LANES):
-        low = plus_2_23(byte(base, lane))
-        mixed = (low - 8388608.0) + factor * (plus_2_23(byte(word, lane)) - low)
-        out += tl.minimum(tl.maximum(mixed, 0.0), 255.0).to(tl.int32) << (8 * lane)
-    return out
+    # A blend saturates long before these bounds, which keep its result within int32.
+    factor, zero = clamp(factor, -1024.0, 1024.0), tl.zeros_like(word)
+    mixed: tl.tuple = ()
+    for lane in tl.static_range(4):
+        low = byte_plus_2_23(base, lane)
+        own = (low - 8388608.0) + factor * (byte_plus_2_23(word, lane) - low)
+        mixed += (own.to(tl.int32) if lane < LANES else zero,)
+    above = clamped_bytes(zero, mixed[3], mixed[2]) if LANES > 2 else zero
+    return clamped_bytes(above, mixed[1], mixed[0])
 
 
 @triton.jit
@@ -79,7 +77,7 @@ def smooth(total: tl.tensor) -> tl.tensor:
 @triton.jit
 def autocontrast_table(low: tl.tensor, high: tl.tensor) -> tl.tensor:
     """(256,) uint8. Anything but float64 with both products rounded is off by one somewhere."""
-    levels = tl.arange(0, 256)
+    levels = tl.arange(0, 256) + (low >> 30)  # see `geometry.unhoisted`
     scale = 255.0 / tl.maximum(high - low, 1).to(tl.float64)
     stretched = (levels.to(tl.float64) * scale - low.to(tl.float64) * scale).to(tl.int32)
     stretched = tl.minimum(tl.maximum(stretched, 0), 255)

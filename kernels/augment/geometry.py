@@ -69,7 +69,9 @@ def clamped_span(start_ptr: tl.tensor, side: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def window(plan: tl.tuple, size: tl.tuple, source_size: tl.tuple, VIEW: tl.constexpr) -> tl.tuple:
+def window(
+    plan: tl.tuple, size: tl.tuple, source_size: tl.tuple, SLOTS: tl.constexpr, CROP: tl.constexpr
+) -> tl.tuple:
     """A `recipe.View`, whose slots `plan` points at, as (x sign, x offset, y sign, y offset).
 
     Flips before the crop join it too, since every padding is the same from both sides.
@@ -78,8 +80,8 @@ def window(plan: tl.tuple, size: tl.tuple, source_size: tl.tuple, VIEW: tl.const
     height, width = size[0], size[1]
     x_sign, y_sign = tl.full([], 1, tl.int32), tl.full([], 1, tl.int32)
     left, top = tl.full([], 0, tl.int32), tl.full([], 0, tl.int32)
-    for slot in tl.static_range(VIEW.slots - 1, -1, -1):
-        if slot == VIEW.crop:
+    for slot in tl.static_range(SLOTS - 1, -1, -1):
+        if slot == CROP:
             top += whole(tl.load(values_ptr + slot * codes.VALUES))
             left += whole(tl.load(values_ptr + slot * codes.VALUES + 1))
             height, width = source_size[0], source_size[1]

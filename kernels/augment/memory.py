@@ -7,8 +7,9 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import recipe
-from uniaug_gpu.kernels.augment.colour import clamp, plus_2_23
+from uniaug_gpu.kernels.augment.colour import byte, clamp
 from uniaug_gpu.kernels.augment.geometry import whole, within
+from uniaug_gpu.kernels.augment.intrinsics import byte_plus_2_23
 from uniaug_gpu.kernels.common import codes
 
 # How an image lies in memory.
@@ -79,12 +80,12 @@ def to_level(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """Cast a float32, rounding half to even."""
+    """Cast a float32 or a level, rounding half to even."""
     if DTYPE == tl.bfloat16:  # by hand, since the interpreter's cast truncates
         bits = value.to(tl.int32, bitcast=True)
         bits = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         out = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
-    elif DTYPE == tl.uint8:
+    elif DTYPE == tl.uint8 and value.dtype.is_floating():
         out = (value + 8388608.0).to(tl.int32, bitcast=True).to(tl.uint8)
     else:
         out = value.to(DTYPE)
@@ -92,9 +93,19 @@ def narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def from_level(level: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """What a level is in an image of this dtype, as float32."""
-    value = plus_2_23(level) - 8388608.0
+def stored(
+    word: tl.tensor,
+    LANE: tl.constexpr,
+    DTYPE: tl.constexpr,
+    out_ptr: tl.tensor,
+    RECIPE: tl.constexpr,
+) -> tl.tensor:
+    """A word's byte as `store_channel` takes it: the float32 that it is in an image of `DTYPE`,
+    or the level itself if no arithmetic follows."""
+    if out_ptr.dtype.element_ty == tl.uint8 and not RECIPE.finish.lighting:
+        value = byte(word, LANE)
+    else:
+        value = byte_plus_2_23(word, LANE) - 8388608.0
     if DTYPE != tl.uint8:
         # Equals level / 255 for all 256 levels; multiplying by one reciprocal misses 126.
         value = value * (257 / 65536) + value * (1 / 255 - 257 / 65536)
@@ -103,21 +114,28 @@ def from_level(level: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def read_finish(plan: tl.tuple, FINISH: tl.constexpr) -> tl.tuple:
+def read_finish(plan: tl.tuple, RECIPE: tl.constexpr) -> tl.tuple:
     """Lighting's three offsets, then each erased box. `plan` points at the finish's slots."""
     ops_ptr, values_ptr = plan
     out: tl.tuple = ()
     for channel in tl.static_range(3):
         offset = 0.0
-        if FINISH.lighting:
+        if RECIPE.finish.lighting:
             offset = tl.where(tl.load(ops_ptr) == codes.LIGHTING, tl.load(values_ptr + channel), 0)
         out += (offset,)
-    for slot in tl.static_range(tl.constexpr(FINISH.lighting), FINISH.lighting + FINISH.erases):
+    for slot in tl.static_range(
+        tl.constexpr(RECIPE.finish.lighting), RECIPE.finish.lighting + RECIPE.finish.erases
+    ):
         box_ptr = values_ptr + slot * codes.VALUES
         tall, wide = whole(tl.load(box_ptr + 2)), whole(tl.load(box_ptr + 3))
         tall = tl.where(tl.load(ops_ptr + slot) == codes.ERASE, tl.maximum(tall, 0), 0)
         out += (whole(tl.load(box_ptr)), whole(tl.load(box_ptr + 1)), tall, tl.maximum(wide, 0))
     return out
+
+
+@triton.jit
+def _like(value: tl.tensor, NUMBER: tl.constexpr) -> tl.tensor:
+    return tl.full([], NUMBER, tl.float32).to(value.dtype)
 
 
 @triton.jit
@@ -130,13 +148,13 @@ def store_channel(
     DTYPE: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
-    """Pad, light, normalise, erase and store float32 values that stand for an image of `DTYPE`.
+    """Pad, light, normalise, erase and store an image of `DTYPE`, given as float32 or levels.
 
     `place` is (flat index, x, y, pixels an image, where the last view shows the image).
     """
     flat, x, y, pixels, shown = place
     if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
-        value = tl.where(shown, value, RECIPE.after.fill[CHANNEL])
+        value = tl.where(shown, value, _like(value, RECIPE.after.fill[CHANNEL]))
     if RECIPE.finish.lighting:
         if DTYPE == tl.uint8:
             value = clamp(value + tl.floor(finish[CHANNEL] * 255.0 + 0.5), 0.0, 255.0)
@@ -147,7 +165,9 @@ def store_channel(
     for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):
         erased = within(y - finish[3 + 4 * erase], finish[5 + 4 * erase])
         erased &= within(x - finish[4 + 4 * erase], finish[6 + 4 * erase])
-        value = tl.where(erased, RECIPE.finish.erase_fills[3 * erase + CHANNEL], value)
+        value = tl.where(
+            erased, _like(value, RECIPE.finish.erase_fills[3 * erase + CHANNEL]), value
+        )
     if RECIPE.channels_last:
         out_ptr += RECIPE.channels * flat + CHANNEL
     else:

@@ -186,7 +186,9 @@ def one_program_kernel(
     source, source_x, source_y, inside = flat, x, y, flat < pixels
     if RECIPE.before.slots:
         whole = source_height, source_width
-        before = geometry.window((ops_ptr, values_ptr), (height, width), whole, RECIPE.before)
+        before = geometry.window(
+            (ops_ptr, values_ptr), (height, width), whole, RECIPE.before.slots, RECIPE.before.crop
+        )
         source_x, source_y, seen = geometry.through(before, x, y, whole, RECIPE.before.padding)
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
@@ -214,14 +216,16 @@ def one_program_kernel(
     out_x, out_y = _column_row(out_flat, out_width, out_magic)
     plan, size, result, shown = (ops_ptr, values_ptr), (height, width), image, True
     if RECIPE.after.slots:
-        after = geometry.window(plan, (out_height, out_width), size, RECIPE.after)
+        after = geometry.window(
+            plan, (out_height, out_width), size, RECIPE.after.slots, RECIPE.after.crop
+        )
         from_x, from_y, shown = geometry.through(after, out_x, out_y, size, RECIPE.after.padding)
         result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
     out_ptr += number * RECIPE.channels * out_pixels
-    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
+    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE)
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
-        stored = memory.from_level(byte(result, channel), dtype)
+        stored = memory.stored(result, channel, dtype, out_ptr, RECIPE)
         place = out_flat, out_x, out_y, out_pixels, shown
         memory.store_channel(out_ptr, stored, place, finish, channel, dtype, RECIPE)
 

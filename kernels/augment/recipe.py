@@ -55,6 +55,7 @@ class Run(NamedTuple):
     size: Size  # between the two views
     out_size: Size
     out_dtype: torch.dtype
+    passes: int = 0  # the most that an image may need on the tiled path
     resize_taps: int = 0  # LINEAR or CUBIC if it begins with a resized crop, which has one slot
 
 

@@ -13,11 +13,13 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory, recipe, resize_weights, table
+from uniaug_gpu.kernels.augment.intrinsics import clamped_bytes, load
 from uniaug_gpu.kernels.augment.recipe import Run, Size
 from uniaug_gpu.kernels.augment.resize_weights import ABSENT
 from uniaug_gpu.kernels.common.launching import launch_exact
 
-HELD = tl.constexpr(6)  # weights in registers, beyond the filter's own width. Others are loaded
+# Up to this many taps beyond the filter's own, each count has a loop with its weights in registers.
+MORE_HELD = tl.constexpr(5)
 
 
 @triton.jit
@@ -35,35 +37,28 @@ def _rounded(sums: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
     out = sums
     if sums[0].dtype.is_int():
         out = ()
-        for channel in tl.static_range(3):
+        for channel in tl.static_range(len(sums)):
             level = sums[channel] >> 22
-            out += (tl.minimum(tl.maximum(level, 0), 255) if TAPS == recipe.CUBIC else level,)
+            out += (clamped_bytes(level * 0, level * 0, level) if TAPS == recipe.CUBIC else level,)
     return out
 
 
 @triton.jit
 def _with_tap(sums: tl.tuple, planes: tl.tuple, offset: tl.tensor, weight: tl.tensor) -> tl.tuple:
     out: tl.tuple = ()
-    for channel in tl.static_range(3):
-        out += (sums[channel] + _weighed(tl.load(planes[channel] + offset), weight),)
+    for channel in tl.static_range(len(sums)):
+        out += (sums[channel] + _weighed(load(planes[channel] + offset), weight),)
     return out
 
 
 @triton.jit
-def _across(
-    sums: tl.tuple, planes: tl.tuple, columns: tl.tuple, TAP: tl.constexpr, LEAST: tl.constexpr
-) -> tl.tuple:
-    """Add a row's taps from TAP on. Nested branches leave at the image's own count."""
-    held, weights_ptr, pitch, span, stride_x = columns
-    if TAP == len(held):
-        for tap in range(TAP, span):
-            sums = _with_tap(sums, planes, tap * stride_x, tl.load(weights_ptr + tap * pitch))
-    elif TAP < LEAST:
-        sums = _with_tap(sums, planes, TAP * stride_x, held[TAP])
-        sums = _across(sums, planes, columns, TAP + 1, LEAST)
-    elif span > TAP:
-        sums = _with_tap(sums, planes, TAP * stride_x, held[TAP])
-        sums = _across(sums, planes, columns, TAP + 1, LEAST)
+def _across(sums: tl.tuple, planes: tl.tuple, columns: tl.tuple, held: tl.tuple) -> tl.tuple:
+    weights_ptr, pitch, span, stride_x = columns
+    for tap in tl.static_range(len(held)):
+        sums = _with_tap(sums, planes, tap * stride_x, held[tap])
+    if len(held) == 0:
+        for tap in range(span):
+            sums = _with_tap(sums, planes, tap * stride_x, load(weights_ptr + tap * pitch))
     return sums
 
 
@@ -89,13 +84,13 @@ def _down(
     rows: tl.tuple,
     target: tl.tuple,
     SHRINKS: tl.constexpr,
+    HELD: tl.constexpr,
     TAPS: tl.constexpr,
-    LEAST: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
-    """Write resized rows `line` up to `stop`.
+    """Write resized rows `line` up to `stop`, with HELD weights in registers.
 
-    `kept` has three channels for each of TAPS rows: the sums of the unfinished output rows if the
+    `kept` has the channels of each of TAPS rows: the sums of the unfinished output rows if the
     image shrinks, and otherwise the last source rows.
     """
     source_ptr, stride_c, stride_y = source
@@ -105,7 +100,13 @@ def _down(
     zero = (
         tl.full(x.shape, 1 << 21, tl.int32) if dtype == tl.uint8 else tl.zeros(x.shape, tl.float32)
     )
-    blank = zero, zero, zero
+    C: tl.constexpr = RECIPE.channels
+    blank: tl.tuple = ()
+    for _ in tl.static_range(C):
+        blank += (zero,)
+    held: tl.tuple = ()
+    for tap in tl.static_range(HELD):
+        held += (load(columns[0] + tap * columns[1]),)
     kept: tl.tuple = ()
     for _ in tl.static_range(TAPS):
         kept += blank
@@ -121,38 +122,56 @@ def _down(
             if SHRINKS:
                 weights = _step(steps_ptr, row, TAPS)
             planes: tl.tuple = ()
-            for channel in tl.static_range(3):
-                planes += (source_ptr + channel % RECIPE.channels * stride_c,)
-            levels = _rounded(_across(blank, planes, columns, 0, LEAST), TAPS)
+            for channel in tl.static_range(C):
+                planes += (source_ptr + channel * stride_c,)
+            levels = _rounded(_across(blank, planes, columns, held), TAPS)
             added: tl.tuple = ()
-            for n in tl.static_range(3 * TAPS):
+            for n in tl.static_range(C * TAPS):
                 if SHRINKS:
-                    added += (kept[n] + _weighed(levels[n % 3], weights[n // 3]),)
+                    added += (kept[n] + _weighed(levels[n % C], weights[n // C]),)
                 else:
-                    added += ((kept + levels)[n + 3],)
+                    added += ((kept + levels)[n + C],)
             kept = added
             source_ptr += stride_y
             row += 1
         if SHRINKS:
-            sums, kept = kept[:3], kept[3:] + blank
+            sums, kept = kept[:C], kept[C:] + blank
         else:
             sums, own = blank, _step(steps_ptr, tl.minimum(tl.maximum(at, 0), height - 1), TAPS)
             for tap in tl.static_range(TAPS):
                 more: tl.tuple = ()
-                for channel in tl.static_range(3):
-                    more += (sums[channel] + _weighed(kept[3 * tap + channel], own[tap]),)
+                for channel in tl.static_range(C):
+                    more += (sums[channel] + _weighed(kept[C * tap + channel], own[tap]),)
                 sums = more
         if at >= line:
             y, values = (at - top) * y_sign + tl.zeros_like(x), _rounded(sums, TAPS)
             place = y * out_width + x, x, y, out_pixels, shown & geometry.within(at, height)
-            for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
+            for channel in tl.static_range(C):
                 if dtype == tl.uint8:
-                    value = memory.from_level(values[channel], dtype)
+                    value = memory.stored(values[channel], 0, dtype, out_ptr, RECIPE)
                 else:
                     value = memory.narrow(values[channel], dtype).to(tl.float32)
                 memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
         at += 1
         end = next_end
+
+
+@triton.jit
+def _by_span(
+    work: tl.tuple,
+    SHRINKS: tl.constexpr,
+    HELD: tl.constexpr,
+    TAPS: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> None:
+    """Choose the loop for an image's count of taps, from HELD up."""
+    source, columns, rows, target = work
+    if HELD > TAPS + MORE_HELD:
+        _down(source, columns, rows, target, SHRINKS, 0, TAPS, RECIPE)
+    elif columns[2] <= HELD:
+        _down(source, columns, rows, target, SHRINKS, HELD, TAPS, RECIPE)
+    else:
+        _by_span(work, SHRINKS, HELD + 1, TAPS, RECIPE)
 
 
 @triton.jit(
@@ -191,7 +210,6 @@ def resize_kernel(
     band_rows: tl.tensor,
     LAYOUT: tl.constexpr,
     TAPS: tl.constexpr,
-    LEAST: tl.constexpr,
     COLUMNS: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
@@ -213,33 +231,31 @@ def resize_kernel(
     box_top, box_height = geometry.clamped_span(plan[1], source_height)
     span = resize_weights.span(geometry.clamped_span(plan[1] + 1, source_width)[1], width, TAPS)
     size, plan = (height, width), memory.plan_from(plan, 1)
-    x_sign, left, y_sign, top = geometry.window(plan, (out_height, out_width), size, RECIPE.after)
-    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
+    x_sign, left, y_sign, top = geometry.window(
+        plan, (out_height, out_width), size, RECIPE.after.slots, RECIPE.after.crop
+    )
+    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE)
 
     x = strip * COLUMNS + tl.arange(0, COLUMNS)
     column = x_sign * x + left
     shown, column = geometry.within(column, width), tl.minimum(tl.maximum(column, 0), width - 1)
     own = resize_weights.parts(table_ptr + number * table_stride, steps, size, TAPS)
-    held: tl.tuple = ()
-    for tap in tl.static_range(TAPS + HELD):
-        held += (tl.load(own[3] + column + tap * width, (tap < LEAST) | (span > tap), other=0),)
     source_ptr += box_top * stride_y + tl.load(own[2] + column) * stride_x
     count = tl.minimum(band_rows, out_height - y)
     line = top + tl.minimum(y_sign * y, y_sign * (y + count - 1))
 
-    source, columns = (
-        (source_ptr, stride_c, stride_y),
-        (held, own[3] + column, width, span, stride_x),
-    )
+    source, columns = (source_ptr, stride_c, stride_y), (own[3] + column, width, span, stride_x)
     lines = own[0], own[1], line, line + count, height
     out_pixels = out_height * out_width
     out_ptr += number * RECIPE.channels * out_pixels
     x = tl.where(x < out_width, x, out_pixels)  # past the image, so that the store skips it
     target = out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish
+    work = source, columns, lines, target
+    least: tl.constexpr = TAPS + MORE_HELD + 1 if LAYOUT == memory.STRIDED else TAPS
     if box_height > height:
-        _down(source, columns, lines, target, True, TAPS, LEAST, RECIPE)
+        _by_span(work, True, least, TAPS, RECIPE)
     else:
-        _down(source, columns, lines, target, False, TAPS, LEAST, RECIPE)
+        _by_span(work, False, least, TAPS, RECIPE)
 
 
 def launch(
@@ -267,11 +283,11 @@ def launch(
     shared |= {"list_ptr": listed, "table_ptr": weights, "table_stride": weights.shape[1]}
     shared |= {"source_height": largest[0], "source_width": largest[1], "steps": steps}
     shared |= {"height": height, "width": width, "TAPS": taps}
-    shared |= {"LEAST": 1 if layout == memory.STRIDED.value else taps}
     launch_exact(
         resize_weights.weights_kernel,
         (batch, -(-max(run.size) // 32), 2),
         **shared,
+        LEAST=1 if layout == memory.STRIDED.value else taps,
         FIXED=images.dtype == torch.uint8,
         BLOCK=32,
         warps=1,

@@ -19,7 +19,7 @@ from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 # The record of one pass over one image: its length in int32, then its fields.
-RECORD = tl.constexpr(224)
+RECORD = tl.constexpr(240)
 LEFT = tl.constexpr(0)  # passes after this one; negative once the image is finished
 FIRST = tl.constexpr(1)  # its slots, up to END, without the idle ones at each end
 END = tl.constexpr(2)
@@ -34,7 +34,8 @@ ARRIVED = tl.constexpr(10)  # the tiles that have been measured
 LUMA = tl.constexpr(12)  # int64: its sum, for contrast
 WINDOW = tl.constexpr(16)  # four numbers from `geometry.window`
 MATRIX = tl.constexpr(20)  # six from `affine.matrix_of`. A view's has no bits after the point
-TABLES = tl.constexpr(32)  # 256 bytes for each channel, which the op in MEASURE looks up
+BOX = tl.constexpr(32)  # of a cutout. The nth record has the nth op's, whichever pass applies it
+TABLES = tl.constexpr(48)  # 256 bytes for each channel, which the op in MEASURE looks up
 
 COUNTS = tl.constexpr(768)  # int32 after an image's records: a histogram of each channel
 
@@ -95,7 +96,9 @@ def schedule_kernel(
     reader, busy, pinned, changed = done, done, done, done
     if BEFORE.slots:
         whole = source_height, source_width
-        before = geometry.window(memory.plan_from(plan, first), size, whole, BEFORE)
+        before = geometry.window(
+            memory.plan_from(plan, first), size, whole, BEFORE.slots, BEFORE.crop
+        )
         _read_through(work_ptr, before)
         pinned = _matters(before, BEFORE)
         reader = pinned * codes.CROP
@@ -111,7 +114,9 @@ def schedule_kernel(
                 after = one, zero, one, zero
                 if slot == end:
                     out_size = out_height, out_width
-                    after = geometry.window(memory.plan_from(plan, end), out_size, size, AFTER)
+                    after = geometry.window(
+                        memory.plan_from(plan, end), out_size, size, AFTER.slots, AFTER.crop
+                    )
                     windowed = _matters(after, AFTER)
                     if (windowed > 0) & (reader == codes.SKIP):
                         reader = one * codes.CROP
@@ -137,6 +142,9 @@ def schedule_kernel(
         if moves:
             bits: tl.constexpr = affine.BILINEAR if BILINEAR else affine.NEAREST
             _store_all(work_ptr + done * RECORD + MATRIX, affine.matrix_of(op, value, size, bits))
+        if op == codes.CUTOUT:
+            box = geometry.cutout_box(plan[1] + slot * codes.VALUES, height, width)
+            _store_all(work_ptr + (slot - (end - count)) * RECORD + BOX, box)
         if traits.changes(op):
             if busy == 0:
                 opened = slot

@@ -32,12 +32,12 @@ class Launch:
 class Settings(NamedTuple):
     """With no cap, ptxas may spill a few registers to raise the occupancy."""
 
-    small: Launch = Launch(1024, 8, 128)  # one program an image; smaller ones get fewer warps
+    small: Launch = Launch(1024, 4, 128)  # one program an image; smaller ones get fewer warps
     medium: Launch = Launch(4096, 16, 128)
     first_pass: Launch = Launch(2048, 4, 80)  # over tiles whose rows are read as words
-    later_pass: Launch = Launch(1024, 4, 128)
+    later_pass: Launch = Launch(2048, 4, 128)
     unaligned_pass: Launch = Launch(1024, 4, 128)
-    resize: Launch = Launch(1024, 1)  # a thread for each of 32 columns a warp
+    resize: Launch = Launch(1024, 1, 64)  # a thread for each of 32 columns a warp
 
     def one_program(self, pixels: int, out_pixels: int) -> tuple[int, int, int, int]:
         """Pixels held, pixels written, warps and the cap on registers."""
@@ -49,11 +49,12 @@ class Settings(NamedTuple):
         return block, out_block, warps, launch.registers
 
     def tiled(self, first: bool, word_rows: bool, recipe: Recipe) -> Launch:
-        if recipe.bilinear or recipe.pixel_ops:  # unpacked pixels need the registers
+        """The more that a binary has to do, the more registers it gets for each pixel."""
+        if recipe.bilinear or recipe.pixel_ops or not word_rows:
             return self.unaligned_pass
-        return (
-            self.unaligned_pass if not word_rows else self.first_pass if first else self.later_pass
-        )
+        if max(recipe.before.crop, recipe.after.crop) >= 0:
+            return self.later_pass if first else self.unaligned_pass
+        return self.first_pass if first else self.later_pass
 
 
 def group(step: int, tiles: int) -> int:

@@ -125,10 +125,10 @@ def _by_pixel(
 
 @triton.jit
 def _cutout(
-    words: tl.tuple, values_ptr: tl.tensor, start: tl.tensor, frame: tl.tuple, RECIPE: tl.constexpr
+    words: tl.tuple, box_ptr: tl.tensor, start: tl.tensor, frame: tl.tuple, RECIPE: tl.constexpr
 ) -> tl.tuple:
     size, touches = frame[1], True
-    top, left, side = geometry.cutout_box(values_ptr, size[0], size[1])
+    top, left, side = tl.load(box_ptr), tl.load(box_ptr + 1), tl.load(box_ptr + 2)
     if not RECIPE.after.slots:
         last_row = geometry.row_of(start + 4 * words[0].shape[0] - 1, size[3], size[4])
         touches = (last_row >= top) & (geometry.row_of(start, size[3], size[4]) < top + side)
@@ -147,7 +147,7 @@ def apply_op(
     words: tl.tuple,
     op: tl.tensor,
     value: tl.tensor,
-    values_ptr: tl.tensor,
+    box_ptr: tl.tensor,
     earlier_ptr: tl.tensor,
     inside: tl.tensor,
     start: tl.tensor,
@@ -183,7 +183,7 @@ def apply_op(
             colour.blend(base, words[2], value, 4),
         )
     elif op == codes.CUTOUT:
-        words = _cutout(words, values_ptr, start, frame, RECIPE)
+        words = _cutout(words, box_ptr, start, frame, RECIPE)
     elif MEASURED:
         if traits.measures(op):
             words = _looked_up(words, earlier_ptr + schedule.TABLES, RECIPE.channels)

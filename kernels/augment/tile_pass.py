@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import affine, geometry, memory, schedule, tile_ops, tile_reads
-from uniaug_gpu.kernels.augment.words import interleave, unpack
+from uniaug_gpu.kernels.augment.words import in_order, interleave, unpack
 from uniaug_gpu.kernels.common import codes
 
 
@@ -92,15 +92,20 @@ def _filtered(
         in_words = sharpens & (windowed == 0)
     if in_words:
         out = tile_reads.sharpened_words(source, start, value, TILE, RECIPE.channels)
-    else:
-        x, y, _ = tile_ops.positions(start + tl.arange(0, 4 * TILE.words), frame, RECIPE)
-        if sharpens:
-            out = tile_reads.sharpened_pixels(source, x, y, value, TILE.layout, RECIPE.channels)
-        else:
-            matrix = _load_all(record_ptr + schedule.MATRIX, 6, tl.int64)
-            out = tile_reads.bilinear(
-                source, x, y, matrix, (op, value), TILE.layout, RECIPE.channels
+    elif sharpens:
+        first = start + 4 * tl.arange(0, TILE.words)
+        r, g, b = tl.zeros_like(first), tl.zeros_like(first), tl.zeros_like(first)
+        for lane in range(4):
+            column, row, _ = tile_ops.positions(first + lane, frame, RECIPE)
+            own = tile_reads.sharpened_pixels(
+                source, column, row, value, TILE.layout, RECIPE.channels
             )
+            r, g, b = r | own[0] << 8 * lane, g | own[1] << 8 * lane, b | own[2] << 8 * lane
+        out = r, g, b, first
+    else:
+        x, y, _shown = tile_ops.positions(start + tl.arange(0, 4 * TILE.words), frame, RECIPE)
+        matrix = _load_all(record_ptr + schedule.MATRIX, 6, tl.int64)
+        out = tile_reads.bilinear(source, x, y, matrix, (op, value), TILE.layout, RECIPE.channels)
     return out
 
 
@@ -116,8 +121,10 @@ def _read(
     """The tile's three words, and where they came from inside the image."""
     if TILE.first and RECIPE.before.crop >= 0:
         r, g, b, inside = _mapped(source, start, frame, reader, TILE, RECIPE)
-        red, green, blue = RECIPE.before.fill
-        r, g, b = tile_ops.paint((r, g, b), inside, red | green << 8 | blue << 16)
+        fill: tl.constexpr = (
+            RECIPE.before.fill[0] | RECIPE.before.fill[1] << 8 | RECIPE.before.fill[2] << 16
+        )
+        r, g, b = tile_ops.paint((r, g, b), inside, fill)
     else:
         op, inside = reader[0], tl.full([TILE.words], 0, tl.int32)
         r, g, b = inside, inside, inside
@@ -181,7 +188,7 @@ def run(
 ) -> None:
     """Do one pass for 4 * TILE.words consecutive pixels of image `number`, which must need it."""
     images_ptr, index_ptr, rows, stride_n, stride_c, stride_y, stride_x = images
-    ops_ptr, values_ptr, slots, finish_slot = plan
+    ops_ptr, values_ptr, slots, first_op = plan
     work_ptr, work_stride, count, step = work
     work_ptr += number * work_stride
     record_ptr = work_ptr + step * schedule.RECORD
@@ -214,13 +221,13 @@ def run(
     ops_ptr, values_ptr = memory.plan_from((ops_ptr, values_ptr), number * slots)
     earlier_ptr = record_ptr - schedule.RECORD
     while slot < end:
-        own_ptr = values_ptr + slot * codes.VALUES
+        box_ptr = work_ptr + (slot - first_op) * schedule.RECORD + schedule.BOX
         slot += 1
         next_op = tl.load(ops_ptr + slot, slot < end, other=0)
-        next_value = tl.load(own_ptr + codes.VALUES, slot < end, other=0.0)
+        next_value = tl.load(values_ptr + slot * codes.VALUES, slot < end, other=0.0)
         here = geometry.unhoisted(start, slot)
         words = tile_ops.apply_op(
-            words, op, value, own_ptr, earlier_ptr, inside, here, frame, not TILE.first, RECIPE
+            words, op, value, box_ptr, earlier_ptr, inside, here, frame, not TILE.first, RECIPE
         )
         op, value = next_op, next_value
 
@@ -243,9 +250,10 @@ def run(
             tile_ops.positions(flat, frame, RECIPE)[2],
         )
         place = flat, flat - y * out_size[1], y, out_size[2], shown
-        finish = memory.read_finish(
-            memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE.finish
-        )
+        finish_slot = first_op + count + RECIPE.after.slots
+        finish = memory.read_finish(memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE)
         for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
-            stored = memory.from_level(unpack(words[channel]), DTYPE)
-            memory.store_channel(out_ptr, stored, place, finish, channel, DTYPE, RECIPE)
+            lanes: tl.tuple = ()
+            for lane in tl.static_range(4):
+                lanes += (memory.stored(words[channel], lane, DTYPE, out_ptr, RECIPE),)
+            memory.store_channel(out_ptr, in_order(lanes), place, finish, channel, DTYPE, RECIPE)

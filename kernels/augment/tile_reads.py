@@ -122,22 +122,24 @@ def sharpened_pixels(
     LAYOUT: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tl.tuple:
+    """The levels of any pixels, where words will not do."""
     size, one, zero = source[2], tl.full([], 1, tl.int32), tl.full([], 0, tl.int32)
     interior = _interior(x, size[1]) & _interior(y, size[0])
     at = tl.where(within(x, size[1]) & within(y, size[0]), _offsets(source, x, y, LAYOUT), 0)
     right, below = _offsets(source, one, zero, LAYOUT), _offsets(source, zero, one, LAYOUT)
-    pixel, plane_ptr = tl.zeros_like(x), source[0]
-    for channel in range(CHANNELS):  # loops, since unrolled loads would need all the registers
+    r, g, b, plane_ptr = tl.zeros_like(x), tl.zeros_like(x), tl.zeros_like(x), source[0]
+    for channel in range(CHANNELS):  # unrolled, the loads would need all the registers
         level = memory.to_level(tl.load(plane_ptr + at))
-        total, row_ptr = 4 * level, plane_ptr - below
-        for _ in range(3):
+        total = 5 * level
+        for row in tl.static_range(-1, 2):
+            row_ptr = plane_ptr + (at + row * below)
             for column in tl.static_range(-1, 2):
-                total += memory.to_level(tl.load(row_ptr + at + column * right, interior))
-            row_ptr += below
-        base = tl.where(interior, colour.smooth(total), level)
-        pixel += colour.blend(base, level, factor, 1) << (8 * channel)
+                if row != 0 or column != 0:
+                    total += memory.to_level(tl.load(row_ptr + column * right, interior))
+        b = colour.blend(tl.where(interior, colour.smooth(total), level), level, factor, 1)
+        r, g = tl.where(channel == 0, b, r), tl.where(channel <= 1, b, g)
         plane_ptr += source[1][0]
-    return words.transposed(pixel)
+    return r, g, b
 
 
 @triton.jit

@@ -35,7 +35,7 @@ class _Source(NamedTuple):
     do_not_specialize=[
         *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
         *("magic", "shift", "out_height", "out_width", "out_magic", "out_shift", "tiles"),
-        *("slots", "finish_slot", "count", "batch", "group", "step"),
+        *("slots", "first_op", "count", "batch", "group", "step"),
     ],
     do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
 )
@@ -66,7 +66,7 @@ def tiled_kernel(
     out_magic: tl.tensor,
     out_shift: tl.tensor,
     slots: tl.tensor,
-    finish_slot: tl.tensor,
+    first_op: tl.tensor,
     count: tl.tensor,
     batch: tl.tensor,
     tiles: tl.tensor,
@@ -90,7 +90,7 @@ def tiled_kernel(
     number = tl.program_id(0) // tiles
     start = (tl.program_id(0) - number * tiles) * (4 * TILE.words)
     images = images_ptr, index_ptr, rows, stride_n, stride_c, stride_y, stride_x
-    plan, work = (ops_ptr, values_ptr, slots, finish_slot), (work_ptr, work_stride, count, step)
+    plan, work = (ops_ptr, values_ptr, slots, first_op), (work_ptr, work_stride, count, step)
     targets = scratch_ptr, out_ptr, batch.to(tl.int64) * RECIPE.channels * pixels
     if TILE.first:
         image = number.to(tl.int64)
@@ -183,7 +183,7 @@ def launch(
         copies = 0
     scratch = out.new_empty((copies, channels, *run.size), dtype=torch.uint8)
     source = memory.source_arguments(images, index)
-    for step in range(run.op_slots + 1):
+    for step in range(run.passes):
         tile, how = later if step else first
         if step == 1 and not tile.rereads:
             source = memory.source_arguments(scratch, None)
@@ -199,7 +199,7 @@ def launch(
             scratch_ptr=scratch,
             out_ptr=out,
             work_stride=work.shape[1],
-            finish_slot=run.first + recipe.before.slots + run.op_slots + recipe.after.slots,
+            first_op=run.first + recipe.before.slots,
             count=run.op_slots,
             batch=batch,
             tiles=tiles,

@@ -52,20 +52,26 @@ def view_kernel(
     source, source_x, source_y, inside = flat, x, y, flat < pixels
     if RECIPE.after.slots:
         source_size = source_height, source_width
-        view = geometry.window(plan, (height, width), source_size, RECIPE.after)
+        view = geometry.window(
+            plan, (height, width), source_size, RECIPE.after.slots, RECIPE.after.crop
+        )
         source_x, source_y, seen = geometry.through(view, x, y, source_size, RECIPE.after.padding)
         source, inside = source_y * source_width + source_x, inside & seen
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
     images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
     out_ptr += number * RECIPE.channels * pixels
-    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
+    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE)
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     loaded: tl.tuple = ()
     # All loads are in flight before a store.
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         loaded += (tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside),)
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
-        value, place = loaded[channel].to(tl.float32), (flat, x, y, pixels, inside)
+        if dtype == tl.uint8:
+            value = memory.stored(loaded[channel].to(tl.int32), 0, dtype, out_ptr, RECIPE)
+        else:
+            value = loaded[channel].to(tl.float32)
+        place = flat, x, y, pixels, inside
         memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
 
 

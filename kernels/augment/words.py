@@ -7,10 +7,16 @@ from uniaug_gpu.kernels.augment.colour import EVEN_BYTES, byte
 
 
 @triton.jit
+def in_order(lanes: tl.tuple) -> tl.tensor:
+    """An (N,) tensor for each byte of the words, as one of (4 N,). All stay in their threads."""
+    even, odd = tl.join(lanes[0], lanes[2]), tl.join(lanes[1], lanes[3])
+    return tl.reshape(tl.join(even, odd), [4 * lanes[0].shape[0]])
+
+
+@triton.jit
 def unpack(word: tl.tensor) -> tl.tensor:
-    """(N,) words to (4 N,) levels, which stay in their threads."""
-    even, odd = tl.join(byte(word, 0), byte(word, 2)), tl.join(byte(word, 1), byte(word, 3))
-    return tl.reshape(tl.join(even, odd), [4 * word.shape[0]])
+    """(N,) words to (4 N,) levels."""
+    return in_order((byte(word, 0), byte(word, 1), byte(word, 2), byte(word, 3)))
 
 
 @triton.jit

@@ -13,6 +13,8 @@ from typing import Any
 
 from torch import Tensor
 
+_KNOWN_LAUNCHERS = "3.6.", "3.7.", "3.8."  # Triton's versions whose private launcher we call
+
 
 class Launch:
     """A kernel with its grid, Triton's options, and those of its arguments that never change."""
@@ -37,6 +39,32 @@ class Launch:
         compiled = self._kernel[self._grid](**arguments, **self._options)
         if aligned and getattr(compiled, "module", None):  # it is loaded on a GPU
             self.compiled, self._start = compiled, compiled[(*self._grid, 1, 1)[:3]]
+
+    def arguments(self) -> dict[str, Any]:
+        """All of them in order, with `...` for those that change."""
+        return dict(self._arguments)
+
+    def starter(self) -> Callable[[Any, list[Any]], None]:
+        """The quickest way to run it again: a function of a raw stream, and of all its arguments
+        in order. Once it is `compiled`, addresses will do for tensors."""
+        compiled, start, (x, y, z) = self.compiled, self._start, (*self._grid, 1, 1)[:3]
+        if start is None:
+            return lambda _, values: self(**dict(zip(self._arguments, values, strict=True)))
+        import triton
+
+        hooks = triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook
+        known = triton.__version__.startswith(_KNOWN_LAUNCHERS)
+        if not (known and all(hasattr(hook, "calls") for hook in hooks)):
+            return lambda stream, values: start(*values, stream=stream)
+        run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
+
+        def directly(stream: Any, values: list[Any]) -> None:
+            if hooks[0].calls or hooks[1].calls:  # a profiler's
+                start(*values, stream=stream)
+            else:
+                run(x, y, z, stream, function, metadata, None, None, None, *values)
+
+        return directly
 
 
 def pointing_to(table: Tensor, tensors: list[Tensor]) -> Tensor:

@@ -19,6 +19,7 @@ class Work(NamedTuple):
     rows: Tensor | None  # those to take. On a GPU they are unchecked, and must be clamped
     ops: Tensor  # (B, slots), of the whole segment. A GPU's plan is unchecked too
     values: Tensor
+    replayed: bool = True  # if not, the plan holds only what its steps can draw
 
 
 Pass = Callable[[Work], Tensor]  # returns a new (B, C, H, W) tensor, in its last node's form

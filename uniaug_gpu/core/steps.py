@@ -222,6 +222,11 @@ class LevelOps(Step):
     def draws_moves(self) -> bool:
         return any(choice.op in codes.MOVES for chain in self.chains for choice in chain)
 
+    def most_drawn(self, ops: frozenset[int]) -> int:
+        """The most slots of one image that its own draws may fill with any of these ops."""
+        counts = (sum(choice.op in ops for choice in chain) for chain in self.chains)
+        return self.slots if self.live else self.repeats * max(counts, default=0)
+
     def in_eval(self) -> None:
         return None
 

@@ -18,7 +18,7 @@ from uniaug_gpu.runtime import seeds
 from uniaug_gpu.runtime.call import Call, ambient, takes_lists
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
 from uniaug_gpu.runtime.parts import Facts, Part, Segment
-from uniaug_gpu.runtime.tape import LaunchTape, SegmentTape, Tape, launches_suffice, tape_key
+from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, tape_key
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
@@ -111,20 +111,19 @@ class Augmentation(nn.Module):
         if loan is not None and masks is None and index is None and loan.is_for(self):
             return loan.forward(images, plan)
         parts, masks_outside = self._parts(), loan is not None and loan.has_masks
-        may_repeat = plan is None and masks is None and not masks_outside
-        if key := tape_key(images, index, self.backend) if may_repeat else None:
+        given = Given(images, index, masks, plan)
+        if key := None if masks_outside else tape_key(given, ignore_index, self.backend):
             key = key, *[(id(part.module), part.module.training, part.facts) for part in parts]
             if (found := self._tapes.get(key)) is not None:
-                return self._play(*found, images, index)
-        given: dict[str, Any] = {"masks": masks, "index": index, "ignore_index": ignore_index}
-        batch = Batch(images, self.backend, lists=takes_lists(parts), **given)
+                return self._play(*found, given)
+        others: dict[str, Any] = {"masks": masks, "index": index, "ignore_index": ignore_index}
+        batch = Batch(images, self.backend, lists=takes_lists(parts), **others)
         call = Call(self, parts, batch, plan)
         if loan is not None and masks_outside:
             call.check_masks_outside(loan)
         if key and call.is_one_segment:
-            self._seeded(call, batch, lambda: self._record_tape(key, call, images, batch))
-        else:
-            self._seeded(call, batch, lambda: call.run(call.items, batch))
+            return self._seeded(call, batch, lambda: self._record_tape(key, call, given, batch))
+        self._seeded(call, batch, lambda: call.run(call.items, batch))
         return batch.result()
 
     def sample(self, images: Tensor | Sequence[Tensor], *, index: Tensor | None = None) -> Plan:
@@ -150,24 +149,25 @@ class Augmentation(nn.Module):
             return run()
         return seeds.with_state(self, batch.device, call.is_one_segment, with_state)
 
-    def _record_tape(self, key: Hashable, call: Call, images: Any, batch: Batch) -> None:
-        own, given = call.items[0], (call.state, batch.images[0], batch.index)
+    def _record_tape(self, key: Hashable, call: Call, given: Given, batch: Batch) -> Any:
+        own = call.items[0]
         assert isinstance(own, Segment)
         with recording() as record:
             call.run(call.items, batch)
+        result = batch.result()
+        tape: Tape | None = launch_tape(own, record, call.state, given, result)
+        if tape is None and given.masks is None and given.plan is None:
+            tape = SegmentTape(own, self.backend, self._instance)
         if len(self._tapes) >= _MOST_TAPES:
             self._tapes.clear()
-        if record and launches_suffice(images, given[2]):
-            self._tapes[key] = LaunchTape(own, record, given, batch.images[0]), call.is_random
-        else:
-            self._tapes[key] = SegmentTape(own, self.backend, self._instance), call.is_random
+        if tape is not None:
+            self._tapes[key] = tape, call.is_random
+        return result
 
-    def _play(self, tape: Tape, is_random: bool, images: Any, index: Tensor | None) -> Tensor:
+    def _play(self, tape: Tape, is_random: bool, given: Given) -> Any:
         if not is_random:
-            return tape.play(None, images, index)
-        return seeds.with_state(
-            self, images.device, True, lambda own: tape.play(own, images, index)
-        )
+            return tape.play(None, given)
+        return seeds.with_state(self, given.images.device, True, lambda own: tape.play(own, given))
 
 
 class Transform(Augmentation):

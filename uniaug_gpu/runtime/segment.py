@@ -120,6 +120,7 @@ def _run(
     ops: Tensor,
     values: Tensor,
     index: Tensor | None,
+    replayed: bool = True,
 ) -> Tensor:
     images, device, batch = _unwrapped(data), data[0].device, ops.shape[0]
     ops, values = select.load(backend).place(ops, values, device)
@@ -134,7 +135,7 @@ def _run(
             index = (first[:, None] + torch.arange(frames, device=device)).flatten()
         images = data[0].flatten(0, 1)
     for own in passes:
-        images, index = own(Work(images, index, ops, values)), None
+        images, index = own(Work(images, index, ops, values, replayed)), None
     assert isinstance(images, Tensor)
     return images.unflatten(0, (batch, frames)) if frames else images
 
@@ -178,7 +179,7 @@ def apply(
         return out.add_(images[0].sum()) if images[0].requires_grad else out  # joins the graph
     if not lowered.passes:
         return _copied(empty_result(images, ops.shape[0], steps), images[0], index)
-    return _run(lowered.passes, backend, images, ops, values, index)
+    return _run(lowered.passes, backend, images, ops, values, index, replayed)
 
 
 def move_masks(

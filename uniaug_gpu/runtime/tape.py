@@ -7,42 +7,69 @@ form of its input. So a later call of the same form skips them.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.resident import is_resident
+from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.kernels.common.launching import Record
 from uniaug_gpu.runtime import segment
 from uniaug_gpu.runtime.parts import Segment
 from uniaug_gpu.runtime.seeds import worker_and_rank
-from uniaug_gpu.torch_internals import is_watched
+from uniaug_gpu.torch_internals import is_watched, raw_stream
+
+_ALIGNMENT = 512  # bytes, as torch's allocator keeps
 
 
-def tape_key(images: Any, index: Any, backend: str) -> Hashable | None:
+class Given(NamedTuple):
+    """The tensors of a call."""
+
+    images: Any
+    index: Any
+    masks: Any
+    plan: Any
+
+
+def on_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _form(tensor: Any, device: torch.device) -> Hashable | None:
+    if type(tensor) is not Tensor or tensor.device != device:
+        return None
+    if tensor.requires_grad or tensor.is_neg():
+        return None
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.data_ptr() % 16
+
+
+def tape_key(given: Given, ignore: float, backend: str) -> Hashable | None:
     """All that decides a call's launches, or None if the call must take the long way."""
-    if is_watched() or type(images) is not Tensor:
+    images, index, masks, plan = given
+    if is_watched() or type(images) is not Tensor or backend == "kornia":
         return None
-    device, rows = images.device, None
-    if images.ndim not in (3, 4) or images.requires_grad or images.is_neg() or backend == "kornia":
-        return None
+    device = images.device
     if images.is_cuda:
         if device.index != torch.cuda.current_device() or torch.cuda.is_current_stream_capturing():
             return None
     elif not images.is_cpu:
         return None
+    if images.ndim not in (3, 4):
+        return None
+    key: list[Hashable] = [_form(images, device), device, backend, worker_and_rank()]
     if index is not None:
         if type(index) is not Tensor or index.device != device or index.stride() != (1,):
             return None
-        rows = index.shape, index.dtype
-    layout = images.shape, images.stride(), images.data_ptr() % 16
-    return device, images.dtype, layout, rows, backend, worker_and_rank()
-
-
-def launches_suffice(images: Tensor, index: Tensor | None) -> bool:
-    """Whether a `LaunchTape` would do. On the CPU, each call checks floats and an index."""
-    return images.ndim == 4 and (images.is_cuda or (images.dtype == torch.uint8 and index is None))
+        key += index.shape, index.dtype
+    if masks is not None:
+        key += "masks", _form(masks, device), ignore if type(ignore) in (int, float) else None
+    if plan is not None:  # one on the CPU has its values checked at each call
+        if type(plan) is not Plan or plan.custom or plan.trimmed or not on_gpu(images):
+            return None
+        key += _form(plan.ops, device), _form(plan.values, device), plan.widths or (), plan.special
+        key += [None] * (not plan.ops.is_contiguous() or not plan.values.is_contiguous())
+    return None if None in key else tuple(key)
 
 
 class SegmentTape:
@@ -52,53 +79,107 @@ class SegmentTape:
         self._segment, self._steps = own, own.text
         self._backend, self._module = backend, module
 
-    def play(self, state: Tensor | None, given: Tensor, index: Tensor | None) -> Tensor:
-        images = given.unsqueeze(0) if given.ndim == 3 else given
+    def play(self, state: Tensor | None, given: Given) -> Tensor:
+        single, index = given.images.ndim == 3, given.index
+        images = given.images.unsqueeze(0) if single else given.images
         own, steps, backend, device = self._segment, self._steps, self._backend, images.device
         batch, size = (images if index is None else index).shape[0], list(images.shape[2:])
         live = own.live_table(device)
         plan = segment.draw(state, live, steps, backend, batch, size, False, 0, device)
         out = segment.apply([images], *plan, index, steps, own.widths, backend, self._module, False)
-        return out.squeeze(0) if given.ndim == 3 else out
+        return out.squeeze(0) if single else out
 
 
 class LaunchTape:
-    """Launches, with each tensor known as an input, a constant table or a new allocation."""
+    """Allocates the results and one workspace, and launches.
 
-    def __init__(self, own: Segment, record: Record, given: Sequence[Any], out: Tensor) -> None:
-        """`given` is what `play` takes, as the recorded call had it."""
-        self._segment, inputs = own, [*given, own.live_table(out.device)]
-        places = {id(tensor): place for place, tensor in enumerate(inputs) if tensor is not None}
-        last_uses = {id(x): n for n, (_, tensors) in enumerate(record) for x in tensors.values()}
-        self._device, self._count = out.device, len(inputs)
-        self._launches = []
+    Each tensor of a launch is a constant table, or lies at an offset in one of the call's
+    *buffers*: its inputs, then its results, then the workspace.
+    """
+
+    def __init__(
+        self, own: Segment, record: Record, inputs: list[Tensor | None], results: Sequence[Tensor]
+    ) -> None:
+        self._live = own if any(module._facts.is_live for module in own.modules) else None
+        self._device, self._raw = results[0].device, on_gpu(results[0])
+        self._results = [(x.shape, x.stride(), x.dtype) for x in results]
+        buffers = [*inputs, *results]
+        places = {x.data_ptr(): (n, 0) for n, x in enumerate(buffers) if x is not None}
+        last_uses = {x.data_ptr(): n for n, (_, named) in enumerate(record) for x in named.values()}
+        taken: list[tuple[int, int, int]] = []  # of the workspace: start, end and last use
+        self._launches, self._tables = [], []
         for number, (launch, tensors) in enumerate(record):
-            tables = {name: x for name, x in tensors.items() if is_resident(x)}
-            new, names, dead = [], [], []
+            arguments, changing = launch.arguments(), []
             for name, x in tensors.items():
-                if name in tables:
+                if is_resident(x) or not x.numel():
+                    arguments[name] = x.data_ptr() if self._raw else x
+                    self._tables.append(x)
                     continue
-                if id(x) not in places:
-                    places[id(x)], self._count = self._count, self._count + 1
-                    new.append((places[id(x)], x.shape, x.stride(), x.dtype))
-                if last_uses[id(x)] == number and x is not out:
-                    dead.append(places[id(x)])
-                names.append((name, places[id(x)]))
-            self._launches.append((launch, tables, new, names, dead))
-        self._out = places[id(out)]
-
-    def play(self, state: Tensor | None, images: Tensor, index: Tensor | None) -> Tensor:
-        inputs = state, images, index, self._segment.live_table(self._device)
-        tensors: list[Any] = [*inputs, *[None] * (self._count - len(inputs))]
-        for launch, tables, new, names, dead in self._launches:
-            for place, shape, strides, dtype in new:
-                tensors[place] = torch.empty_strided(
-                    shape, strides, dtype=dtype, device=self._device
+                if x.data_ptr() not in places:
+                    start = _first_gap([span for span in taken if span[2] >= number], x.nbytes)
+                    taken.append((start, start + x.nbytes, last_uses[x.data_ptr()]))
+                    places[x.data_ptr()] = len(buffers), start
+                changing.append(
+                    (list(arguments).index(name), *places[x.data_ptr()], x.nbytes, x.dtype)
                 )
-            launch(**tables, **{name: tensors[place] for name, place in names})
-            for place in dead:
-                tensors[place] = None
-        return tensors[self._out]
+            self._launches.append((launch.starter(), list(arguments.values()), changing))
+        self._workspace = max([end for _, end, _ in taken], default=0)
+
+    def play(self, state: Tensor | None, given: Given) -> Any:
+        device, raw = self._device, self._raw
+        results = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype in self._results
+        ]
+        workspace = torch.empty(self._workspace, dtype=torch.uint8, device=device)
+        live = None if self._live is None else self._live.live_table(device)
+        buffers: list[Any] = [*_inputs(state, live, given), *results, workspace]
+        starts = [0 if x is None else x.data_ptr() for x in buffers]
+        stream = raw_stream(device) if device.type == "cuda" else 0
+        for start, arguments, changing in self._launches:
+            values = arguments.copy()
+            for place, buffer, offset, size, dtype in changing:
+                if raw:
+                    values[place] = starts[buffer] + offset
+                else:  # the interpreter and the emulator want tensors
+                    own = buffers[buffer]
+                    values[place] = (own[offset : offset + size] if own is workspace else own).view(
+                        dtype
+                    )
+            start(stream, values)
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+def _inputs(state: Tensor | None, live: Tensor | None, given: Given) -> list[Tensor | None]:
+    images, index, masks, plan = given
+    drawn = (None, None) if plan is None else (plan.ops, plan.values)
+    return [state, live, images, index, masks, *drawn]
+
+
+def _first_gap(taken: list[tuple[int, int, int]], size: int) -> int:
+    start = 0
+    for first, end, _ in sorted(taken):
+        if start + size > first:
+            start = max(start, -(-end // _ALIGNMENT) * _ALIGNMENT)
+    return start
+
+
+def launch_tape(
+    own: Segment, record: Record, state: Tensor | None, given: Given, result: Any
+) -> LaunchTape | None:
+    """A tape of the recorded launches, if they were all of the call's work."""
+    images, results = given.images, result if isinstance(result, tuple) else (result,)
+    # On the CPU, each call checks floats and an index.
+    if not record or not (on_gpu(images) or (images.dtype == torch.uint8 and given.index is None)):
+        return None
+    inputs = _inputs(state, own.live_table(images.device), given)
+    starts = [x.data_ptr() for x in (*inputs, *results) if x is not None]
+    launched = {x.data_ptr() for _, tensors in record for x in tensors.values()}
+    if len(set(starts)) < len(starts) or not launched.issuperset(x.data_ptr() for x in results):
+        return None
+    if on_gpu(images) and any(launch.compiled is None for launch, _ in record):
+        return None  # the interpreter
+    return LaunchTape(own, record, inputs, results)
 
 
 Tape = SegmentTape | LaunchTape

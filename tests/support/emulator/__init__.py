@@ -112,3 +112,4 @@ def install(arch):
     emulated.get_current_stream = lambda _: 0
     emulated.get_device_capability = lambda _: divmod(arch, 10)
     driver.set_active(emulated)
+    return machine

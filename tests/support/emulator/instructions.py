@@ -188,6 +188,9 @@ def _lane(name, modifiers, kinds, widths):
         return _memory(name, modifiers, kinds[0], widths)
     if name in ("atom", "red") and "f" not in kinds[0]:
         return _atomic(name, modifiers, kinds[0])
+    if name == "cvt" and modifiers == ["pack", "sat"] and kinds == ["u8", "s32", "u32"]:
+        high, low = (f"saturate((s32)R({n}), 8, 0)" for n in (1, 2))
+        return f"R(0) = (u32)(R(3) << 16 | {high} << 8 | {low});"
     if name == "cvt":
         return _convert(modifiers, *kinds)
     if name == "mov" and max(widths) > 1:

@@ -18,6 +18,7 @@ from uniaug_gpu.kernels.augment.recipe import Finish, Move, Recipe, Run, View
 from uniaug_gpu.kernels.common import codes
 
 _VIEW, _OPS, _SECOND_VIEW, _LIGHT, _NORMALIZE, _ERASE = range(6)
+_OPEN_PASSES = codes.MEASURES | codes.MOVES | {codes.SHARPNESS}  # see `schedule`
 
 
 @dataclass
@@ -33,6 +34,7 @@ class _Group:
     before: View = field(default_factory=View)
     resize_taps: int = 0
     op_slots: int = 0
+    passes: int = 1  # if the steps draw for themselves
     size: Size = (0, 0)
     sampling: tuple[bool, Numbers] | None = None
     pixel_ops: frozenset[int] = frozenset()
@@ -66,8 +68,10 @@ class _Group:
                     self.before, self.size = self.view._replace(fill=fill), form.known_size
                 else:
                     self.op_slots += self.view.slots  # flips between two policies run as ops
+                    self.passes += self.view.slots
                 self.view, self.crop, self.phase = View(), None, _OPS
                 self.op_slots += len(node.slots)
+                self.passes += min(step.most_drawn(_OPEN_PASSES), len(node.slots))
                 self.pixel_ops |= step.ops & codes.BY_PIXEL
                 if step.fill is not None:
                     self.sampling = step.bilinear, step.fill
@@ -105,7 +109,14 @@ class _Group:
         )
         size = self.size if self.op_slots or self.resize_taps else out.known_size
         return Run(
-            own, self.first, self.op_slots, size, out.known_size, out.dtype, self.resize_taps
+            own,
+            self.first,
+            self.op_slots,
+            size,
+            out.known_size,
+            out.dtype,
+            self.passes,
+            self.resize_taps,
         )
 
 

@@ -78,7 +78,9 @@ def _listed(images: Tensor | list[Tensor], shapes: Listed) -> tuple[Tensor, Tens
 
 
 def _run(run: Run, work: Work) -> Tensor:
-    images, index, ops, values = work
+    images, index, ops, values, replayed = work
+    if replayed:
+        run = run._replace(passes=run.op_slots + 1)
     form = Form(run.recipe.channels, run.out_size, run.out_dtype, run.recipe.channels_last)
     out = form.empty(ops.shape[:1], ops.device)
     with _current(out.device):
