@@ -79,9 +79,9 @@ def taped_by_address():
 
     machine, live, play = emulator.install(80), [], tape.LaunchTape.play
 
-    def playing(self, state, given):
+    def playing(self, given, state):
         live[:] = [*tape._inputs(state, None, given), *self._tables]
-        return play(self, state, given)
+        return play(self, given, state)
 
     def kept(allocate):
         return lambda *shape, **how: live.append(allocate(*shape, **how)) or live[-1]

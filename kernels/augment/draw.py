@@ -146,12 +146,23 @@ def _deviates(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple
     return out
 
 
+@triton.jit
+def _count(calls_ptr: tl.tensor, arrivals_ptr: tl.tensor) -> tl.tensor:
+    """The calls so far. The last program to read that number adds this call."""
+    calls = tl.atomic_or(calls_ptr, 0, sem="relaxed")  # adding 0 would compile to a load
+    arrived = tl.atomic_add(arrivals_ptr, 1) + 1
+    if arrived % (tl.num_programs(0) * tl.num_programs(1)) == 0:
+        tl.atomic_add(calls_ptr, 1, sem="relaxed")
+    return calls
+
+
 @triton.jit(
-    do_not_specialize=["salt", "first_image", "batch", "first_slot"],
-    do_not_specialize_on_alignment=["state_ptr", "live_ptr", "sizes_ptr"],
+    do_not_specialize=["salt", "first_image", "batch", "first_slot", "counts"],
+    do_not_specialize_on_alignment=["state_ptr", "arrivals_ptr", "live_ptr", "sizes_ptr"],
 )
 def draw_kernel(
     state_ptr: tl.tensor,
+    arrivals_ptr: tl.tensor,
     table_ptr: tl.tensor,
     live_ptr: tl.tensor,
     sizes_ptr: tl.tensor,
@@ -161,15 +172,22 @@ def draw_kernel(
     first_image: tl.int64,
     batch: tl.tensor,
     first_slot: tl.tensor,
+    counts: tl.tensor,
     COUNTED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One program draws one slot for BLOCK images."""
+    """One program draws one slot for BLOCK images.
+
+    A tape sets `counts`, and gives an int64 zero of its own as `arrivals_ptr`. The kernel then
+    counts the call itself, which saves a launch.
+    """
     column = tl.program_id(1)
     image = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     mask = image < batch
     seed = tl.load(state_ptr) ^ salt
-    call = tl.load(state_ptr + 1) - 1 if COUNTED else seed * 0
+    call = seed * 0
+    if COUNTED:
+        call = _count(state_ptr + 1, arrivals_ptr) if counts != 0 else tl.load(state_ptr + 1) - 1
     stream = seed, (first_image + image).to(tl.uint32), call
     slot, row_ptr = first_slot + column, table_ptr + column * samplers.ROW_WIDTH
     kind, op = tl.load(row_ptr + samplers.HEADER.kind), tl.zeros([BLOCK], tl.int32)
@@ -215,6 +233,7 @@ def launch(
         draw_kernel,
         (-(-batch // BLOCK), slots),
         state_ptr=state,
+        arrivals_ptr=state,
         table_ptr=table,
         live_ptr=live,
         sizes_ptr=sizes,
@@ -224,6 +243,7 @@ def launch(
         first_image=first_image,
         batch=batch,
         first_slot=first_slot,
+        counts=0,
         COUNTED=state.shape[0] == 2,
         BLOCK=BLOCK,
         warps=BLOCK // 32,

@@ -6,11 +6,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import recipe
 from uniaug_gpu.kernels.augment.colour import byte, clamp
 from uniaug_gpu.kernels.augment.geometry import whole, within
 from uniaug_gpu.kernels.augment.intrinsics import byte_plus_2_23
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common import codes, lists
 
 # How an image lies in memory.
 PLANAR, INTERLEAVED, STRIDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
@@ -27,8 +26,8 @@ def source_row(index_ptr: tl.tensor, image: tl.tensor, rows: tl.tensor) -> tl.te
 
 @triton.jit
 def listed(list_ptr: tl.tensor, number: tl.tensor, field: tl.tensor) -> tl.tensor:
-    """A field of one image's `recipe.Listed`."""
-    return tl.load(list_ptr + number * recipe.LISTED_WIDTH + field)
+    """A field of one image's `lists.Listed`."""
+    return tl.load(list_ptr + number * lists.LISTED_WIDTH + field)
 
 
 @triton.jit
@@ -40,10 +39,10 @@ def located(
     if list_ptr is None:
         images_ptr += source_row(index_ptr, number, rows) * stride_n
     else:
-        images_ptr += listed(list_ptr, number, recipe.LISTED.offset)
-        stride_c = listed(list_ptr, number, recipe.LISTED.stride_c)
-        stride_y = listed(list_ptr, number, recipe.LISTED.stride_y)
-        stride_x = listed(list_ptr, number, recipe.LISTED.stride_x)
+        images_ptr += listed(list_ptr, number, lists.LISTED.offset)
+        stride_c = listed(list_ptr, number, lists.LISTED.stride_c)
+        stride_y = listed(list_ptr, number, lists.LISTED.stride_y)
+        stride_x = listed(list_ptr, number, lists.LISTED.stride_x)
     return images_ptr, (stride_c, stride_y, stride_x)
 
 

@@ -68,19 +68,6 @@ class Move(NamedTuple):
     kind: int  # a crop's padding, MOVE_OP or MOVE_RESIZED
 
 
-class Listed(NamedTuple):
-    """One image of a list, which is read where it lies."""
-
-    offset: int  # from the list's first image, in values
-    height: int
-    width: int
-    stride_c: int
-    stride_y: int
-    stride_x: int
-
-
 LINEAR, CUBIC = 2, 4  # the pixels that a filter spans when it does not reduce
 MOVE_OP, MOVE_RESIZED = -1, -2
-# The fields' places in a table of such records.
-MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)
-LISTED, LISTED_WIDTH = offsets(Listed), len(Listed._fields)
+MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)  # the fields' places in a table of them

@@ -14,8 +14,9 @@ import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory, recipe, resize_weights, table
 from uniaug_gpu.kernels.augment.intrinsics import clamped_bytes, load
-from uniaug_gpu.kernels.augment.recipe import Run, Size
+from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.resize_weights import ABSENT
+from uniaug_gpu.kernels.common import lists
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 # Up to this many taps beyond the filter's own, each count has a loop with its weights in registers.
@@ -225,8 +226,8 @@ def resize_kernel(
     elif LAYOUT == memory.INTERLEAVED:
         stride_c, stride_x = 1, 3
     if list_ptr is not None:
-        source_height = memory.listed(list_ptr, number, recipe.LISTED.height).to(tl.int32)
-        source_width = memory.listed(list_ptr, number, recipe.LISTED.width).to(tl.int32)
+        source_height = memory.listed(list_ptr, number, lists.LISTED.height).to(tl.int32)
+        source_width = memory.listed(list_ptr, number, lists.LISTED.width).to(tl.int32)
     plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
     box_top, box_height = geometry.clamped_span(plan[1], source_height)
     span = resize_weights.span(geometry.clamped_span(plan[1] + 1, source_width)[1], width, TAPS)
@@ -261,21 +262,17 @@ def resize_kernel(
 def launch(
     images: torch.Tensor,
     listed: torch.Tensor | None,
-    shapes: Any,
+    listing: lists.Listing,
     index: torch.Tensor | None,
     ops: torch.Tensor,
     values: torch.Tensor,
     out: torch.Tensor,
     run: Run,
 ) -> None:
-    """`shapes` is a `Listed` of arrays, with an entry for each image of a list or one for all."""
+    """`listing` is of a list, or of a batch's first image. `listed` is a list's table."""
     batch, taps, (height, width) = out.shape[0], run.resize_taps, run.size
-    largest: Size = int(shapes.height.max()), int(shapes.width.max())
-    layout = memory.STRIDED.value
-    if shapes.width.min() >= taps and (shapes.stride_x == 1).all():
-        layout = memory.PLANAR.value
-    elif shapes.width.min() >= taps and ((shapes.stride_x == 3) & (shapes.stride_c == 1)).all():
-        layout = memory.INTERLEAVED.value
+    largest = (images.shape[2], images.shape[3]) if listed is None else listing.bound
+    layout = {1: memory.PLANAR, 3: memory.INTERLEAVED, 0: memory.STRIDED}[listing.step].value
     steps, span = max(largest[0], height), -(-taps * max(largest[1], width) // width)
     length = steps * taps + height + (1 + span) * width
     weights = ops.new_empty((batch, length + length % 2))

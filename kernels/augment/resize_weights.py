@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory, recipe
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common import codes, lists
 
 ABSENT = tl.constexpr(-(2**31))  # as -0.0, it marks a float that must not be read: it may be NaN
 
@@ -82,7 +82,7 @@ def weights_kernel(
     number, axis = tl.program_id(0).to(tl.int64), tl.program_id(2)
     side, out = tl.where(axis == 0, source_height, source_width), tl.where(axis == 0, height, width)
     if list_ptr is not None:
-        side = memory.listed(list_ptr, number, recipe.LISTED.height + axis).to(tl.int32)
+        side = memory.listed(list_ptr, number, lists.LISTED.height + axis).to(tl.int32)
     box_ptr = values_ptr + (number * slots + first) * codes.VALUES
     start, length = geometry.clamped_span(box_ptr + axis, side)
     table = parts(table_ptr + number * table_stride, steps, (height, width), TAPS)

@@ -7,7 +7,7 @@ import triton.language as tl
 from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, traits
 from uniaug_gpu.kernels.augment.geometry import clamped_span, whole, within
 from uniaug_gpu.kernels.augment.memory import listed
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common import codes, lists
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 512
@@ -59,8 +59,8 @@ def segmentation_kernel(
         kind = tl.load(move_ptr + recipe.MOVE.kind)
         if list_ptr is not None:
             if tall == 0:
-                tall = listed(list_ptr, number, recipe.LISTED.height).to(tl.int32)
-                wide = listed(list_ptr, number, recipe.LISTED.width).to(tl.int32)
+                tall = listed(list_ptr, number, lists.LISTED.height).to(tl.int32)
+                wide = listed(list_ptr, number, lists.LISTED.width).to(tl.int32)
         if kind == recipe.MOVE_RESIZED:
             top, down = clamped_span(own_ptr, tall)
             left, across = clamped_span(own_ptr + 1, wide)

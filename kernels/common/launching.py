@@ -67,12 +67,6 @@ class Launch:
         return directly
 
 
-def pointing_to(table: Tensor, tensors: list[Tensor]) -> Tensor:
-    """Mark a table of addresses with the tensors that they lie in, for those who check bounds."""
-    vars(table)["points_to"] = tensors
-    return table
-
-
 Record = list[tuple[Launch, dict[str, Tensor]]]
 _record: ContextVar[Record | None] = ContextVar("record", default=None)
 

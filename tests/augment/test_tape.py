@@ -50,6 +50,75 @@ def test_any_change_between_calls_is_seen(device, change):
     assert_same(found, expected)
 
 
+def as_list(images):
+    return [image[:, number:, 2 * number :] for number, image in enumerate(images)]
+
+
+def test_lists_of_other_sizes_only_launch(kernels, monkeypatch):
+    taped, plain = twins("triton")
+    lists = [as_list(mixed(3, 3, (20 + n, 30 - n), n)) for n in range(3)]
+    for images in lists:
+        expected = plain(images)
+        with monkeypatch.context() as patch:
+            if images is not lists[0]:
+                patch.setattr(segment, "apply", None)
+            assert_same(taped([x.to(kernels.device) for x in images]), expected)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (lambda x: x[:1], "agree in channels"),
+        (lambda x: x.float(), "agree in channels, dtype"),
+        (lambda x: x[None], "must be .C, H, W."),
+        (lambda x: x[:, :0], "each side"),
+        (lambda x: x.tolist(), "got list"),
+    ],
+)
+def test_a_taped_list_is_still_checked(device, second, message):
+    crop, images = ua.RandomResizedCrop(4, backend="triton"), list(mixed(2, 3, (8, 8)).to(device))
+    crop(images)
+    with pytest.raises((TypeError, ValueError), match=message):
+        crop([images[0], second(images[1])])
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda x: x.mT,
+        lambda x: x[..., :2],
+        lambda x: x.repeat(1, 40, 1),
+        lambda x: x.movedim(0, 2).contiguous().movedim(2, 0),
+    ],
+)
+def test_a_list_that_needs_other_launches_gets_them(device, second):
+    taped, plain = (ua.RandomResizedCrop(4, seed=0, backend=name) for name in ("triton", "torch"))
+    images = list(mixed(2, 3, (8, 8)))
+    for own in (images, [images[0], second(images[1])]):
+        assert_same(taped([x.to(device) for x in own]), plain(own))
+
+
+def test_masks_only_launch_even_if_they_once_shared_the_images_memory(kernels, monkeypatch):
+    taped, plain = twins("triton")
+    for call, images in enumerate(mixed(6, 3, (16, 16)).split(2)):
+        there = images.to(kernels.device)
+        expected = plain(images, masks=images.flip(2) if call else images)
+        with monkeypatch.context() as patch:
+            if call == 2:
+                patch.setattr(segment, "apply", None)
+            found = taped(there, masks=there.flip(2) if call else there)
+        assert_same(found[0], expected[0])
+        assert_same(found[1], expected[1])
+
+
+def test_a_tape_counts_calls_as_the_long_way_does(device):
+    taped, plain = (ua.RandomHorizontalFlip(seed=5, backend=name) for name in ("triton", "torch"))
+    images = mixed(150, 1, (2, 2))  # several programs draw for it
+    for own in (images, images, images[0], images[0], images):
+        assert_same(taped(own.to(device)), plain(own))
+        assert taped.state.tolist() == plain.state.tolist()
+
+
 def test_a_misaligned_batch_gets_its_own_binary(kernels):
     policy = ua.SubPolicies([[("invert", 1)]], backend="triton")
     memory = torch.randint(256, (1 + 3 * 256,), dtype=torch.uint8, device=kernels.device)

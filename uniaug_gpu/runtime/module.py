@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from uniaug_gpu.runtime import seeds
 from uniaug_gpu.runtime.call import Call, ambient, takes_lists
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
 from uniaug_gpu.runtime.parts import Facts, Part, Segment
-from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, tape_key
+from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, listing_of, tape_key
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
@@ -111,9 +112,13 @@ class Augmentation(nn.Module):
         if loan is not None and masks is None and index is None and loan.is_for(self):
             return loan.forward(images, plan)
         parts, masks_outside = self._parts(), loan is not None and loan.has_masks
-        given = Given(images, index, masks, plan)
+        alone = type(images) is list and masks is None and index is None
+        given = Given(
+            images, index, masks, plan, listing_of(images, self.backend) if alone else None
+        )
         if key := None if masks_outside else tape_key(given, ignore_index, self.backend):
-            key = key, *[(id(part.module), part.module.training, part.facts) for part in parts]
+            steps = [(id(part.module), part.module.training, part.facts) for part in parts]
+            key = key, self._buffers["state"] is None, *steps
             if (found := self._tapes.get(key)) is not None:
                 return self._play(*found, given)
         others: dict[str, Any] = {"masks": masks, "index": index, "ignore_index": ignore_index}
@@ -156,7 +161,7 @@ class Augmentation(nn.Module):
             call.run(call.items, batch)
         result = batch.result()
         tape: Tape | None = launch_tape(own, record, call.state, given, result)
-        if tape is None and given.masks is None and given.plan is None:
+        if tape is None and given.masks is None and given.plan is None and not given.listing:
             tape = SegmentTape(own, self.backend, self._instance)
         if len(self._tapes) >= _MOST_TAPES:
             self._tapes.clear()
@@ -166,8 +171,11 @@ class Augmentation(nn.Module):
 
     def _play(self, tape: Tape, is_random: bool, given: Given) -> Any:
         if not is_random:
-            return tape.play(None, given)
-        return seeds.with_state(self, given.images.device, True, lambda own: tape.play(own, given))
+            return tape.play(given, None)
+        device, play = given.first.device, functools.partial(tape.play, given)
+        if tape.counts:
+            return seeds.with_own_state(self, device, play)
+        return seeds.with_state(self, device, True, play)
 
 
 class Transform(Augmentation):

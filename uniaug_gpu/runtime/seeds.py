@@ -90,9 +90,22 @@ def with_state(
         raise
 
 
-def _counted(module: Any, device: torch.device) -> Tensor:
+def with_own_state(module: Any, device: torch.device, run: Callable[[Tensor], Result]) -> Result:
+    """The same for a `run` that only queues launches, and counts the call itself."""
+    refuse_recomputation()
+    with _lock:
+        vars(module)["_last_call"] = None
+        return run(_state_on(module, device))
+
+
+def _state_on(module: Any, device: torch.device) -> Tensor:
     state = module._buffers["state"]
     if state.device != device:
         state = module._buffers["state"] = to_device(state, device)
+    return state
+
+
+def _counted(module: Any, device: torch.device) -> Tensor:
+    state = _state_on(module, device)
     state[1].add_(1)
     return state

@@ -19,8 +19,8 @@ from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.layout import Node
 from uniaug_gpu.kernels.augment import draw as draw_kernel
 from uniaug_gpu.kernels.augment import one_program, resize, segmentation, settings, tiled, view
-from uniaug_gpu.kernels.augment.recipe import Listed, Move, Run
-from uniaug_gpu.kernels.common.launching import pointing_to
+from uniaug_gpu.kernels.augment.recipe import Move, Run
+from uniaug_gpu.kernels.common.lists import Listing, uploaded
 
 _HERE = contextlib.nullcontext()
 
@@ -29,10 +29,6 @@ def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Triton launches on the current GPU, whichever its arguments are on."""
     elsewhere = device.type == "cuda" and device.index != torch.cuda.current_device()
     return torch.cuda.device(device) if elsewhere else _HERE
-
-
-def _uploaded(table: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(table).to(device, non_blocking=True)
 
 
 def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -51,7 +47,7 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
             state,
             resident(table.name, device, table.numbers.copy),
             stream.live,
-            None if stream.sizes is None else _uploaded(stream.sizes, device),
+            None if stream.sizes is None else uploaded(stream.sizes, device),
             ops,
             values,
             salt=stream.salt,
@@ -61,20 +57,12 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
     return ops, values
 
 
-def _shapes(images: Tensor | list[Tensor]) -> Listed:
-    """A `Listed` of arrays, with an entry for each image of a list, or one for a whole batch."""
-    own = [images] if isinstance(images, Tensor) else images
-    columns = np.array([(x.data_ptr(), *x.shape[-2:], *x.stride()[-3:]) for x in own]).T
-    columns[0] = (columns[0] - columns[0, 0]) // own[0].element_size()
-    return Listed(*columns)
-
-
-def _listed(images: Tensor | list[Tensor], shapes: Listed) -> tuple[Tensor, Tensor | None]:
+def _listed(images: Tensor | list[Tensor]) -> tuple[Tensor, Tensor | None, Listing]:
     """A batch as it is, or a list as its first image and a table of all."""
     if isinstance(images, Tensor):
-        return images, None
-    table = _uploaded(np.column_stack(shapes), images[0].device)
-    return images[0], pointing_to(table, images)
+        return images, None, Listing.of([images[0]])
+    listing = Listing.of(images)
+    return images[0], listing.uploaded(images), listing
 
 
 def _run(run: Run, work: Work) -> Tensor:
@@ -85,8 +73,7 @@ def _run(run: Run, work: Work) -> Tensor:
     out = form.empty(ops.shape[:1], ops.device)
     with _current(out.device):
         if run.resize_taps:
-            shapes = _shapes(images)
-            resize.launch(*_listed(images, shapes), shapes, index, ops, values, out, run)
+            resize.launch(*_listed(images), index, ops, values, out, run)
             return out
         assert isinstance(images, Tensor)
         small = max(map(math.prod, (run.size, run.out_size))) <= settings.ONE_PROGRAM_PIXELS
@@ -98,7 +85,7 @@ def _run(run: Run, work: Work) -> Tensor:
 def _move_masks(moves: tuple[Move, ...], result: Form, ignore: int, work: Work) -> Tensor:
     out = result.empty(work.ops.shape[:1], work.ops.device)
     with _current(out.device):
-        masks, listed = _listed(work.images, _shapes(work.images))
+        masks, listed, _ = _listed(work.images)
         table = resident(moves, out.device, lambda: np.array(moves, np.int32))
         segmentation.launch(masks, work.rows, listed, work.ops, work.values, table, out, ignore)
     return out
