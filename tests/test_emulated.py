@@ -47,6 +47,28 @@ def test_the_emulator_finds_races_and_stray_accesses():
     assert "out of bounds: thread 127 of block 0" in short
 
 
+def counted():
+    from support.emulator import counting
+
+    launches = counting.install(75)
+    import triton
+    import triton.language as tl
+
+    @triton.jit(do_not_specialize=["rounds"])
+    def squares(x, out, rounds):
+        at = tl.program_id(0) * 128 + tl.arange(0, 128)
+        for n in tl.range(rounds, loop_unroll_factor=1):
+            value = tl.load(x + at)
+            tl.store(out + n * 384 + at, value * value)
+
+    squares[(3,)](torch.ones(384).double(), torch.zeros(5 * 384).double(), 5)
+    return launches[0].opcodes["DMUL"], launches[0].bytes_moved
+
+
+def test_the_emulator_counts_instructions_and_bytes():
+    assert compiling(counted) == [3 * 4 * 5, 8 * 384 * 6]  # programs, warps and rounds
+
+
 def compare(arch):
     from support import emulator
 

@@ -1,6 +1,6 @@
-"""The static report: what the kernels compile to, and how many bytes they move.
+"""The static report: what the kernels compile to, what they execute, and the bytes they move.
 
-One process cannot both compile and interpret, so each half runs this module in its own.
+One process cannot compile, emulate and interpret, so each part runs this module in its own.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import torch
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness import rows
+from uniaug_gpu.benchmarks.static import estimates
 from uniaug_gpu.benchmarks.suites import attention, augment
 from uniaug_gpu.markdown import table
 from uniaug_gpu.pictures import photo_crops
@@ -27,11 +28,22 @@ _INTRODUCTION = """\
 # Static report
 
 Written by `uniaug bench --static` with {versions}. Nothing here ran on a GPU, and nothing is a
-time. Each row is one Triton launch of a call. An augmentation call also has one torch launch, for
-its seed or its call count. Instructions are counted once each, whichever branch they are in.
-Widths read `bits: instructions`.
+timing.
 
+## Executed work (estimates)
+
+Each case ran in the PTX emulator on fewer images, and is scaled to a batch of 256. A block of
+machine code is taken to run as often as the PTX that it came from. Instructions are a thread's, for
+each output value; float64 ones are a warp's, for the batch. The bound is the least time that the
+busiest unit or the memory needs for each launch, added up. It leaves out launches, latency and
+conflicts in shared memory, so a real call is slower. A copy moves the bytes that the case must.
+
+{executed}
 ## Compiled kernels
+
+Each row is one Triton launch of a call. A call with no `seed=` also has one torch launch, for its
+seed. Instructions are counted once each, whichever branch they are in. Widths read
+`bits: instructions`.
 
 {compiled}
 ## Bytes moved
@@ -53,6 +65,7 @@ def _calls(quick: bool) -> dict[str, Callable[[], object]]:
         calls |= {
             f"UniformAugment {n}x{n}": call([ua.UniformAugment()], n, n) for n in (32, 64, 224)
         }
+        calls |= {"UniformAugment 225x223": call([ua.UniformAugment()], 225, 223)}
         calls |= {"ImageNet pipeline": call(augment.imagenet_pipeline(), 375, 500)}
         calls |= attention.static_calls()
     return calls
@@ -98,20 +111,27 @@ def write_static_report(folder: Path, quick: bool) -> Path:
     if importlib.util.find_spec("triton") is None:
         raise ValueError("the static report needs Triton, which is not installed")
 
-    def half(interpret: str) -> str:
-        command = [sys.executable, "-m", __name__, *["quick"] * quick]
-        environment = os.environ | {"TRITON_INTERPRET": interpret}
+    def part(name: str) -> str:
+        command = [sys.executable, "-m", __name__, name, *["quick"] * quick]
+        environment = os.environ | {"TRITON_INTERPRET": str(int(name == "moved"))}
+        environment |= {"CUDA_VISIBLE_DEVICES": ""}
         return subprocess.check_output(command, env=environment, text=True)
 
     folder.mkdir(parents=True, exist_ok=True)
     versions = ", ".join(f"{n} {v}" for n, v in rows.versions().items() if n in ("torch", "triton"))
-    text = _INTRODUCTION.format(versions=versions, compiled=half("0"), moved=half("1"))
+    executed = "This part needs the emulator, which is in the tests of a source checkout.\n"
+    if estimates.EMULATOR.is_dir():
+        executed = "\n".join(part(str(arch)) for arch in estimates.GPUS)
+    parts = {"executed": executed, "compiled": part("compiled"), "moved": part("moved")}
+    text = _INTRODUCTION.format(versions=versions, **parts)
     (folder / "static.md").write_text(text, encoding="utf-8")
     return folder / "static.md"
 
 
 if __name__ == "__main__":
-    if os.environ["TRITON_INTERPRET"] == "1":
+    if sys.argv[1].isdigit():
+        print(estimates.estimated(int(sys.argv[1]), "quick" in sys.argv), end="")
+    elif sys.argv[1] == "moved":
         header = ["Call", "Images", "Bytes", "Floor", "Over the floor"]
         print(table(header, _moved("quick" in sys.argv)), end="")
     else:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +21,9 @@ from uniaug_gpu.benchmarks.harness import rows
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, measure, rotation
 from uniaug_gpu.benchmarks.tuning.workers import compilers
 from uniaug_gpu.kernels.augment import table
-from uniaug_gpu.kernels.augment.settings import Launch, Settings
+from uniaug_gpu.kernels.augment.settings import Launch
 from uniaug_gpu.pictures import photo_crops
+from uniaug_gpu.runtime.module import Transform
 
 Shape = tuple[int, int, int]  # batch, height, width
 _SHAPES: dict[str, Shape] = {
@@ -30,6 +32,7 @@ _SHAPES: dict[str, Shape] = {
     "first_pass": (256, 224, 224),
     "later_pass": (256, 224, 224),
     "unaligned_pass": (256, 225, 223),
+    "resize": (256, 375, 500),
 }
 _TILES = [(512, 1), (512, 2), (512, 4), (1024, 2), (1024, 4), (1024, 8), (2048, 4), (2048, 8)]
 _CANDIDATES = {
@@ -38,20 +41,29 @@ _CANDIDATES = {
     "first_pass": [*(Launch(*tile) for tile in _TILES), Launch(2048, 4, 64), Launch(4096, 8)],
     "later_pass": [*(Launch(*tile) for tile in _TILES), Launch(1024, 4, 64), Launch(2048, 4, 128)],
     "unaligned_pass": [Launch(*tile) for tile in _TILES[1:6]],
+    "resize": [Launch(pixels, warps, 64) for pixels in (512, 1024, 4096) for warps in (1, 2, 4)],
 }
 _MARGIN = 0.98  # a candidate must beat the default by more than the noise
 
 
-def _apply(kernel: str, launch: Launch, images: Tensor, plan: ua.Plan) -> Tensor:
-    with table.trying(Settings(**{kernel: launch})):
-        return ua.apply(images, plan, backend="triton")
+def _module(kernel: str, backend: str) -> Transform:
+    if kernel == "resize":
+        return ua.RandomResizedCrop(224, seed=0, backend=backend)
+    return ua.UniformAugment(seed=0, backend=backend)
+
+
+def _apply(kernel: str, launch: Launch, module: Transform, images: Tensor, plan: ua.Plan) -> Any:
+    """A module repeats the launches of its first call, so each candidate needs its own."""
+    with table.trying(table.defaults()._replace(**{kernel: launch})):
+        return module(images, plan=plan)
 
 
 def _compile(kernel: str, launch: Launch, shape: Shape, device: torch.device) -> str:
     """Run a candidate once, in a worker. Gives its error, if any."""
     images = torch.zeros((1, 3, *shape[1:]), dtype=torch.uint8, device=device)
     try:
-        _apply(kernel, launch, images, ua.Plan.from_list([[("invert",)] * 2])).cpu()
+        plan = _module(kernel, "torch").sample(images)
+        _apply(kernel, launch, _module(kernel, "triton"), images, plan).cpu()
     except Exception as error:  # too many registers or too much shared memory, mostly
         return f"{type(error).__name__}: {str(error).strip()[:120]}"
     return ""
@@ -66,16 +78,17 @@ def _rivals(
 ) -> list[Rival]:
     pictures = photo_crops(shape[0], 3, shape[1:]).to(device)
     inputs = [pictures.clone() for _ in range(_inputs(shape, device))]
-    policy = ua.UniformAugment(seed=0, backend="torch")
+    policy = _module(kernel, "torch")
     plans = [policy.sample(pictures) for _ in range(16)]
     expected = policy(pictures, plan=plans[0])
 
     def prepare(launch: Launch) -> Call:
         if errors[launch]:
             raise Unavailable(errors[launch])
-        if not torch.equal(_apply(kernel, launch, pictures, plans[0]), expected):
+        own = functools.partial(_apply, kernel, launch, _module(kernel, "triton"))
+        if not torch.equal(own(pictures, plans[0]), expected):
             raise Unavailable("its output is wrong")
-        return lambda n: _apply(kernel, launch, inputs[n % len(inputs)], plans[n % len(plans)])
+        return lambda n: own(inputs[n % len(inputs)], plans[n % len(plans)])
 
     options = {"capturable": True, "uses_torch_memory": False}
     return [Rival(str(c), functools.partial(prepare, c), **options) for c in errors]  # type: ignore[arg-type]
@@ -93,7 +106,7 @@ def search(
     jobs = {
         kernel: {
             launch: pool.submit(_compile, kernel, launch, shapes[kernel], device)
-            for launch in dict.fromkeys([getattr(Settings(), kernel), *own])
+            for launch in dict.fromkeys([getattr(table.defaults(), kernel), *own])
         }
         for kernel, own in candidates.items()
     }
@@ -109,7 +122,7 @@ def search(
             log(f"{kernel}, {launch}: {f'{time} us' if time else row.status}")
         if not times:
             raise ValueError(f"no candidate for {kernel} works here; run `uniaug check`")
-        default = getattr(Settings(), kernel)
+        default = getattr(table.defaults(), kernel)
         best = min(times, key=lambda launch: times[launch] * (_MARGIN if launch == default else 1))
         measured = {"gpu": rows.device_name(device), "triton": rows.versions().get("triton")}
         figures = {"shape": shapes[kernel], "us": times[best], "default_us": times.get(default)}
@@ -121,7 +134,7 @@ def tune(device: torch.device, folder: Path, quick: bool, log: Callable[[str], N
     """Tune for this GPU, and return the updated table in `folder`. `quick` keeps to 64x64."""
     path = table.TABLE.path_in(folder)
     table.TABLE.read(path)  # a table that cannot be updated should not cost a whole search
-    candidates = {k: c for k, c in _CANDIDATES.items() if not (quick and k.endswith("pass"))}
+    candidates = {k: c for k, c in _CANDIDATES.items() if not quick or _SHAPES[k][1] <= 64}
     with compilers(device) as (arch, pool):
         entries = search(candidates, _SHAPES, device, arch, pool, log)
     table.TABLE.update(path, entries)

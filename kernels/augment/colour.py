@@ -65,7 +65,11 @@ def luma(red: tl.tensor, green: tl.tensor, blue: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def rounded_mean(total: tl.tensor, pixels: tl.tensor) -> tl.tensor:
-    return ((total + pixels // 2) // pixels).to(tl.int32)
+    """A guess and its correction, since a 64-bit division is a call that saves registers."""
+    total += pixels // 2
+    guess = (total.to(tl.float32) / tl.cast(pixels, tl.float32)).to(tl.int32)
+    rest = total - guess.to(total.dtype) * pixels
+    return guess + (rest >= pixels).to(tl.int32) - (rest < 0).to(tl.int32)
 
 
 @triton.jit

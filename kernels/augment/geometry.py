@@ -27,7 +27,7 @@ def unhoisted(value: tl.tensor, counter: tl.tensor) -> tl.tensor:
     """`value`, made to look as if it depended on a loop's small counter.
 
     Otherwise LLVM moves the set-up of every op in front of the loop over ops, where all images
-    pay for it in time and registers. Triton's own switch for that hangs its interpreter.
+    pay for it in time and registers. `disable_licm` alone does not stop all of that.
     """
     return value + (counter >> 30)
 

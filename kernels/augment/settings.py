@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from uniaug_gpu.kernels.augment.recipe import Recipe, Size
@@ -48,13 +48,16 @@ class Settings(NamedTuple):
         warps = min(max(launch.warps * held // launch.pixels, 1), 32)
         return block, out_block, warps, launch.registers
 
-    def tiled(self, first: bool, word_rows: bool, recipe: Recipe) -> Launch:
+    def tiled(self, first: bool, word_rows: bool, fixed_side: bool, recipe: Recipe) -> Launch:
         """The more that a binary has to do, the more registers it gets for each pixel."""
-        if recipe.bilinear or recipe.pixel_ops or not word_rows:
+        crops = max(recipe.before.crop, recipe.after.crop) >= 0
+        arithmetic = recipe.bilinear + bool(recipe.pixel_ops)
+        if arithmetic + (crops or not fixed_side or (recipe.bilinear and not first)) > 1:
+            return replace(self.unaligned_pass, pixels=max(self.unaligned_pass.pixels // 2, 256))
+        if arithmetic or not word_rows:
             return self.unaligned_pass
-        if max(recipe.before.crop, recipe.after.crop) >= 0:
-            return self.later_pass if first else self.unaligned_pass
-        return self.first_pass if first else self.later_pass
+        ladder = self.first_pass, self.later_pass, self.unaligned_pass
+        return ladder[(not first) + (crops or not fixed_side)]
 
 
 def group(step: int, tiles: int) -> int:

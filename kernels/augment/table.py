@@ -38,9 +38,18 @@ TABLE: Table[Entry] = Table(
 )
 
 
+def defaults() -> Settings:
+    import triton
+
+    if triton.__version__.startswith("3.6."):  # its ptxas would spill the larger tile
+        return Settings(later_pass=Launch(1024, 4, 128))
+    return Settings()
+
+
 @functools.cache
 def for_arch(arch: int | None) -> Settings:
-    return Settings(**{e.kernel: e.launch for e in reversed(TABLE.entries()) if e.arch == arch})
+    tuned = {e.kernel: e.launch for e in reversed(TABLE.entries()) if e.arch == arch}
+    return defaults()._replace(**tuned)
 
 
 TABLE.caches.append(for_arch)

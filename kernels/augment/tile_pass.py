@@ -220,12 +220,11 @@ def run(
 
     ops_ptr, values_ptr = memory.plan_from((ops_ptr, values_ptr), number * slots)
     earlier_ptr = record_ptr - schedule.RECORD
-    while slot < end:
-        box_ptr = work_ptr + (slot - first_op) * schedule.RECORD + schedule.BOX
-        slot += 1
-        next_op = tl.load(ops_ptr + slot, slot < end, other=0)
-        next_value = tl.load(values_ptr + slot * codes.VALUES, slot < end, other=0.0)
-        here = geometry.unhoisted(start, slot)
+    for after in tl.range(slot + 1, end + 1, disable_licm=True):
+        box_ptr = work_ptr + (after - 1 - first_op) * schedule.RECORD + schedule.BOX
+        next_op = tl.load(ops_ptr + after, after < end, other=0)
+        next_value = tl.load(values_ptr + after * codes.VALUES, after < end, other=0.0)
+        here = geometry.unhoisted(start, after)
         words = tile_ops.apply_op(
             words, op, value, box_ptr, earlier_ptr, inside, here, frame, not TILE.first, RECIPE
         )

@@ -101,19 +101,21 @@ def tiled_kernel(
         if has_tile:
             tile_pass.run(image, start, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
     else:
-        image, lane = number.to(tl.int64) * group, tl.arange(0, settings.MOST_GROUP)
-        record_ptr = work_ptr + (image + lane) * work_stride + step * schedule.RECORD
-        left = tl.load(
-            record_ptr + schedule.LEFT, (lane < group) & (image + lane < batch), other=-1
-        )
+        lane = tl.arange(0, settings.MOST_GROUP)
+        numbers = number * group + lane
+        record_ptr = work_ptr + numbers.to(tl.int64) * work_stride + step * schedule.RECORD
+        left = tl.load(record_ptr + schedule.LEFT, (lane < group) & (numbers < batch), other=-1)
         wanted = (left >= 0) & (start < tl.where(left == 0, out_size[2], pixels))
         pending = tl.sum(wanted.to(tl.int32) << lane, 0)
-        while pending != 0:
-            if pending & 1 != 0:
-                here = start + (pending >> 30) * (4 * TILE.words)  # see `geometry.unhoisted`
-                tile_pass.run(image, here, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
-            pending >>= 1
-            image += 1
+        if pending == 0:
+            return
+        # Whatever is worked out before this loop holds a register all through it.
+        for n in tl.range(group, disable_licm=True):
+            if (pending >> n) & 1 != 0:
+                program = geometry.unhoisted(tl.program_id(0), pending >> n)
+                own = (program // tiles * group + n).to(tl.int64)
+                here = program % tiles * (4 * TILE.words)
+                tile_pass.run(own, here, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -135,11 +137,12 @@ def _passes(
         reads_words = whole_words and (rereads or not first)
         word_rows = planar and source.word_rows if first and crops else reads_words
         word_rows = word_rows and all(width % 4 == 0 for _, width in sizes)
-        launch = own.tiled(first, word_rows, recipe)
+        side = 0 if resized or (first and not source.dense) else settings.compiled_side(run.size)
+        launch = own.tiled(first, word_rows, side > 0, recipe)
         tile = Tile(
             words=launch.pixels // 4,
             first=first,
-            side=0 if resized or (first and not source.dense) else settings.compiled_side(run.size),
+            side=side,
             layout=source.layout if first else memory.PLANAR.value,
             rereads=rereads,
             resized=resized,

@@ -20,6 +20,7 @@ def main_calls():
     yield "32", lambda: policy(zeros((32, 32)))
     yield "224", lambda: policy(zeros((224, 224)))
     yield "pipeline", lambda: pipeline(zeros((32, 32)), index=torch.arange(8))
+    yield "odd", lambda: policy(zeros((225, 223)))
 
 
 def other_calls():
@@ -52,6 +53,7 @@ def compiled(arch, calls):
             {
                 "name": launch.kernel.name,
                 "stack": launch.stack_bytes,
+                "registers": launch.registers,
                 "fits": launch.fits,
                 "fuses": launch.kernel.metadata.enable_fp_fusion,
                 "loads": list(launch.widths("LDG")),
@@ -70,16 +72,20 @@ def test_launches_spills_and_access_widths(arch):
     assert [len(found[name]) + 1 for name in ("32", "224", "pipeline")] == [3, 6, 3]
     for launch in (launch for launches in found.values() for launch in launches):
         assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
+        assert launch["registers"] <= 128, launch
     assert 128 in found["224"][2]["loads"]
     assert 128 in found["224"][2]["stores"]
     assert min(found["32"][1]["stores"]) >= 32
 
 
 def test_every_variant_fits_a_t4():
-    launches = [x for own in compiling(compiled, 75, "other_calls").values() for x in own]
+    found = compiling(compiled, 75, "other_calls")
+    assert len(found["channels_last"]) == len(["draw", "weights", "resize", "schedule", 1, 2])
+    assert len(found["crops"]) == len(["draw", "schedule", 1, 2, 3, "draw", "view"])
+    launches = [launch for own in found.values() for launch in own]
     assert len({launch["name"] for launch in launches}) == 8
     for launch in launches:
-        assert launch["stack"] <= 64, launch
+        assert launch["stack"] == 0, launch
         assert (launch["fits"], launch["fuses"], launch["bf16"]) == (True, False, False), launch
 
 
@@ -97,6 +103,19 @@ def binaries():
 
 def test_new_draws_batch_sizes_and_policies_compile_nothing():
     assert compiling(binaries) == len(["draw", "one program", "schedule", "first", "later"])
+
+
+def resize_binaries():
+    from uniaug_gpu.benchmarks.static.offline import capture
+
+    with capture(90) as launches:
+        for source, size in (((375, 500), 224), ((3000, 4000), 224), ((17, 33), (96, 75))):
+            ua.RandomResizedCrop(size, backend="triton")(zeros(source, count=1))
+    return len({launch.kernel.hash for launch in launches})
+
+
+def test_new_sizes_compile_no_other_resize():
+    assert compiling(resize_binaries) == len(["draw", "weights", "resize"])
 
 
 @pytest.mark.parametrize(("side", "most"), [(32, 1.05), (96, 1.4)])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as F
 
 import uniaug_gpu as ua
-from support.images import MEAN, STD, assert_same, mixed
+from support.images import MEAN, PAPER_OPS, STD, assert_same, entry, mixed
 from uniaug_gpu.reference import pillow_batch
 
 
@@ -58,6 +58,28 @@ def test_fused_steps(path, name):
     pipeline = ua.Compose(PIPELINES[name](), seed=0, backend=path.backend)
     plan = copy.deepcopy(pipeline).sample(images.to(path.device))
     assert_same(pipeline(images.to(path.device)), stepwise(PIPELINES[name](), images, plan))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("constant", "edge"), ("reflect", "constant"), ("symmetric", "reflect")]
+)
+def test_crops_fuse_with_every_op(kernels, before, after):
+    """Each op comes last in some image, so that it reads through the second crop."""
+
+    def pipeline(backend):
+        chains = [[("invert", 1.0), (name, 1.0, *entry(name, 0.7)[1:2])] for name in PAPER_OPS]
+        first = ua.RandomCrop((12, 16), 3, fill=40, padding_mode=before)
+        last = ua.RandomCrop((8, 20), 4, fill=200, padding_mode=after)
+        steps = [first, flip(), ua.SubPolicies(chains, magnitudes="value"), last, flip()]
+        return ua.Compose(steps, seed=0, backend=backend)
+
+    images = mixed(128, 3, (14, 16))
+    rows = pipeline("torch").sample(images).tolist()
+    rows = list({row[2][1][0]: row for row in rows}.values())
+    assert len(rows) == len(PAPER_OPS)
+    images, plan = images[: len(rows)], ua.Plan.from_list(rows)
+    found = pipeline("triton")(images.to(kernels.device), plan=plan)
+    assert_same(found, pipeline("torch")(images, plan=plan), rows)
 
 
 def test_fused_steps_on_floats(path):

@@ -104,6 +104,17 @@ def test_fill_and_bilinear_sampling(path, channels, fill, bilinear):
     check(path, mixed(len(rows), channels, (20, 28)), rows, bilinear=bilinear, fill=fill)
 
 
+@pytest.mark.parametrize("size", [(15, 17), (16, 16), (1, 9)])
+def test_bilinear_edges_agree_with_pillow_and_between_back_ends(path, size):
+    """These maps put pixels' centres exactly on the image's edge."""
+    rows = [[("rotate", angle)] for angle in (30, -30, 60, 180)] + [[("shear_y", 1.0)]]
+    rows += [[("translate_x", 0.5 / size[1])], [("translate_y", -2.5 / size[0])]]
+    images, plan = mixed(len(rows), 3, size), ua.Plan.from_list(rows)
+    check(path, images, plan, bilinear=True, fill=255)
+    expected = ua.apply(images, plan, interpolation="bilinear", backend="torch")
+    assert_same(path.apply(images, plan, interpolation="bilinear"), expected, rows)
+
+
 def test_later_ops_see_the_fill(path):
     rows = random_rows([("rotate", n) for n in ("equalize", "contrast", "invert", "sharpness")])
     check(path, mixed(4, 3, (20, 28)), rows, fill=(10, 128, 255))
@@ -113,6 +124,15 @@ def test_hue(path):
     turns = [-0.5, -0.1, 0.0, 0.3] * (1 if path.interpreted else 256)
     images = torch.randint(256, (len(turns), 3, 32, 32), dtype=torch.uint8)
     check(path, images, [[("adjust_hue", turn)] for turn in turns])
+
+
+@pytest.mark.gpu
+def test_hue_on_every_colour_in_the_kernels(device):
+    plan = ua.Plan.from_list([[("adjust_hue", 0.13)]])
+    for colours in torch.arange(1 << 24, dtype=torch.int32).view(16, 1024, 1024):
+        images = torch.stack([colours >> 16, colours >> 8 & 255, colours & 255]).byte()[None]
+        found = ua.apply(images.to(device), plan, backend="triton")
+        assert torch.equal(found.cpu(), pillow_batch(images, plan.tolist()))
 
 
 @pytest.mark.parametrize(("side", "count"), [(32, 2048), (224, 256)])

@@ -73,6 +73,51 @@ def test_a_list_of_different_sizes(engine):
     assert_same(pipeline(there, plan=plan), by_pillow(images, plan, (12, 12), "bilinear").flip(3))
 
 
+LISTS = {
+    "narrow": lambda: [mixed(2, 3, size)[1] for size in ((9, 1), (7, 2), (1, 40), (30, 3))],
+    "interleaved": lambda: [
+        mixed(2, 3, size).contiguous(memory_format=torch.channels_last)[1]
+        for size in ((9, 31), (25, 90))
+    ],
+    "strided": lambda: [mixed(2, 3, (20, 40))[1, :, ::2, ::3], mixed(2, 3, (9, 14))[1].mT],
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_lists_in_any_layout(engine, name):
+    images = LISTS[name]()
+    there = [
+        torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=engine.device).copy_(x)
+        for x in images
+    ]
+    crop = ua.RandomResizedCrop((6, 7), interpolation="bicubic", seed=0, backend=engine.backend)
+    plan = crop.sample(there)
+    assert_same(crop(there, plan=plan), by_pillow(images, plan, (6, 7), "bicubic"))
+
+
+@pytest.mark.parametrize("padding", ["constant", "reflect"])
+def test_crops_and_flips_after_a_resize(engine, padding):
+    def pipeline(backend):
+        crop = ua.RandomCrop((9, 14), 3, fill=(1, 2, 3), padding_mode=padding)
+        flips = ua.RandomVerticalFlip(), ua.RandomHorizontalFlip()
+        finish = ua.Normalize(0.5, 0.2), ua.RandomErasing(0.8)
+        return ua.Compose(
+            [ua.RandomResizedCrop(12), crop, *flips, *finish], seed=2, backend=backend
+        )
+
+    images = mixed(4 if engine.interpreted else 40, 3, (17, 25))
+    assert_same(pipeline(engine.backend)(images.to(engine.device)), pipeline("torch")(images))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+def test_a_large_reduction(device, mode):
+    images = mixed(1, 1, (3000, 4000))
+    crop = ua.RandomResizedCrop(224, (0.9, 1), interpolation=mode, seed=0, backend="triton")
+    plan = crop.sample(images.to(device))
+    assert_same(crop(images.to(device), plan=plan), by_pillow(images, plan, (224, 224), mode))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", MODES)
 def test_at_imagenet_size(mode):

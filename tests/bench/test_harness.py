@@ -1,6 +1,7 @@
 """Rows, the report, the comparison and the command."""
 
 import dataclasses
+import re
 import time
 
 import pytest
@@ -121,3 +122,5 @@ def test_the_static_report(tmp_path):
     for arch in (75, 80, 90):
         assert f"| CIFAR pipeline | sm_{arch} | 2 of 2 | one_program |" in text
     assert 1 <= float(text.split("|")[-2]) <= 1.1
+    t4, h100 = re.findall(r"CIFAR pipeline \| 2 \| ([\d.]+) \|.*?\|.*?\| ([\d.]+) \|", text)
+    assert all(10 < float(each) < 60 and 1 <= float(over) < 3 for each, over in (t4, h100))

@@ -28,10 +28,10 @@ def user_table(tmp_path, monkeypatch):
 
 def test_the_library_reads_a_version_1_table_and_an_update_keeps_other_gpus(user_table):
     user_table.write_text(VERSION_1, encoding="utf-8-sig")
-    assert table.for_arch(61) == Settings(small=Launch(1024, 2))
+    assert table.for_arch(61) == table.defaults()._replace(small=Launch(1024, 2))
     table.TABLE.update(user_table, [table.Entry(90, "small", Launch(1024, 32))])
     assert (table.for_arch(61).small.warps, table.for_arch(90).small.warps) == (2, 32)
-    assert table.for_arch(62) == Settings()
+    assert table.for_arch(62) == table.defaults()
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,11 @@ def test_a_search_rejects_a_wrong_output(device, monkeypatch):
         (entry,) = tuner.search(candidates, shapes, device, 90, pool, said.append)
     assert (entry.arch, entry.launch, entry.measured["default_us"]) == (90, Launch(1024, 4), None)
     assert "its output is wrong" in said[0]
+
+
+def test_the_resize_is_searched_too(device):
+    (rival,) = tuner._rivals("resize", {Launch(4096, 8, 64): ""}, (1, 8, 8), device)
+    assert rival.prepare()(0).shape == (1, 3, 224, 224)
 
 
 def test_settings_and_groups_do_not_change_a_result(device, monkeypatch):

@@ -23,6 +23,7 @@ import torch
 from support.emulator import instructions, ptx
 
 HERE = Path(__file__).parent
+MOST_LINES = 1 << 18  # as in machine.h
 _FLAGS = "-shared", "-fPIC", "-O1", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing"
 
 
@@ -48,7 +49,12 @@ class _Machine:
             f"-DSHARED_BYTES={shared_bytes}",
             "-Wl,-Bsymbolic,-soname,libcuda.so.1",
         )
-        self.handlers, self.programs = {}, []
+        self.library.bytes_moved.restype = ctypes.c_uint64
+        self.runs = np.ctypeslib.as_array(
+            (ctypes.c_uint64 * MOST_LINES).in_dll(self.library, "runs")
+        )
+        self.handlers, self.programs, self.files = {}, [], {}
+        self.after_launch = lambda function: None
 
     def _add_handlers(self, forms):
         if new := [form for form in dict.fromkeys(forms) if form not in self.handlers]:
@@ -61,6 +67,8 @@ class _Machine:
 
     def load(self, module, function, name, files, digest):
         program = ptx.parse(Path(files[f"{name}.ptx"]).read_text())
+        assert program.steps[-1].line < MOST_LINES
+        self.files[function] = files[f"{name}.ptx"], files[f"{name}.cubin"]
         self._add_handlers(step.form for step in program.steps)
         words = []
         for step in program.steps:
@@ -103,6 +111,7 @@ def install(arch):
         def __call__(self, *arguments):
             machine.allow(arguments)
             super().__call__(*arguments)
+            machine.after_launch(arguments[4])
 
     knobs.nvidia.libcuda_path = str(machine.folder)
     knobs.runtime.kernel_load_end_hook.add(machine.load)

@@ -9,6 +9,7 @@ enum { THREAD, LANE, BLOCK, GRID = BLOCK + 3, PARAMETERS = GRID + 3 };  // as in
 
 char failure[200];
 static jmp_buf failed;
+u64 runs[MOST_LINES];
 
 void fail(Warp *w, int lane, const char *what) {
     snprintf(failure, sizeof failure, "%s: thread %d of block %d, at line %d of the PTX", what,
@@ -55,6 +56,7 @@ static void run_warp(Warp *w, s64 *words) {
             }
             place += sizeof *step / 8 + step->count;
             w->active = group, w->line = step->line;
+            runs[step->line]++;
             u32 chosen = 0;
             EACH {
                 w->places[lane] = place;
@@ -90,6 +92,7 @@ static void run_block(Kernel *kernel, Warp *warps, int count, unsigned grid[3], 
 
 int launch(Kernel *kernel, unsigned grid[3], int threads, int shared_bytes, void **parameters) {
     Warp warps[32];
+    memset(runs, 0, sizeof runs);
     u64(*slots)[32] = malloc(sizeof(u64) * threads * kernel->slot_count);
     for (int n = 0; n < threads / 32; n++) {
         Warp *w = warps + n;

@@ -37,6 +37,8 @@ typedef struct {
 
 // machine.c
 enum { UP, DOWN, BFLY, IDX };
+enum { MOST_LINES = 1 << 18 };
+extern u64 runs[MOST_LINES];  // how often a warp reached each line of the last launch's PTX
 int launch(Kernel *, unsigned grid[3], int threads, int shared_bytes, void **parameters);
 _Noreturn void fail(Warp *, int lane, const char *what);
 void shuffle(Warp *, s64 *slots, int mode);
@@ -44,6 +46,7 @@ extern char failure[];
 
 // memory.c
 enum { GLOBAL, SHARED, PARAM };
+u64 bytes_moved(void);
 void start_block(int shared_bytes);
 void block_barrier(void);
 void warp_barrier(Warp *);

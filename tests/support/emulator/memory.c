@@ -1,9 +1,11 @@
 // Global and shared memory. Every byte remembers its last write and the reads since.
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "machine.h"
 
 enum { SEVERAL = -1 };
+enum { SECTOR = 32, WAS_READ = 1, WAS_WRITTEN = 2 };
 
 typedef struct {
     u32 time;  // 0 if there has been none
@@ -18,14 +20,16 @@ typedef struct {
 static struct {
     u64 first, size;
     History *histories;
+    u8 *uses;  // of each sector
 } spans[1024];
 static int span_count, shared_size;
 static u8 shared[SHARED_BYTES];
 static History shared_histories[SHARED_BYTES];
 static u32 now, barrier;
+static u8 *use, shared_use;  // of the place that was last found
 
 void forget_spans(void) {
-    while (span_count) span_count--,
+    while (span_count) span_count--, free(spans[span_count].uses),
         munmap(spans[span_count].histories, spans[span_count].size * sizeof(History));
     now = 1;
 }
@@ -33,8 +37,18 @@ void forget_spans(void) {
 void add_span(u64 first, u64 size) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     spans[span_count].first = first, spans[span_count].size = size;
+    spans[span_count].uses = calloc(size / SECTOR + 2, 1);
     spans[span_count++].histories =
         mmap(0, size * sizeof(History), PROT_READ | PROT_WRITE, flags, -1, 0);
+}
+
+// By the last launch, with a cache that reads and writes each sector once at most.
+u64 bytes_moved(void) {
+    u64 total = 0;
+    for (int n = 0; n < span_count; n++)
+        for (u64 at = 0; at < spans[n].size / SECTOR + 2; at++)
+            total += SECTOR * __builtin_popcount(spans[n].uses[at]);
+    return total;
 }
 
 void block_barrier(void) { barrier = ++now; }
@@ -49,12 +63,14 @@ void start_block(int shared_bytes) {
 
 static u8 *find(Warp *w, int lane, int space, u64 address, int size, History **histories) {
     if (address % size) fail(w, lane, "misaligned access");
+    use = &shared_use;
     if (space == SHARED && (u64)(u32)address + size <= shared_size)
         return *histories = shared_histories + (u32)address, shared + (u32)address;
     for (int n = 0; space == GLOBAL && n < span_count; n++) {
         u64 offset = address - spans[n].first;
-        if (offset < spans[n].size && offset + size <= spans[n].size)
-            return *histories = spans[n].histories + offset, (u8 *)address;
+        if (offset >= spans[n].size || offset + size > spans[n].size) continue;
+        use = spans[n].uses + (address / SECTOR - spans[n].first / SECTOR);
+        return *histories = spans[n].histories + offset, (u8 *)address;
     }
     fail(w, lane, space == SHARED ? "shared access out of bounds" : "access out of bounds");
 }
@@ -81,6 +97,7 @@ void *load(Warp *w, int lane, int space, u64 address, int size) {
     if (space == PARAM) return (void *)address;
     History *h;
     u8 *at = find(w, lane, space, address, size, &h);
+    *use |= WAS_READ;
     for (int n = 0; n < size; n++) {
         if (!is_before(&h[n].write, w, lane)) fail(w, lane, "race: a read after a write");
         note(&h[n].read, w, lane, 0);
@@ -91,6 +108,7 @@ void *load(Warp *w, int lane, int space, u64 address, int size) {
 void store(Warp *w, int lane, int space, u64 address, void *value, int size) {
     History *h;
     u8 *at = find(w, lane, space, address, size, &h);
+    *use |= WAS_WRITTEN;
     for (int n = 0; n < size; n++) {
         // Threads that hold copies of an element all store it, and any of them may read it back.
         if (at[n] == ((u8 *)value)[n]) {
@@ -108,6 +126,7 @@ void store(Warp *w, int lane, int space, u64 address, void *value, int size) {
 void *update(Warp *w, int lane, int space, u64 address, int size) {
     History *h;
     u8 *at = find(w, lane, space, address, size, &h);
+    *use |= WAS_READ | WAS_WRITTEN;
     for (int n = 0; n < size; n++) {
         int ordered = h[n].write.atomic || is_before(&h[n].write, w, lane);
         if (!ordered || !is_before(&h[n].read, w, lane))
