@@ -3,6 +3,7 @@
 import sys
 
 from uniaug_gpu.attention.call import masked_attention
+from uniaug_gpu.attention.sdpa import scaled_dot_product_attention
 from uniaug_gpu.core.spaces import RANGES, CustomOp
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
@@ -57,4 +58,5 @@ __all__ = [
     "apply",
     "chosen_backend",
     "masked_attention",
+    "scaled_dot_product_attention",
 ]

@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without these three, every call takes the operators, which is slower and always right.
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
-_in_functorch = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+in_functorch = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 _in_jit_trace = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
 _graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -23,7 +23,7 @@ def is_watched() -> bool:
     """Whether something needs to see our operators, as compilers and dispatch modes do."""
     if torch.compiler.is_compiling():
         return True
-    return _dispatch_modes() > 0 or _in_functorch() or _in_jit_trace()
+    return _dispatch_modes() > 0 or in_functorch() or _in_jit_trace()
 
 
 def raw_stream(device: torch.device) -> int:
@@ -50,6 +50,12 @@ def call_below_autograd(operator: Callable[..., Any], *arguments: Any) -> Any:
 def version_of(tensor: torch.Tensor) -> object:
     """Something that changes whenever the tensor is written to."""
     return getattr(tensor, "_version", object())
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that a view was taken from, which shares its version and outlives it."""
+    base = getattr(tensor, "_base", None)
+    return tensor if base is None else base
 
 
 def has_forward_hooks(module: nn.Module) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,11 +18,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from uniaug_gpu.attention.call import masked_attention
+from uniaug_gpu.attention.choice import takes
 from uniaug_gpu.attention.masks import AttentionMask
-from uniaug_gpu.attention.on_triton import takes
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, rotation
 
-Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+Attend = Callable[..., Tensor]  # of q, k and v, and of a learned bias if there is one
 
 HEADS = 4
 _MASKS = {
@@ -47,7 +47,9 @@ def _grid_mask(side: int, kinds: tuple[str, ...], device: torch.device) -> Atten
 class Problem:
     side: int
     kinds: tuple[str, ...]
-    inputs: list[tuple[Tensor, Tensor, Tensor, Tensor]]  # q, k, v and the upstream gradient
+    inputs: Sequence[
+        tuple[Tensor, ...]
+    ]  # q, k, v, the upstream gradient, and perhaps a learned bias
 
     @functools.cached_property
     def mask(self) -> AttentionMask | None:
@@ -68,22 +70,26 @@ class Problem:
 
     @functools.cached_property
     def _exact(self) -> tuple[Tensor, ...]:
-        return run(_plain(self.bias), [_ends(x).double() for x in self.inputs[0]], backward=True)
+        return run(_plain(self.bias), [x.double() for x in self._sample(self.inputs[0])], True)
+
+    def _sample(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The first and last samples, unless a bias's gradient sums over them all."""
+        step = 1 if self.learned else max(1, len(tensors[0]) - 1)
+        return [x.detach()[::step] for x in tensors]
+
+    @property
+    def learned(self) -> bool:
+        return len(self.inputs[0]) > 4
 
     def fault(self, found: Sequence[Tensor]) -> str | None:
         """What is wrong with the first input's output, and with its gradients if they follow."""
         for name, mine, right in zip(
-            ("output", "dq", "dk", "dv"), found, self._exact, strict=False
+            ("output", "dq", "dk", "dv", "dbias"), self._sample(found), self._exact, strict=False
         ):
-            distance = ((_ends(mine) - right).norm() / right.norm()).item()
+            distance = ((mine - right).norm() / right.norm()).item()
             if not distance < _TOLERANCE[mine.dtype]:
                 return f"its {name} differs from float64 attention by {distance:.2g}"
         return None
-
-
-def _ends(batch: Tensor) -> Tensor:
-    """The first and last samples."""
-    return batch.detach()[:: max(1, len(batch) - 1)]
 
 
 def packed_inputs(
@@ -100,19 +106,23 @@ def packed_inputs(
     return inputs
 
 
-def _plain(bias: Tensor | None) -> Attend:
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def _plain(fixed: Tensor | None) -> Attend:
+    def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = fixed) -> Tensor:
         scores = q * q.shape[3] ** -0.5 @ k.mT
         return (scores if bias is None else scores + bias).softmax(-1) @ v
 
     return attend
 
 
-def _sdpa(bias: Tensor | None, backend: SDPBackend | None) -> Attend:
-    if backend is None:
-        return lambda q, k, v: scaled_dot_product_attention(q, k, v, bias)
+def _ours(mask: AttentionMask | None, backend: str) -> Attend:
+    return lambda q, k, v, bias=None: masked_attention(q, k, v, mask, bias, backend=backend)
 
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+
+def _sdpa(fixed: Tensor | None, backend: SDPBackend | None) -> Attend:
+    if backend is None:
+        return lambda q, k, v, bias=fixed: scaled_dot_product_attention(q, k, v, bias)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = fixed) -> Tensor:
         with sdpa_kernel(backend):
             return scaled_dot_product_attention(q, k, v, bias)
 
@@ -125,6 +135,11 @@ def _flex(problem: Problem, block: int) -> Attend:
     side, device = problem.side, problem.inputs[0][0].device
     if device.type != "cuda":
         raise Unavailable("FlexAttention has no backward pass on a CPU")
+    compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
+    if problem.learned:
+        return lambda q, k, v, bias: compiled(q, k, v, lambda x, _, h, i, j: x + bias[0, h, i, j])
+    if problem.inputs[0][0].shape != problem.inputs[0][1].shape:
+        return compiled
     # Arithmetic, so that it loads no mask. Captured tensors let one compilation serve all kinds.
     reach, parity = (
         torch.tensor(values, dtype=torch.int32, device=device)
@@ -144,15 +159,14 @@ def _flex(problem: Problem, block: int) -> Attend:
     blocks = create_block_mask(linked, None, HEADS, tokens, tokens, device, BLOCK_SIZE=block)
     small = {"fwd_BLOCK_M": block, "fwd_BLOCK_N": block, "FORCE_USE_FLEX_ATTENTION": True}
     options: Any = None if block == 128 else small
-    compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
     return lambda q, k, v: compiled(q, k, v, block_mask=blocks, kernel_options=options)
 
 
 def run(attend: Attend, inputs: Sequence[Tensor], backward: bool) -> tuple[Tensor, ...]:
     # Fresh leaves, since autograd ties a leaf to the stream of its first use, unlike a capture.
-    q, k, v = (x.detach().requires_grad_() for x in inputs[:3])
-    out = attend(q, k, v)
-    return (out, *torch.autograd.grad(out, (q, k, v), inputs[3])) if backward else (out,)
+    leaves = [x.detach().requires_grad_() for x in (*inputs[:3], *inputs[4:])]
+    out = attend(*leaves)
+    return (out, *torch.autograd.grad(out, leaves, inputs[3])) if backward else (out,)
 
 
 def _prepare(name: str, build: Callable[[], Attend], problem: Problem, backward: bool) -> Call:
@@ -180,11 +194,11 @@ def _rivals(problem: Problem, backward: bool, quick: bool) -> Iterator[Rival]:
     ) -> Rival:  # fmt: skip
         return Rival(name, lambda: _prepare(name, build, on, backward), note, graph)
 
-    ours = functools.partial(masked_attention, mask=problem.mask)
-    fused = takes(q, bias is not None, "auto")
-    yield rival("uniaug", lambda: ours, "" if fused else "here this is SDPA")
+    keys = problem.inputs[0][1].shape[2]
+    fused = takes(q, bias is not None or problem.learned, "auto", keys)
+    yield rival("uniaug", lambda: _ours(problem.mask, "auto"), "" if fused else "here this is SDPA")
     if q.is_cuda and not fused:
-        yield rival("uniaug, kernels only", lambda: functools.partial(ours, backend="triton"))
+        yield rival("uniaug, kernels only", lambda: _ours(problem.mask, "triton"))
     # These take the GPU far longer than the host, so a graph would only time them twice.
     yield rival("plain PyTorch", lambda: _plain(bias), graph=q.shape[2] < 100)
     yield rival("SDPA math", lambda: _sdpa(bias, SDPBackend.MATH), _FORCED, graph=q.shape[2] < 100)
@@ -195,29 +209,42 @@ def _rivals(problem: Problem, backward: bool, quick: bool) -> Iterator[Rival]:
     if not quick:
         yield rival("FlexAttention", lambda: _flex(problem, 128), "compiled")
         # Larger heads have no backward kernel for blocks of 64, short of a long search.
-        if q.shape[3] < 64:
+        if q.shape[3] < 64 and keys == q.shape[2] and not problem.learned:
             yield rival("FlexAttention, blocks of 64", lambda: _flex(problem, 64), "compiled")
-    note = _FORCED if bias is None else f"a yardstick that ignores the mask; {_FORCED}"
-    unmasked = replace(problem, kinds=_MASKS["global"])
+    plain = bias is None and not problem.learned
+    note = _FORCED if plain else f"a yardstick that ignores the mask or bias; {_FORCED}"
+    unmasked = Problem(problem.side, _MASKS["global"], [own[:4] for own in problem.inputs])
     yield rival("flash, unmasked", lambda: _sdpa(None, SDPBackend.FLASH_ATTENTION), note, unmasked)
 
 
-def cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    """Each shape with each mask, forward and then forward plus backward."""
-    on_gpu = device.type == "cuda"
-    dtype = torch.float16 if on_gpu else torch.float32
-    for side, dim, gpu_batch, cpu_batch in _SHAPES[:2] if quick else _SHAPES:
-        tokens = side * side + 1
-        shape = gpu_batch if on_gpu else cpu_batch, HEADS, tokens, dim
-        inputs = packed_inputs(shape, dtype, device)
+def _problems(
+    device: torch.device, dtype: torch.dtype, quick: bool
+) -> Iterator[tuple[str, Problem]]:
+    def inputs(side: int, dim: int, gpu_batch: int, cpu_batch: int, prefix: int = 1) -> list:
+        batch = gpu_batch if device.type == "cuda" else cpu_batch
+        return packed_inputs((batch, HEADS, side * side + prefix, dim), dtype, device)
+
+    for side, *rest in _SHAPES[:2] if quick else _SHAPES:
+        own = inputs(side, *rest)
         for mask in ("local", "mixed") if quick else _MASKS:
-            problem = Problem(side, _MASKS[mask], inputs)
-            for backward in (False, True):
-                name = (
-                    f"{tokens} tokens, {mask}, {'forward and backward' if backward else 'forward'}"
-                )
-                rivals = list(_rivals(problem, backward, quick))
-                yield Case("attention", name, shape, dtype, rivals, len(inputs))
+            yield f"{side * side + 1} tokens, {mask}", Problem(side, _MASKS[mask], own)
+    # Swin's windows. The bias's rows are padded, so that SDPA need not pad them on each call.
+    bias = torch.randn(1, HEADS, 49, 64, generator=torch.Generator().manual_seed(0))
+    bias = bias.to(device, dtype)[..., :49]
+    windows = [(*own, bias) for own in inputs(7, 32, 1024, 16, prefix=0)]
+    yield "49 tokens, learned bias", Problem(7, _MASKS["global"], windows)
+    crossed = [(q, k[:, :, :77], v[:, :, :77], grad) for q, k, v, grad in inputs(14, 64, 128, 2)]
+    yield "197 queries, 77 keys", Problem(14, _MASKS["global"], crossed)
+
+
+def cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    """Each problem, forward and then forward plus backward."""
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    for name, problem in _problems(device, dtype, quick):
+        shape, count = tuple(problem.inputs[0][0].shape), len(problem.inputs)
+        for backward, passes in ((False, "forward"), (True, "forward and backward")):
+            rivals = list(_rivals(problem, backward, quick))
+            yield Case("attention", f"{name}, {passes}", shape, dtype, rivals, count)
 
 
 def static_calls() -> dict[str, Callable[[], object]]:

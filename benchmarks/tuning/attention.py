@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.attention.call import masked_attention
+from uniaug_gpu.attention.on_triton import launchers
 from uniaug_gpu.benchmarks.harness import rows
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, measure
 from uniaug_gpu.benchmarks.suites.attention import HEADS, Problem, packed_inputs, run
@@ -38,7 +39,7 @@ def _compile(search: Search, tiles: Tiles, device: torch.device) -> tuple[int, b
     """Run a candidate once, in a worker. Gives its registers and if it spills, or its error."""
     from uniaug_gpu.kernels.attention import launch
 
-    shape, settings = search.shape, Settings(tiles, tiles, search.arch >= 80)
+    shape, settings = search.shape, Settings(tiles, tiles, search.tensor_cores)
     try:
         with torch.cuda.device(device):
             size = 2, HEADS, shape.tokens, shape.head_size
@@ -92,7 +93,7 @@ class _Tuner:
 
         problems, forward = _problems(search.shape, self.device), search.direction == "forward"
         first = tiles if forward else self.searches[search.shape, "forward"].best()[0]
-        settings, scale = Settings(first, tiles, self.arch >= 80), search.shape.head_size**-0.5
+        settings, scale = Settings(first, tiles, search.tensor_cores), search.shape.head_size**-0.5
         turns = [(x, None if p.mask is None else p.mask._packed) for p, x in _in_turn(problems)]
 
         def attend(count: int) -> Sequence[Tensor]:
@@ -179,7 +180,7 @@ class _Tuner:
         }
         return table.Entry(
             self.arch, shape.dtype, shape.head_size, lengths, shape.masked, forward[0], backward[0],
-            use_sdpa, measured,
+            use_sdpa, measured, self.searches[shape, "forward"].turing,
         )  # fmt: skip
 
 
@@ -188,7 +189,12 @@ def search_shapes(
     log: Callable[[str], None],
 ) -> list[table.Entry]:  # fmt: skip
     """An entry for each shape. The list must hold the `model` of each."""
-    searches = {(s, name): Search(s, name, arch) for s in shapes for name in space.PASSES}
+    turing = arch == 75 and launchers().turing_refusal(device) is None
+    searches = {
+        (shape, name): Search(shape, name, arch, turing and shape.dtype == torch.float16)
+        for shape in shapes
+        for name in space.PASSES
+    }
     tuner = _Tuner(device, arch, pool, log, searches)
     in_full = [shape for shape in shapes if shape.model == shape]
     twins = [shape for shape in shapes if shape.dtype == torch.bfloat16]

@@ -56,13 +56,20 @@ class Search:
     shape: Shape
     direction: str
     arch: int
+    turing: bool = False  # whether sm_75's tensor cores take this shape
     trials: dict[Tiles, Trial | None] = field(default_factory=dict)
 
     @property
     def default(self) -> Tiles:
         shape = self.shape
-        settings = default_settings(self.arch, shape.dtype, shape.tokens, shape.head_size)
+        settings = default_settings(
+            self.arch, shape.dtype, shape.tokens, shape.head_size, self.turing
+        )
         return getattr(settings, self.direction)
+
+    @property
+    def tensor_cores(self) -> bool:
+        return self.arch >= 80 or self.turing
 
     @property
     def settled(self) -> bool:
@@ -95,7 +102,7 @@ def shapes(arch: int, quick: bool) -> list[Shape]:
 
 def tile_shapes(search: Search) -> list[Tiles]:
     shape, short = search.shape, search.shape.tokens <= WHOLE_TOKENS
-    narrow = search.arch < 80 or shape.dtype == torch.float32  # these hold operands in registers
+    narrow = not search.tensor_cores or shape.dtype == torch.float32  # operands stay in registers
     if narrow:
         sizes = [(64, 16, 4), (64, 16, 8), (32, 16, 2), (32, 16, 4), (16, 16, 1), (16, 16, 2)]
         sizes += [] if short else [(64, 32, 4)]
@@ -110,7 +117,7 @@ def tile_shapes(search: Search) -> list[Tiles]:
     ]
     found = [replace(tiles, edge_step=0) if tiles.rows == 16 else tiles for tiles in found]
     whole = [Tiles(64, 0, warps=warps) for warps in ((4,) if narrow else (2, 4))]
-    return [search.default, *found, *(whole if short and search.arch >= 80 else [])]
+    return [search.default, *found, *(whole if short and search.tensor_cores else [])]
 
 
 def pipelines(search: Search) -> list[Tiles]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
-from uniaug_gpu.kernels.common.devices import triton_refusal
+from uniaug_gpu.kernels.common.devices import current_arch, triton_refusal
 
 
 @contextmanager
@@ -23,12 +23,11 @@ def compilers(device: torch.device) -> Iterator[tuple[int, Executor]]:
         raise ValueError(f"tuning needs a CUDA GPU, and the device is {device}")
     if reason := triton_refusal("cuda"):
         raise ValueError(f"the kernels cannot be tuned: {reason}")
-    major, minor = torch.cuda.get_device_capability(device)
     workers = min(usable_cores(), MOST_WORKERS)  # each holds a CUDA context
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
         with torch.cuda.device(device):
-            yield 10 * major + minor, pool
+            yield current_arch() or 0, pool
     except BrokenExecutor as error:
         raise OSError(f"a compiling process died, perhaps for lack of memory: {error}") from None
     finally:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from uniaug_gpu.attention.on_triton import uses_triton
+from uniaug_gpu.attention.choice import uses_triton
 from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.data.streaming import jpeg_decoder

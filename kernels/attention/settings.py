@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -45,12 +46,27 @@ class Settings:
     tensor_cores: bool
 
 
-def default_settings(arch: int, dtype: torch.dtype, tokens: int, head_size: int) -> Settings:
-    """Settings that fit any GPU from sm_75 up.
+class Features(NamedTuple):
+    """What a call has beyond self-attention under a mask."""
+
+    unequal: bool = False  # in its numbers of queries and keys
+    terms: bool = False  # a bias, or dropout
+
+
+PLAIN = Features()
+
+
+def default_settings(
+    arch: int, dtype: torch.dtype, tokens: int, head_size: int, turing: bool = False,
+    features: Features = PLAIN,
+) -> Settings:  # fmt: skip
+    """Settings that fit any GPU from sm_75 up. With `turing`, that one has tensor cores too.
 
     Where the cap is 255 registers, it stops ptxas from spilling a few to raise the occupancy.
     """
-    if arch < 80:
+    short = tokens <= WHOLE_TOKENS and not features.unequal
+    widest_with_edge = 0 if features.terms else 64 if arch == 90 else 32
+    if arch < 80 and not turing:
         # Without tensor cores a product keeps its operands in registers, so tiles must be small.
         rows, warps = (32, 2) if head_size <= 16 else (32, 4) if head_size <= 64 else (16, 8)
         forward = backward = Tiles(rows, 16, 16 if head_size <= 32 else 0, warps, registers=255)
@@ -58,14 +74,16 @@ def default_settings(arch: int, dtype: torch.dtype, tokens: int, head_size: int)
         # Each operand is split in two, for three TF32 products.
         rows = 64 if head_size <= 32 else 32 if head_size <= 64 else 16
         forward = backward = Tiles(rows, 16, 16 if rows == 64 else 0, registers=255)
-    elif tokens <= WHOLE_TOKENS and head_size <= (64 if arch == 90 or tokens <= CELL else 32):
+    elif short and head_size <= (64 if tokens <= CELL else widest_with_edge):
         rows = 16 if tokens <= 16 else 32 if tokens <= 32 else 64
         forward = backward = Tiles(rows, 0, warps=rows // 16)
     elif head_size > 64:
-        forward = Tiles(64, 32, 16, stages=2, registers=255)
-        backward = Tiles(64, 16, 16, registers=255)
-    elif tokens <= WHOLE_TOKENS:
+        forward = Tiles(64, 16 if features.terms else 32, 16, stages=2, registers=255)
+        backward = Tiles(32 if turing or features.terms else 64, 16, 16, registers=255)
+    elif short or features.terms:
         forward = backward = Tiles(64, 16, 16, stages=2, registers=255)
+    elif turing and head_size > 32:
+        forward, backward = Tiles(64, 32, 32), Tiles(64, 16, 16, registers=255)
     else:
         forward = backward = Tiles(64, 32, 64 if head_size <= 32 else 32, stages=2)
-    return Settings(forward, backward, tensor_cores=arch >= 80)
+    return Settings(forward, backward, tensor_cores=arch >= 80 or turing)

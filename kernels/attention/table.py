@@ -14,7 +14,14 @@ from typing import Any
 import torch
 
 from uniaug_gpu.kernels.attention.layout import CELL, WHOLE_TOKENS
-from uniaug_gpu.kernels.attention.settings import DTYPES, Settings, Tiles, default_settings
+from uniaug_gpu.kernels.attention.settings import (
+    DTYPES,
+    PLAIN,
+    Features,
+    Settings,
+    Tiles,
+    default_settings,
+)
 from uniaug_gpu.kernels.common.tuning import Table
 
 
@@ -31,13 +38,14 @@ class Entry:
     backward: Tiles
     sdpa: bool = False
     measured: dict[str, Any] = field(default_factory=dict, compare=False)  # for people to read
+    turing: bool = False  # it was timed on sm_75's tensor cores, and holds only with them
 
     def __post_init__(self) -> None:
         least, most = self.tokens
         if any(type(size) is not int for size in (self.arch, self.head_size, least, most)):
             raise ValueError("arch, head_size and tokens must be whole numbers")
-        if type(self.masked) is not bool or type(self.sdpa) is not bool:
-            raise ValueError("masked and sdpa must be true or false")
+        if any(type(flag) is not bool for flag in (self.masked, self.sdpa, self.turing)):
+            raise ValueError("masked, sdpa and turing must be true or false")
         for tiles in (self.forward, self.backward):
             if not tiles.step and most > (WHOLE_TOKENS if tiles.rows == CELL else tiles.rows):
                 raise ValueError(f"step 0 with {tiles.rows} rows cannot hold {most} tokens")
@@ -51,36 +59,44 @@ def _parse(fields: dict[str, Any]) -> Entry:
     return Entry(**{**fields, **tiles, "dtype": dtype, "tokens": tuple(fields["tokens"])})
 
 
+def _dump(entry: Entry) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(entry).items() if name != "turing" or value}
+    return fields | {"dtype": str(entry.dtype).removeprefix("torch.")}
+
+
 TABLE: Table[Entry] = Table(
     name="attention.json",
     shipped=Path(__file__).with_name("table.json"),
     parse=_parse,
-    dump=lambda entry: asdict(entry) | {"dtype": str(entry.dtype).removeprefix("torch.")},
+    dump=_dump,
     covers=lambda e: (e.arch, e.dtype, e.head_size, e.tokens, e.masked),
 )
 
 
 @functools.cache
-def _entries(arch: int, dtype: torch.dtype, masked: bool) -> list[Entry]:
-    entries = TABLE.entries()
+def _entries(arch: int, dtype: torch.dtype, masked: bool, turing: bool) -> list[Entry]:
+    entries = [e for e in TABLE.entries() if turing or not e.turing]
     return [e for e in entries if (e.arch, e.dtype, e.masked) == (arch, dtype, masked)]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def choose_settings(
-    arch: int, dtype: torch.dtype, tokens: int, head_size: int, masked: bool
-) -> Settings:
-    """The tiles of the first entry for this call, or else the default."""
-    for entry in _entries(arch, dtype, masked):
+    arch: int, dtype: torch.dtype, tokens: int, head_size: int, masked: bool, turing: bool = False,
+    features: Features = PLAIN,
+) -> Settings:  # fmt: skip
+    """The tiles of the first entry for a plain call, or else the default."""
+    for entry in _entries(arch, dtype, masked, turing) if features == PLAIN else ():
         if entry.head_size == head_size and entry.tokens[0] <= tokens <= entry.tokens[1]:
-            return Settings(entry.forward, entry.backward, tensor_cores=arch >= 80)
-    return default_settings(arch, dtype, tokens, head_size)
+            return Settings(entry.forward, entry.backward, tensor_cores=arch >= 80 or turing)
+    return default_settings(arch, dtype, tokens, head_size, turing, features)
 
 
 @functools.cache
-def routes(arch: int, dtype: torch.dtype, masked: bool) -> tuple[tuple[int, int, int, bool], ...]:
+def routes(
+    arch: int, dtype: torch.dtype, masked: bool, turing: bool
+) -> tuple[tuple[int, int, int, bool], ...]:
     """(head size, least tokens, most tokens, use SDPA) of each entry. The first match decides."""
-    return tuple((e.head_size, *e.tokens, e.sdpa) for e in _entries(arch, dtype, masked))
+    return tuple((e.head_size, *e.tokens, e.sdpa) for e in _entries(arch, dtype, masked, turing))
 
 
 TABLE.caches += _entries, choose_settings, routes

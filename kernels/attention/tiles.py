@@ -12,9 +12,6 @@ from uniaug_gpu.kernels.attention import layout
 CELL = tl.constexpr(layout.CELL)
 EDGE = tl.constexpr(layout.EDGE)
 HEADER = tl.constexpr(layout.HEADER)
-LOG2_E = tl.constexpr(1.4426950408889634)
-# A running maximum starts here, not at -inf, so that a row with no key never computes inf - inf.
-LOWEST = tl.constexpr(-3.0e38)
 
 
 @triton.constexpr_function
@@ -29,6 +26,17 @@ def head_matrix(
     """Strides come in units of ALIGN elements, which lets head sizes like 40 use wide loads."""
     first = (sample * strides[0] + head * strides[1]) * ALIGN
     return ptr + first, tl.cast(strides[2], tl.int64) * ALIGN
+
+
+@triton.jit
+def gradient_matrices(
+    ptr: tl.tensor, strides: tl.tuple, sample: tl.tensor, head: tl.tensor, ALIGN: tl.constexpr
+) -> tuple:
+    """dq, dk and dv share a tensor. Its last two strides lead from dq to the others."""
+    first_ptr, stride = head_matrix(ptr, strides, sample, head, ALIGN)
+    dk_ptr = first_ptr + tl.cast(strides[3], tl.int64) * ALIGN
+    dv_ptr = first_ptr + tl.cast(strides[4], tl.int64) * ALIGN
+    return (first_ptr, stride), (dk_ptr, stride), (dv_ptr, stride)
 
 
 @triton.jit
@@ -71,13 +79,16 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, TENSOR_CORES: tl.constexpr
 @triton.jit
 def cell_record(
     mask_ptr: tl.tensor, mask_strides: tl.tuple, sample: tl.tensor, head: tl.tensor,
-    tokens: tl.tensor, slot: tl.tensor, SIDE: tl.constexpr,
+    lengths: tl.tuple, slot: tl.tensor, SIDE: tl.constexpr,
 ) -> tuple:  # fmt: skip
     """The list and the bits of the tile that starts at `slot`. SIDE 0 is queries, 1 is keys."""
-    slot, cells = tl.cast(slot, tl.int32), (tokens + CELL - 1) // CELL
+    slot, own = tl.cast(slot, tl.int32), (lengths[SIDE] + CELL - 1) // CELL
+    others = (lengths[1 - SIDE] + CELL - 1) // CELL
     list_ptr = mask_ptr + sample * mask_strides[0] + head * mask_strides[1] + HEADER
-    list_ptr += (SIDE * cells + slot // CELL).to(tl.int64) * (HEADER + 3 * CELL * cells)
-    return list_ptr, list_ptr + CELL * cells + slot % CELL
+    if SIDE == 1:
+        list_ptr += others.to(tl.int64) * (HEADER + 3 * CELL * own)
+    list_ptr += (slot // CELL).to(tl.int64) * (HEADER + 3 * CELL * others)
+    return list_ptr, list_ptr + CELL * others + slot % CELL
 
 
 @triton.jit
@@ -101,10 +112,3 @@ def unpack_links(words: tl.tuple, WIDTH: tl.constexpr) -> tl.tensor:
     # In a tensor-core tile only bits 1 and 2 of a column depend on the thread. Shifting by those
     # first leaves one shift a word, and tests against constants.
     return ((words >> (columns & 6)) & (1 << (columns & 25))) != 0
-
-
-@triton.jit
-def normalizers(peak: tl.tensor, total: tl.tensor) -> tuple:
-    """Each row's 1 / sum and base-2 log-sum-exp. A row with no key gets finite ones."""
-    total = tl.where(total == 0.0, 1.0, total)
-    return 1.0 / total, peak + tl.log2(total)

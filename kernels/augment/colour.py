@@ -8,8 +8,8 @@ fused multiply-adds off.
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment.intrinsics import byte_plus_2_23, clamped_bytes
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.intrinsics import byte_plus_2_23, clamped_bytes
 
 EVERY_BYTE = tl.constexpr(0x01010101)
 EVEN_BYTES = tl.constexpr(0x00FF00FF)

@@ -8,8 +8,8 @@ import triton.language as tl
 
 from uniaug_gpu.kernels.augment.colour import byte, clamp
 from uniaug_gpu.kernels.augment.geometry import whole, within
-from uniaug_gpu.kernels.augment.intrinsics import byte_plus_2_23
 from uniaug_gpu.kernels.common import codes, lists
+from uniaug_gpu.kernels.common.intrinsics import byte_plus_2_23
 
 # How an image lies in memory.
 PLANAR, INTERLEAVED, STRIDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)

@@ -13,10 +13,10 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import geometry, memory, recipe, resize_weights, table
-from uniaug_gpu.kernels.augment.intrinsics import clamped_bytes, load
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.resize_weights import ABSENT
 from uniaug_gpu.kernels.common import lists
+from uniaug_gpu.kernels.common.intrinsics import clamped_bytes, load
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 # Up to this many taps beyond the filter's own, each count has a loop with its weights in registers.

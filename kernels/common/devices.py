@@ -10,13 +10,18 @@ import torch
 
 @functools.cache
 def _arch(device: Any) -> int:
+    from triton import knobs
     from triton.runtime import driver
 
-    return driver.active.get_current_target().arch
+    chosen = knobs.runtime.override_arch
+    return int(chosen.removeprefix("sm")) if chosen else driver.active.get_current_target().arch
 
 
 def current_arch() -> int | None:
-    """Compute capability times ten, or None in Triton's interpreter."""
+    """Compute capability times ten, or None in Triton's interpreter.
+
+    With TRITON_OVERRIDE_ARCH=sm75, a newer GPU runs the code of a T4.
+    """
     from triton import knobs
     from triton.runtime import driver
 

@@ -21,8 +21,8 @@ def _poisoned_outputs(monkeypatch):
     """Fills what the kernels are about to write with NaN, to expose elements that they miss."""
     allocate = layout._token_major
 
-    def poisoned(like, heads):
-        empty = allocate(like, heads)
+    def poisoned(*shape):
+        empty = allocate(*shape)
         return empty.fill_(torch.nan) if type(empty) is torch.Tensor else empty
 
     monkeypatch.setattr(layout, "_token_major", poisoned)

@@ -14,6 +14,7 @@ from uniaug_gpu.benchmarks.suites.attention import packed_inputs
 from uniaug_gpu.kernels.attention import table
 from uniaug_gpu.kernels.attention.layout import pack_mask
 from uniaug_gpu.kernels.attention.settings import Settings, default_settings
+from uniaug_gpu.kernels.common.devices import current_arch
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 both_backends = pytest.mark.parametrize("backend", ["triton", "torch"])
@@ -31,15 +32,21 @@ def random_mask(*shape, device, density=0.3):
 def shipped_settings():
     """A call for each launch configuration in the shipped table, and among the defaults."""
     calls = [
-        (Settings(e.forward, e.backward, e.arch >= 80), e.dtype, e.tokens[0], e.head_size, e.masked)
+        (
+            Settings(e.forward, e.backward, e.arch >= 80 or e.turing),
+            e.dtype,
+            e.tokens[0],
+            e.head_size,
+            e.masked,
+        )
         for e in table.TABLE.read(table.TABLE.shipped)
     ]
     defaults = {}
     for arch, dtype, tokens, size in itertools.product(
         (75, 80, 90), (HALF, BRAIN, SINGLE), (13, 30, 50, 65, 133), (16, 32, 64, 128)
     ):
-        chosen = default_settings(arch, dtype, tokens, size)
-        if arch >= 80 or dtype != BRAIN:
+        for turing in {False, arch == 75 and dtype == HALF} if arch >= 80 or dtype != BRAIN else ():
+            chosen = default_settings(arch, dtype, tokens, size, turing)
             # Lengths with leading tokens come later, and reach all that the others do.
             key = chosen, dtype, chosen.forward.step == 0 and tokens > 64
             defaults[key] = chosen, dtype, tokens, size, True
@@ -61,7 +68,7 @@ def shipped_settings():
 def test_every_shipped_configuration(device, chosen, dtype, tokens, size, masked):
     from uniaug_gpu.kernels.attention import launch
 
-    if device.type == "cuda" and chosen.tensor_cores and torch.cuda.get_device_capability()[0] < 8:
+    if chosen.tensor_cores and current_arch() == 75 and dtype != HALF:
         pytest.skip("needs sm_80 or later")
     batch, heads = (8, 4) if device.type == "cuda" else (1, 1)
     if device.type == "cpu" and chosen.backward.rows < 64:

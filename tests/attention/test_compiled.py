@@ -14,6 +14,8 @@ from uniaug_gpu.kernels.attention import table
 # Architecture, tokens, head size, dtype and whether there is a mask.
 SAMPLE = [
     (75, 100, 128, "bfloat16", True),
+    (75, 65, 32, "float16", True),
+    (75, 197, 64, "float16", True),
     (80, 30, 40, "bfloat16", True),
     (90, 65, 32, "bfloat16", True),
 ]
@@ -60,12 +62,12 @@ def compile_calls(calls):
 
 def assert_within_budgets(calls):
     for call, found in zip(calls, compiling(compile_calls, calls), strict=True):
-        arch, tokens = call[:2]
-        assert found["kernels"] == (2 if tokens <= 80 else 3), call
+        arch, dtype = call[0], call[3]
+        assert found["kernels"] == 2, call
         assert found["stack"] == 0, call
         # sm_86 and sm_89 use the settings of sm_80, and have 99 KiB.
         assert found["shared"] <= {75: 64, 80: 99, 90: 227}[arch] * 1024, call
-        assert found["with tensor cores"] == (0 if arch == 75 else 2), call
+        assert found["with tensor cores"] == (2 if arch > 75 or dtype == "float16" else 0), call
         assert found["wide loads"], call
         assert not found["atomics"], call
         assert not (found["bf16"] and arch == 75), call

@@ -23,7 +23,11 @@ fused = functools.partial(ua.masked_attention, backend="triton")
         ({"q": X[0]}, ValueError, r"q must be \(batch, heads.*\(3, 5, 16\)"),
         ({"q": X[:, :, :0]}, ValueError, "q must be .* at least 1"),
         ({"k": X.int()}, TypeError, "k must be floating point, not torch.int32"),
-        ({"k": X[:, :, :4]}, ValueError, "k must have q's shape"),
+        ({"k": X[:, :2]}, ValueError, "k must have q's shape"),
+        ({"k": X[:, :, :4]}, ValueError, "v must have k's shape"),
+        ({"bias": X[0, 0, :, :5].bool()}, TypeError, "bias must be a floating-point tensor"),
+        ({"bias": X}, ValueError, "bias has shape .* does not broadcast"),
+        ({"dropout_p": 1.5}, ValueError, "dropout_p must be a number from 0 to 1"),
         ({"v": X.half()}, TypeError, "v must have q's dtype"),
         ({"v": X.to("meta")}, ValueError, "v must be on q's device"),
         ({"mask": torch.zeros(5, 5)}, TypeError, "mask must be bool.*Additive"),
@@ -53,6 +57,13 @@ def test_beyond_the_kernels_limits(device, q):
 def test_the_interpreter_refuses_bfloat16(traffic):
     with pytest.raises(TypeError, match="q is bfloat16"):
         fused(*[X.bfloat16()] * 3)
+
+
+def test_a_nan_in_a_key_that_is_masked_out(device):
+    q, k, v, _ = random_inputs((1, 1, 2, 16), torch.half, device)
+    k[:, :, 1] = torch.nan
+    allowed = torch.tensor([[True, False]] * 2, device=device)
+    assert torch.equal(fused(q, k, v, allowed), v[:, :, [0, 0]])
 
 
 def test_a_second_derivative_is_refused(device):
@@ -100,10 +111,14 @@ def test_opcheck(device, tokens, masked):
     mask = mask if masked else None
     ops = torch.ops.uniaug
     out, lse = ops.attention(q, k, v, mask, None)
-    report = torch.library.opcheck(ops.attention_backward, (grad, q, k, v, out, lse, mask, None))
-    assert set(report.values()) == {"SUCCESS"}
-    leaves = [x.requires_grad_() for x in (q, k, v)]
-    assert set(torch.library.opcheck(ops.attention, (*leaves, mask, 0.2)).values()) == {"SUCCESS"}
+    saved = grad, q, k, v, out, lse, mask, None
+    assert torch.equal(ops.attention_backward(*saved), ops.attention_gradients(*saved)[0])
+    terms = (q[0, 0, :, 0].view(1, 1, 1, -1) + 0, 0.5, torch.tensor([7], device=device)) * masked
+    out, lse = ops.attention(q, k, v, mask, None, *terms)
+    saved = grad, q, k, v, out, lse, mask, None, *terms, *[True] * masked
+    assert set(torch.library.opcheck(ops.attention_gradients, saved).values()) == {"SUCCESS"}
+    given = *(x.requires_grad_() for x in (q, k, v)), mask, 0.2, *terms
+    assert set(torch.library.opcheck(ops.attention, given).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("backend", ["auto", "triton"])
@@ -196,6 +211,12 @@ def test_benchmark_rivals_agree():
     for case, results_a_call in zip(suite, (1, 4), strict=False):
         for rival in case.rivals:
             assert [x.shape for x in rival.prepare()(1)] == [case.shape] * results_a_call
+
+
+def test_benchmark_rivals_agree_with_a_bias_and_unequal_lengths():
+    *_, biased, _, crossed = cases(torch.device("cpu"), quick=True)
+    assert [len(rival.prepare()(1)) for rival in biased.rivals] == [5, 5, 5, 5, 4]
+    assert {rival.prepare()(1)[2].shape[2] for rival in crossed.rivals} == {77}
 
 
 def test_the_benchmarks_notice_a_wrong_result():

@@ -2,7 +2,9 @@
 
 import re
 
+import pytest
 import torch
+from torch.nn import functional as F
 
 from support.process import ROOT
 from uniaug_gpu.kernels.attention.table import choose_settings
@@ -17,6 +19,17 @@ def test_the_attention_example():
     exec(blocks("attention.md", "python"), names := {})
     assert names["out"].shape == (16, 4, 65, 32)
     assert names["packed"].grad.isfinite().all()
+
+
+def test_the_timm_guide(monkeypatch):
+    config = pytest.importorskip("timm.layers.config")
+    monkeypatch.setattr(config, "_USE_FUSED_ATTN", config._USE_FUSED_ATTN)
+    monkeypatch.setattr(F, "scaled_dot_product_attention", F.scaled_dot_product_attention)
+    exec(blocks("attention.md", "py"), names := {})
+    attention = names["swin"].layers[0].blocks[0].attn
+    assert attention.fused_attn
+    assert attention.relative_position_bias_table.grad.any()
+    assert names["logits"].shape == (2, 1000)
 
 
 def test_the_vit_examples():

@@ -53,6 +53,14 @@ def test_a_mask_keeps_its_own_copy():
     assert keys_of(mask, 3) == [3]
 
 
+def test_prefix_tokens_are_linked_to_all():
+    five = ua.AttentionMask.for_grid(4, "local", prefix_tokens=5).allowed[0, 0]
+    none = ua.AttentionMask.for_grid(4, "local", class_token=False).allowed[0, 0]
+    assert torch.equal(five, torch.nn.functional.pad(none, (5, 0, 5, 0), value=True))
+    with pytest.raises(ValueError, match=r"class_token must be True or False.*prefix_tokens"):
+        ua.AttentionMask.for_grid(4, "local", class_token=5)
+
+
 def test_a_mask_follows_its_model_and_stays_out_of_checkpoints():
     model = torch.nn.ModuleDict({"mask": ua.AttentionMask.for_grid(2, "band")}).half()
     assert not model.state_dict()
@@ -79,7 +87,7 @@ def test_casting_or_emptying_a_model_leaves_its_mask_whole():
     [
         (torch.zeros(4, 4), TypeError, "allowed must be bool.*float32"),
         ([[True]], TypeError, "allowed must be a bool tensor, not list"),
-        (torch.ones(4, 5).bool(), ValueError, "allowed must broadcast.*4 and 5"),
+        (torch.ones(4, 4).long(), TypeError, r"int64. If 1 attends, pass `mask.bool\(\)`$"),
         (torch.ones(1, 0).bool(), ValueError, "allowed must broadcast.*1 and 0"),
         (torch.ones(1, 1, 1, 4, 4).bool(), ValueError, "allowed must have at most 4"),
     ],
@@ -99,6 +107,8 @@ def test_bad_masks(allowed, error, message):
         {"kind": []},
         {"radius": -1},
         {"stride": 0},
+        {"prefix_tokens": -1},
+        {"prefix_tokens": True},
     ],
     ids=str,
 )

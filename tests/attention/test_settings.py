@@ -7,7 +7,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.attention import assert_accurate, random_inputs, results
-from uniaug_gpu.attention import on_triton
+from uniaug_gpu.attention import choice
 from uniaug_gpu.kernels.attention.settings import Tiles
 from uniaug_gpu.kernels.attention.table import TABLE, choose_settings
 
@@ -41,24 +41,17 @@ def test_the_kernels_run_with_the_users_tiles(user_table, traffic):
 
 
 def test_only_auto_is_sent_to_sdpa(user_table, monkeypatch):
-    monkeypatch.setattr(on_triton, "uses_triton", lambda *_: True)
-    monkeypatch.setattr(on_triton, "_arch", lambda _: 80)
+    monkeypatch.setattr(choice, "uses_triton", lambda *_: True)
+    monkeypatch.setattr(choice, "_arch", lambda _: 80)
     write(user_table, SHAPE | TILES | {"tokens": [61, 61]}, SHAPE | TILES | {"sdpa": True})
 
     def takes(tokens, backend, masked=True):
         q = torch.empty(1, 1, tokens, 32, dtype=torch.half)
-        return on_triton.takes(q, masked, backend)
+        return choice.takes(q, masked, backend)
 
     assert [takes(tokens, "auto") for tokens in (59, 60, 61, 70, 71)] == [1, 0, 1, 0, 1]
     assert takes(65, "triton")
     assert takes(65, "auto", masked=False)
-
-
-def test_auto_takes_the_kernels_on_a_t4_that_is_not_tuned(monkeypatch):
-    monkeypatch.setattr(on_triton, "uses_triton", lambda *_: True)
-    monkeypatch.setattr(on_triton, "_arch", lambda _: 75)
-    assert on_triton.takes(torch.empty(1, 1, 65, 32, dtype=torch.half), True, "auto")
-    assert not choose_settings(75, torch.half, 65, 32, True).tensor_cores
 
 
 @pytest.mark.parametrize(

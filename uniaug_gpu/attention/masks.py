@@ -35,9 +35,12 @@ def four_dimensional(name: str, allowed: object) -> Tensor:
     if not isinstance(allowed, Tensor):
         raise TypeError(f"{name} must be a bool tensor, not {type(allowed).__name__}")
     if allowed.dtype != torch.bool:
+        advice = "If 1 attends, pass `mask.bool()`"
+        if allowed.is_floating_point():
+            advice += ". Additive masks go in `bias=`; for one of 0 and -inf, pass `mask == 0`"
         raise TypeError(
             f"{name} must be bool, with True where a query attends a key, not {allowed.dtype}. "
-            "Additive masks are not supported: for one of 0 and -inf, pass `mask == 0`"
+            + advice
         )
     if allowed.dim() > 4:
         raise ValueError(f"{name} must have at most 4 dimensions, not {tuple(allowed.shape)}")
@@ -63,9 +66,9 @@ def _pattern(kind: str, grid: tuple[int, int], radius: int, stride: int, first: 
 class AttentionMask(nn.Module):
     """A boolean mask, prepared for `masked_attention`. Build it once and reuse it.
 
-    `allowed` broadcasts to (batch, heads, N, N), and is True where a query (row) attends a key
-    (column). It is copied, so changing it afterwards has no effect. As a module, the mask follows
-    the `.to()` of the model that holds it; it adds nothing to the `state_dict`.
+    `allowed` broadcasts to (batch, heads, queries, keys), and is True where a query attends a key.
+    It is copied, so changing it afterwards has no effect. As a module, the mask follows the `.to()`
+    of the model that holds it; it adds nothing to the `state_dict`.
     """
 
     _allowed: Tensor
@@ -75,14 +78,16 @@ class AttentionMask(nn.Module):
         super().__init__()
         allowed = four_dimensional("allowed", allowed)
         queries, keys = allowed.shape[2:]
-        if min(queries, keys) not in (1, max(queries, keys, 1)):
+        if min(queries, keys) == 0:
             raise ValueError(
-                "allowed must broadcast to (batch, heads, N, N) with N at least 1, "
+                "allowed must broadcast to (batch, heads, queries, keys) with at least 1 of each, "
                 f"but its last two sizes are {queries} and {keys}"
             )
+        # A single row or column is taken to broadcast for self-attention.
+        self._lengths = (queries, keys) if min(queries, keys) > 1 else (max(queries, keys),) * 2
         copy = allowed.clone(memory_format=torch.contiguous_format)
         self.register_buffer("_allowed", copy, persistent=False)
-        self.register_buffer("_packed", pack_mask(allowed, max(queries, keys)), persistent=False)
+        self.register_buffer("_packed", pack_mask(allowed, *self._lengths), persistent=False)
         # Spares SDPA the handling of empty rows. Finding out on a GPU would take a host sync.
         readable = type(copy) is Tensor and copy.is_cpu and not torch.compiler.is_compiling()
         self._every_row_attends = readable and bool(copy.any(-1).all())
@@ -100,7 +105,7 @@ class AttentionMask(nn.Module):
 
     @property
     def allowed(self) -> Tensor:
-        """A copy of the mask, as bool (batch, heads, N, N) with size 1 where it broadcasts."""
+        """A copy of the mask, as bool (batch, heads, queries, keys), of size 1 to broadcast."""
         return self._allowed.clone()
 
     @classmethod
@@ -112,6 +117,7 @@ class AttentionMask(nn.Module):
         radius: int = 1,
         stride: int = 2,
         class_token: bool = True,
+        prefix_tokens: int | None = None,
         device: torch.device | str | None = None,
     ) -> AttentionMask:
         """A mask over a grid of (rows, columns) patches, taken row by row after the class token.
@@ -124,15 +130,23 @@ class AttentionMask(nn.Module):
         - "band": tokens within `radius` places in the sequence, ignoring the grid.
 
         The class token attends every token and is attended by all, except in a band, where it is
-        merely the first token.
+        merely the first token. `prefix_tokens` puts that many such tokens in its place, such as 5
+        for a class token and four registers.
         """
         shape = as_pair("grid", grid)
         check_count("radius", radius, least=0)
         check_count("stride", stride)
+        if class_token not in (True, False, None):
+            raise ValueError(
+                f"class_token must be True or False, not {class_token!r}: for several leading "
+                "tokens, pass prefix_tokens"
+            )
+        first = int(bool(class_token)) if prefix_tokens is None else prefix_tokens
+        check_count("prefix_tokens", first, least=0)
         kinds = list(kind) if isinstance(kind, (list, tuple)) else [str(kind)]
         if not kinds or any(name not in KINDS for name in kinds):
             raise ValueError(f"kind must be one of {KINDS}, or one for each head, not {kind!r}")
-        patterns = [_pattern(name, shape, radius, stride, int(bool(class_token))) for name in kinds]
+        patterns = [_pattern(name, shape, radius, stride, first) for name in kinds]
         return cls(torch.stack(patterns)).to(
             torch.get_default_device() if device is None else device
         )

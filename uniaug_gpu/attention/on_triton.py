@@ -1,10 +1,9 @@
-"""The attention kernels as custom ops, and the choice of when to use them."""
+"""The attention kernels as custom ops, with their derivatives."""
 
 from __future__ import annotations
 
 import functools
 import importlib
-import warnings
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -12,32 +11,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uniaug_gpu.kernels.attention.layout import empty_forward, empty_gradients
-from uniaug_gpu.kernels.attention.settings import DTYPES, MAX_HEAD_SIZE
-from uniaug_gpu.kernels.attention.table import routes
-from uniaug_gpu.kernels.common.devices import triton_refusal
-from uniaug_gpu.torch_internals import call_below_autograd, constant_when_traced
+from uniaug_gpu.kernels.attention import layout
+from uniaug_gpu.torch_internals import call_below_autograd
 
 _library = torch.library.Library("uniaug", "FRAGMENT")
-_library.define(
-    "attention(Tensor q, Tensor k, Tensor v, Tensor? mask, float? scale) -> (Tensor, Tensor)",
-    tags=[torch.Tag.pt2_compliant_tag],
+_TERMS = "Tensor? bias=None, float dropout_p=0., Tensor? seed=None"
+_SAVED = (
+    "Tensor grad, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor? mask, float? scale"
 )
-_library.define(
-    "attention_backward(Tensor grad, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
-    "Tensor? mask, float? scale) -> Tensor",
-    tags=[torch.Tag.pt2_compliant_tag],
-)
-_library.define(
-    "joined_attention(Tensor qkv, Tensor? mask) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
-)
+for _schema in (
+    f"attention(Tensor q, Tensor k, Tensor v, Tensor? mask, float? scale, {_TERMS}) "
+    "-> (Tensor, Tensor)",
+    f"attention_gradients({_SAVED}, {_TERMS}, bool of_bias=False) -> (Tensor, Tensor)",
+    f"attention_backward({_SAVED}) -> Tensor",  # graphs that the first release traced hold it
+    "joined_attention(Tensor qkv, Tensor? mask) -> Tensor",
+):
+    _library.define(_schema, tags=[torch.Tag.pt2_compliant_tag])
 _attention = torch.ops.uniaug.attention.default
-_attention_backward = torch.ops.uniaug.attention_backward.default
+_gradients = torch.ops.uniaug.attention_gradients.default
 _joined_attention = torch.ops.uniaug.joined_attention.default
 
 
 @functools.cache
-def _launchers() -> ModuleType:
+def launchers() -> ModuleType:
     return importlib.import_module("uniaug_gpu.kernels.attention.launch")
 
 
@@ -46,18 +42,37 @@ def _scale(q: Tensor, scale: float | None) -> float:
 
 
 def _forward(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, *terms: Any
 ) -> tuple[Tensor, Tensor]:
+    launch = launchers()
     with torch.cuda.device(q.get_device()):
-        return _launchers().forward(q, k, v, mask, _scale(q, scale))[:2]
+        return launch.forward(q, k, v, mask, _scale(q, scale), None, launch.Terms(*terms))[:2]
+
+
+def _fake_forward(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None,
+    bias: Tensor | None = None, *_: Any,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    return layout.empty_forward(q, bias is not None)
 
 
 def _backward(
     grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, mask: Tensor | None,
-    scale: float | None,
-) -> Tensor:  # fmt: skip
+    scale: float | None, bias: Tensor | None = None, dropout_p: float = 0.0,
+    seed: Tensor | None = None, of_bias: bool = False,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    launch, d_scores = launchers(), layout.empty_d_scores(q, k.shape[2], bias if of_bias else None)
+    if of_bias and mask is not None:
+        d_scores.zero_()
+    terms = launch.Terms(bias, dropout_p, seed), d_scores if of_bias else None
     with torch.cuda.device(q.get_device()):
-        return _launchers().backward(grad, q, k, v, out, lse, mask, _scale(q, scale))[0]
+        dqkv, _ = launch.backward(grad, q, k, v, out, lse, mask, _scale(q, scale), None, *terms)
+    return dqkv, d_scores
+
+
+def _fake_backward(grad: Tensor, q: Tensor, k: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    bias = rest[5] if rest[8:] == (True,) else None
+    return layout.empty_gradients(q, k.shape[2]), layout.empty_d_scores(q, k.shape[2], bias)
 
 
 def _split(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -67,45 +82,49 @@ def _split(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
 class _Attention(torch.autograd.Function):
     """The op's derivative. `torch.library.register_autograd` does this with more Python a call.
 
-    `inputs` are q, k and v, or one tensor that joins them along the heads.
+    `others` is (mask, scale, dropout_p, seed). `inputs` are q, k and v, or one tensor that joins
+    them along the heads.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, mask: Tensor | None, scale: float | None, *inputs: Tensor
+        ctx: Any, others: tuple[Any, ...], bias: Tensor | None, *inputs: Tensor
     ) -> tuple[Tensor, Tensor]:
-        out, lse = call_below_autograd(_attention, *_split(inputs), mask, scale)
-        ctx.save_for_backward(out, lse, *inputs)
+        out, lse = call_below_autograd(_attention, *_split(inputs), *others[:2], bias, *others[2:])
+        ctx.save_for_backward(out, lse, bias, *inputs)
         # The mask skips the version check: DDP rewrites buffers in place before every forward.
-        ctx.mask, ctx.scale = mask, scale
+        ctx.others = others
         ctx.mark_non_differentiable(lse)
         ctx.set_materialize_grads(False)
         return out, lse
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        out, lse, *inputs = ctx.saved_tensors
+        out, lse, bias, *inputs = ctx.saved_tensors
         if grad is None:
             return (None,) * (2 + len(inputs))
-        operands = grad, *_split(inputs), out, lse, ctx.mask, ctx.scale
+        (q, k, v), others, of_bias = _split(inputs), ctx.others, ctx.needs_input_grad[1]
+        operands = grad, q, k, v, out, lse, *others[:2], bias, *others[2:], of_bias
         if torch.is_grad_enabled():
-            dqkv = _attention_backward(*operands)
+            dqkv, d_scores = _gradients(*operands)
         else:
-            dqkv = call_below_autograd(_attention_backward, *operands)
-        return None, None, *(dqkv.chunk(3, 1) if len(inputs) == 3 else (dqkv,))
+            dqkv, d_scores = call_below_autograd(_gradients, *operands)
+        parts = layout.split_gradients(dqkv, q.shape[2], k.shape[2]) if inputs[1:] else (dqkv,)
+        return None, d_scores.sum_to_size(bias.shape) if of_bias else None, *parts
 
 
 def _differentiable(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None
-) -> tuple[Tensor, Tensor]:
-    return _Attention.apply(mask, scale, q, k, v)
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None,
+    bias: Tensor | None = None, dropout_p: float = 0.0, seed: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    return _Attention.apply((mask, scale, dropout_p, seed), bias, q, k, v)
 
 
 def _differentiable_joined(qkv: Tensor, mask: Tensor | None) -> Tensor:
-    return _Attention.apply(mask, None, qkv)[0]
+    return _Attention.apply((mask, None, 0.0, None), None, qkv)[0]
 
 
-def _refuse_second_derivative(ctx: Any, grad: Tensor) -> None:
+def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> None:
     raise RuntimeError(
         'the attention kernels have no second derivative: use backend="torch" inside '
         "torch.nn.attention.sdpa_kernel(SDPBackend.MATH)"
@@ -115,81 +134,29 @@ def _refuse_second_derivative(ctx: Any, grad: Tensor) -> None:
 _library.impl("attention", _forward, "CompositeExplicitAutograd")
 _library.impl("attention", _differentiable, "Autograd")
 _library.impl("joined_attention", _differentiable_joined, "CompositeImplicitAutograd")
-_library.impl("attention_backward", _backward, "CompositeExplicitAutograd")
-torch.library.register_autograd(_attention_backward, _refuse_second_derivative, lib=_library)
-torch.library.register_fake(_attention, lambda q, *_: empty_forward(q), lib=_library)
-torch.library.register_fake(
-    _attention_backward, lambda _, q, *rest: empty_gradients(q), lib=_library
+_library.impl("attention_gradients", _backward, "CompositeExplicitAutograd")
+_library.impl(
+    "attention_backward", lambda *given: _gradients(*given)[0], "CompositeImplicitAutograd"
 )
+torch.library.register_autograd(_gradients, _refuse_second_derivative, lib=_library)
+torch.library.register_fake(_attention, _fake_forward, lib=_library)
+torch.library.register_fake(_gradients, _fake_backward, lib=_library)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
-    """`mask` is packed. Only a compiler needs the outer op, so eager calls save its dispatch."""
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, bias: Tensor | None,
+    dropout_p: float,
+) -> Tensor:  # fmt: skip
+    """`mask` is packed. Only a compiler needs the outer op, so eager calls save its dispatch.
+
+    torch draws dropout's seed, so graph replays draw anew and checkpointing draws the same.
+    """
+    seed = torch.randint(2**62, (1,), device=q.device) if dropout_p else None
     call = _attention if torch.compiler.is_compiling() else _differentiable
-    return call(q, k, v, mask, scale)[0]
+    return call(q, k, v, mask, scale, bias, float(dropout_p), seed)[0]
 
 
 def attend_joined(qkv: Tensor, mask: Tensor | None) -> Tensor:
     """As `attend`, for q, k and v joined along the heads, whose gradient then needs no copy."""
     call = _joined_attention if torch.compiler.is_compiling() else _differentiable_joined
     return call(qkv, mask)
-
-
-_LIMITS = (
-    f"the attention kernels take float16, bfloat16 or float32, and head sizes up to {MAX_HEAD_SIZE}"
-)
-
-
-@functools.cache
-def _warn_once(reason: str) -> None:
-    warnings.warn(f"uniaug_gpu is using SDPA: {reason}", stacklevel=1)
-
-
-@constant_when_traced
-def uses_triton(backend: str, device_type: str) -> bool:
-    """Resolve "auto", "triton" or "torch". A named back end runs or raises; "auto" falls back."""
-    if backend == "triton":
-        # Fake CUDA tensors exist without a driver, and never reach a kernel.
-        is_fake = device_type == "cuda" and not torch.cuda.is_available()
-        if not is_fake and (reason := triton_refusal(device_type)):
-            raise RuntimeError(f'backend="triton" cannot run: {reason}')
-        return True
-    if backend != "auto" or device_type != "cuda":
-        return False
-    if reason := triton_refusal(device_type):
-        _warn_once(reason)
-    return reason is None
-
-
-@constant_when_traced
-def _warn_of_limits() -> None:
-    warnings.warn(f"uniaug_gpu is using SDPA: {_LIMITS}", stacklevel=1)
-
-
-@functools.cache
-def _arch(index: int) -> int:
-    major, minor = torch.cuda.get_device_capability(index)
-    return 10 * major + minor
-
-
-@constant_when_traced
-def _routes(index: int, dtype: torch.dtype, masked: bool) -> tuple[tuple[int, int, int, bool], ...]:
-    return routes(_arch(index), dtype, masked)
-
-
-def takes(q: Tensor, masked: bool, backend: str) -> bool:
-    """Whether the kernels run this call. "triton" runs them or raises; "auto" may decline."""
-    device = q.device
-    if not uses_triton(backend, device.type):
-        return False
-    _, _, tokens, head_size = q.shape
-    if q.dtype not in DTYPES or head_size > MAX_HEAD_SIZE:
-        if backend == "triton":
-            raise ValueError(f"q is {q.dtype} with head size {head_size}, but {_LIMITS}")
-        _warn_of_limits()
-        return False
-    if backend == "auto":
-        for size, least, most, sdpa in _routes(device.index, q.dtype, masked):
-            if size == head_size and least <= tokens <= most:
-                return not sdpa
-    return True

@@ -21,6 +21,12 @@ def _results(inputs: Tensor, mask: AttentionMask, backend: str) -> Tensor:
     return torch.stack((out.detach(), *torch.autograd.grad(out, (q, k, v), inputs[3])))
 
 
+def _biased(inputs: list[Tensor], backend: str) -> list[Tensor]:
+    q, k, v, bias = (x.detach().requires_grad_() for x in inputs)
+    out = masked_attention(q, k, v, bias=bias, backend=backend)
+    return [out.detach(), *torch.autograd.grad(out, (q, k, v, bias), q.detach())]
+
+
 def checks(device: torch.device) -> Iterator[tuple[str, bool]]:
     """Run the kernels on `device`, and yield what was checked and whether it passed."""
     generator, on_gpu = torch.Generator().manual_seed(0), device.type == "cuda"
@@ -44,3 +50,12 @@ def checks(device: torch.device) -> Iterator[tuple[str, bool]]:
         if on_gpu:
             again = _results(*on_device, "triton").cpu()
             yield f"{name}: a second run gives the same bits", torch.equal(found, again)
+    shapes = [(batch, 2, tokens, 32) for tokens in (49, 70, 70)] + [(2, 49, 70)]
+    given = [torch.randn(shape, generator=generator).half() for shape in shapes]
+    pairs = zip(
+        _biased([x.to(device) for x in given], "triton"),
+        _biased([x.double() for x in given], "torch"),
+        strict=True,
+    )
+    close = all((a.cpu() - b).norm() < _TOLERANCE[torch.float16] * b.norm() for a, b in pairs)
+    yield "attention with a bias and unequal lengths matches float64", close

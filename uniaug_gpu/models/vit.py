@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uniaug_gpu.attention.call import check_backend, projected_attention
+from uniaug_gpu.attention.call import projected_attention
+from uniaug_gpu.attention.choice import check_backend
 from uniaug_gpu.attention.masks import AttentionMask
 from uniaug_gpu.models.vit_config import PRESETS, ViTConfig
 

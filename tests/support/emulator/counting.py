@@ -20,8 +20,6 @@ _PARTS = re.compile(
     r"|^\s+/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?(?P<opcode>[A-Z][\w.]*)",
     re.MULTILINE,
 )
-# Each of these stands for one PTX instruction, and never leaves its branch.
-_ANCHORS = re.compile(r"LD[GS]|ST[GS]|ATOM|RED|SHFL|[HI]G?MMA")
 
 
 class Executed(NamedTuple):
@@ -37,7 +35,8 @@ def _blocks(cubin):
     """Straight runs of (opcode, PTX line), without the routines for slow cases of division."""
     from triton import knobs
 
-    listing = subprocess.check_output([knobs.nvidia.nvdisasm.path, "-c", "-gp", cubin], text=True)
+    command = [knobs.nvidia.nvdisasm.path, "-c", "-gp", cubin]
+    listing = subprocess.run(command, capture_output=True, check=True, text=True).stdout
     blocks, line = [[]], 0
     for part in _PARTS.finditer(listing):
         if part["routine"]:
@@ -55,11 +54,18 @@ def _opcodes(source):
     return {step.line: step.form.opcode for step in ptx.parse(Path(source).read_text()).steps}
 
 
+def _is_anchor(opcode, source):
+    """Whether it stands for one PTX instruction, and stays in that one's branch."""
+    if opcode in ("DADD", "DMUL"):
+        return source in ("add.rn.f64", "sub.rn.f64", "mul.rn.f64")
+    return source is not None and re.match(r"LD[GS]|ST[GS]|ATOM|RED|SHFL|[HI]G?MMA", opcode)
+
+
 def _executed(machine, function):
     source, cubin = machine.files[function]
     steps, blocks = _opcodes(source), _blocks(cubin)
     runs = {line: int(machine.runs[line]) for line in steps}
-    anchors = [[at for op, at in block if at in runs and _ANCHORS.match(op)] for block in blocks]
+    anchors = [[at for op, at in block if _is_anchor(op, steps.get(at))] for block in blocks]
     copies = Counter(line for own in anchors for line in own)  # those of an unrolled loop share
     opcodes = Counter()
     for block, own in zip(blocks, anchors, strict=True):

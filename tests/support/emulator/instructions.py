@@ -161,7 +161,7 @@ def _matrices(name, modifiers, kinds, widths):
 def _whole_warp(name, modifiers, kinds, widths):
     if name in ("bar", "barrier"):
         return "warp_barrier(w);" if "warp" in modifiers else "w->at_barrier = w->jumped = 1;"
-    if name == "shfl":
+    if name == "shfl" and widths[0] == 1:
         return f"shuffle(w, slots, {modifiers[1].upper()});"
     if name == "vote":
         result = {"ballot": "set", "any": "set != 0", "all": "set == w->active"}[modifiers[1]]
@@ -193,6 +193,12 @@ def _lane(name, modifiers, kinds, widths):
         return f"R(0) = (u32)(R(3) << 16 | {high} << 8 | {low});"
     if name == "cvt":
         return _convert(modifiers, *kinds)
+    if name == "setp" and kinds[0].endswith("x2"):
+        half = _arithmetic(name, modifiers, kinds[0][:-2], 3).partition("R(0) = ")[2]
+        reads = "float a = get_{0}(R(2) >> 16 * n), b = get_{0}(R(3) >> 16 * n);"
+        return f"for (int n = 0; n < 2; n++) {{ {reads.format(kinds[0][:-2])} R(n) = {half} }}"
+    if name != "mov" and widths[0] > 1:
+        raise KeyError(widths)
     if name == "mov" and max(widths) > 1:
         return _move(kinds[0], *widths)
     return _arithmetic(name, modifiers, kinds[0], len(widths))

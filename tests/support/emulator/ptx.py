@@ -39,7 +39,7 @@ def _parts(operand):
     if operand.startswith("["):
         base, _, offset = operand[1:-1].partition("+")
         return [base.strip(), offset.strip() or "0"]
-    return re.findall(r"[^{},\s]+", operand)
+    return re.findall(r"[^{},|\s]+", operand)
 
 
 def _literal(name):
@@ -79,8 +79,6 @@ def parse(text):
             Step(form, slot(match["guard"] or "1"), bool(match["negated"]), line, operands)
         )
         place += HEADER_WORDS + len(operands)
-    unknown = [
-        n for n in numbers if n not in SPECIAL and re.fullmatch(r"%[a-z_]+(\.\w)?|.*\|.*", n)
-    ]
+    unknown = [n for n in numbers if n not in SPECIAL and re.fullmatch(r"%[a-z_]+(\.\w)?", n)]
     assert not unknown, f"the emulator lacks {unknown}"
     return Program(steps, [places.get(name, _literal(name)) for name in numbers], len(parameters))

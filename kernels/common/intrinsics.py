@@ -41,21 +41,24 @@ def clamped_bytes(above: tl.tensor, high: tl.tensor, low: tl.tensor) -> tl.tenso
 
 
 @triton.jit
-def load(pointer: tl.tensor) -> tl.tensor:
+def load(pointer: tl.tensor, MOVABLE: tl.constexpr = False) -> tl.tensor:
     """Values that this launch never writes, with bytes as int32. Triton's search for the layout of
-    its own loads takes time with the square of their number, and a resize has hundreds."""
+    its own loads takes time with the square of their number, and a resize has hundreds.
+
+    A MOVABLE load takes the layout of whatever uses it, where Triton's own would impose one.
+    """
     dtype: tl.constexpr = pointer.dtype.element_ty
     if _INTERPRETED:
         value = tl.load(pointer).to(tl.int32 if dtype == tl.uint8 else dtype)
     elif dtype.primitive_bitwidth == 16:
         bits = tl.inline_asm_elementwise(
-            "ld.global.b16 $0, [$1];", "=h,l", [pointer], tl.int16, False, 1
+            "ld.global.b16 $0, [$1];", "=h,l", [pointer], tl.int16, MOVABLE, 1
         )
         value = bits.to(dtype, bitcast=True)
     else:
         text: tl.constexpr = (
             "ld.global.u8 $0, [$1];" if dtype == tl.uint8 else "ld.global.b32 $0, [$1];"
         )
-        bits = tl.inline_asm_elementwise(text, "=r,l", [pointer], tl.int32, False, 1)
+        bits = tl.inline_asm_elementwise(text, "=r,l", [pointer], tl.int32, MOVABLE, 1)
         value = bits if dtype == tl.uint8 else bits.to(dtype, bitcast=True)
     return value
