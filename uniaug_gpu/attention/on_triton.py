@@ -103,14 +103,17 @@ class _Attention(torch.autograd.Function):
         out, lse, bias, *inputs = ctx.saved_tensors
         if grad is None:
             return (None,) * (2 + len(inputs))
-        (q, k, v), others, of_bias = _split(inputs), ctx.others, ctx.needs_input_grad[1]
+        (q, k, v), others, wanted = _split(inputs), ctx.others, ctx.needs_input_grad[1]
+        of_bias = wanted and bias.shape[-1] > 1  # softmax ignores what is added to all keys alike
         operands = grad, q, k, v, out, lse, *others[:2], bias, *others[2:], of_bias
         if torch.is_grad_enabled():
             dqkv, d_scores = _gradients(*operands)
         else:
             dqkv, d_scores = call_below_autograd(_gradients, *operands)
         parts = layout.split_gradients(dqkv, q.shape[2], k.shape[2]) if inputs[1:] else (dqkv,)
-        return None, d_scores.sum_to_size(bias.shape) if of_bias else None, *parts
+        if of_bias:
+            return None, d_scores.sum_to_size(bias.shape), *parts
+        return None, torch.zeros_like(bias) if wanted else None, *parts
 
 
 def _differentiable(
