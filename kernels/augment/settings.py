@@ -37,7 +37,7 @@ class Settings(NamedTuple):
     first_pass: Launch = Launch(2048, 4, 80)  # over tiles whose rows are read as words
     later_pass: Launch = Launch(2048, 4, 128)
     unaligned_pass: Launch = Launch(1024, 4, 128)
-    resize: Launch = Launch(1024, 1, 64)  # a thread for each of 32 columns a warp
+    resize: Launch = Launch(1024, 1, 72)  # a thread for each of 32 columns a warp
 
     def one_program(self, pixels: int, out_pixels: int) -> tuple[int, int, int, int]:
         """Pixels held, pixels written, warps and the cap on registers."""
