@@ -1,0 +1,91 @@
+"""The step of 8-bit ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from uniaug_gpu.core.forms import Form, Numbers, Size
+from uniaug_gpu.core.steps.base import Step
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.samplers import Chain, Choice, Sampler
+
+Chains = tuple[tuple[Choice, ...], ...]
+
+
+@dataclass(frozen=True)
+class LevelOps(Step):
+    """8-bit ops: `repeats` times, pick one of some chains of `length` choices.
+
+    Floats are rounded to levels first, even those of an image that draws no op.
+    """
+
+    chains: Chains = ()
+    length: int = 1
+    repeats: int = 1
+    live: bool = False  # the chains come in a tensor that the module may rewrite
+    bilinear: bool = False
+    fill: Numbers | None = None  # None for a step that refuses ops that move pixels
+    replays: tuple[int, ...] = ()  # ops of `codes.BY_PIXEL` that only a given plan names
+
+    def __post_init__(self) -> None:
+        chains = tuple(tuple(Choice(*choice) for choice in chain) for chain in self.chains)
+        object.__setattr__(self, "chains", chains)
+
+    @property
+    def slots(self) -> int:
+        return self.length * self.repeats
+
+    @cached_property
+    def ops(self) -> frozenset[int]:
+        named = {*self.replays, *(choice.op for chain in self.chains for choice in chain)}
+        return (codes.COMMON if self.moves else codes.COMMON - codes.MOVES) | (
+            codes.BY_PIXEL & named
+        )
+
+    @property
+    def moves(self) -> bool:
+        return self.fill is not None
+
+    @cached_property
+    def draws_moves(self) -> bool:
+        return any(choice.op in codes.MOVES for chain in self.chains for choice in chain)
+
+    def most_drawn(self, ops: frozenset[int]) -> int:
+        """The most slots of one image that its own draws may fill with any of these ops."""
+        counts = (sum(choice.op in ops for choice in chain) for chain in self.chains)
+        return self.slots if self.live else self.repeats * max(counts, default=0)
+
+    def in_eval(self) -> None:
+        return None
+
+    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+        links = [
+            Chain(n, self.length, len(self.chains), live=self.live) for n in range(self.length)
+        ]
+        return tuple(links * self.repeats)
+
+    @cached_property
+    def choices(self) -> np.ndarray:
+        return np.array(self.chains, np.float64).ravel()
+
+    @cached_property
+    def _largest_shear(self) -> float:
+        shears = [c for chain in self.chains for c in chain if c.op in codes.SHEARS]
+        return max((max(-c.low, c.high) for c in shears), default=0)
+
+    def check(self, source: Form) -> None:
+        source.check_fill(self.fill or ())
+        source.stored(self.fill or (0.0,))
+        check_shear(self._largest_shear, source.known_size)
+
+
+def check_shear(factor: float, size: Size) -> None:
+    """Pillow leaves fixed point once a corner maps 32,768 pixels away, and we cannot follow."""
+    if factor > 1 and max(size) * (1 + factor) >= 32768:
+        raise ValueError(
+            f"a shear magnitude of {factor:g} is too large for images of {size}: "
+            f"it must be below {32768 / max(size) - 1:g}"
+        )
