@@ -2,30 +2,18 @@
 
 import sys
 
+from uniaug_gpu import transforms
 from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.attention.sdpa import scaled_dot_product_attention
 from uniaug_gpu.core.spaces import RANGES, CustomOp
+from uniaug_gpu.images.lists import ImageList, collate
+from uniaug_gpu.images.reading import read_images
+from uniaug_gpu.interop.of_timm import create_transform
+from uniaug_gpu.interop.of_torchvision import from_torchvision
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.runtime.functional import apply, chosen_backend
-from uniaug_gpu.transforms.colour import ColorJitter, PCALighting
-from uniaug_gpu.transforms.containers import Compose
-from uniaug_gpu.transforms.geometry import (
-    CenterCrop,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    RandomVerticalFlip,
-)
-from uniaug_gpu.transforms.output import Cutout, Normalize, RandomErasing
-from uniaug_gpu.transforms.policies import (
-    AutoAugment,
-    RandAugment,
-    TrivialAugment,
-    TrivialAugmentWide,
-    UniformAugment,
-)
-from uniaug_gpu.transforms.sub_policies import SubPolicies
+from uniaug_gpu.transforms import *  # noqa: F403
 
 # The first release kept its public names in these modules too.
 for _name in ("compose", "functional", "policies", "spaces"):
@@ -36,27 +24,16 @@ __version__ = "0.1.0"
 __all__ = [
     "RANGES",
     "AttentionMask",
-    "AutoAugment",
-    "CenterCrop",
-    "ColorJitter",
-    "Compose",
     "CustomOp",
-    "Cutout",
-    "Normalize",
-    "PCALighting",
+    "ImageList",
     "Plan",
-    "RandAugment",
-    "RandomCrop",
-    "RandomErasing",
-    "RandomHorizontalFlip",
-    "RandomResizedCrop",
-    "RandomVerticalFlip",
-    "SubPolicies",
-    "TrivialAugment",
-    "TrivialAugmentWide",
-    "UniformAugment",
     "apply",
     "chosen_backend",
+    "collate",
+    "create_transform",
+    "from_torchvision",
     "masked_attention",
+    "read_images",
     "scaled_dot_product_attention",
 ]
+__all__ += transforms.__all__

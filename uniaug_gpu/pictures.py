@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
+from uniaug_gpu.images.reading import decoded, file_bytes
 from uniaug_gpu.reference import from_pillow
 
 
@@ -18,25 +19,9 @@ def photograph() -> Path:
     return Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
 
 
-def as_seen(stored: Image.Image) -> Image.Image:
-    """An image as it is meant to be seen, as L or RGB: upright, and on white if transparent."""
-    image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
-        return Image.fromarray((np.array(image) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise ValueError("it has 32-bit values of unknown range; save it with 8 or 16 bits")
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
-
-
 def read_picture(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as stored:
-            return as_seen(stored)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {path} as an image: {error}") from None
+    """As `read_images` reads it, but grey if the file is."""
+    return decoded(str(path), file_bytes(path), rgb=False)
 
 
 def photo_crops(count: int, channels: int, size: tuple[int, int], seed: int = 0) -> torch.Tensor:

@@ -15,12 +15,18 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from uniaug_gpu.core import steps
 from uniaug_gpu.core.ops import OPS
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.core.sizes import resized
+from uniaug_gpu.kernels.common import codes, noise
 
 _PADDING = {
     codes.EDGE: "edge",
     codes.REFLECT: "reflect",
     codes.SYMMETRIC: "symmetric",
+}
+_FILTERS = {
+    codes.NEAREST: Image.Resampling.NEAREST,
+    codes.LINEAR: Image.Resampling.BILINEAR,
+    codes.CUBIC: Image.Resampling.BICUBIC,
 }
 _ENHANCERS = {
     "contrast": ImageEnhance.Contrast,
@@ -67,7 +73,12 @@ def _hue(image: Image.Image, turn: float) -> Image.Image:
 
 
 def pillow_op(
-    image: Image.Image, op: Sequence[Any], *, bilinear: bool = False, fill: Any = None
+    image: Image.Image,
+    op: Sequence[Any],
+    *,
+    bilinear: bool = False,
+    bicubic: bool = False,
+    fill: Any = None,
 ) -> Image.Image:
     """Apply one entry of `Plan.tolist()`. `fill` is a level, or one for each channel."""
     name, *values = op
@@ -78,13 +89,15 @@ def pillow_op(
         return _ENHANCERS[name](image).enhance(amount)
     if name == "solarize":
         return ImageOps.solarize(image, amount)
+    if name == "solarize_add":
+        return image.point(lambda level: level + int(amount) * (level < 128))
     if name == "posterize":  # Pillow 13 refuses zero bits
         return ImageOps.posterize(image, int(amount)) if amount >= 1 else image.point(lambda _: 0)
     if name == "cutout":
         return _cutout(image, *values)
     if name == "adjust_hue":
         return _hue(image, amount)
-    resample = Image.Resampling.BILINEAR if bilinear else Image.Resampling.NEAREST
+    resample = _FILTERS[codes.CUBIC if bicubic else codes.LINEAR if bilinear else codes.NEAREST]
     fill = (fill,) * len(image.mode) if isinstance(fill, int) else fill
     if name == "rotate":
         return image.rotate(amount, resample, fillcolor=fill)
@@ -98,14 +111,14 @@ def pillow_op(
 
 
 def pillow_batch(
-    images: torch.Tensor, rows: Sequence[Sequence[Any]], *, bilinear: bool = False, fill: Any = None
+    images: torch.Tensor, rows: Sequence[Sequence[Any]], **options: Any
 ) -> torch.Tensor:
-    """Apply `Plan.tolist()` to (B, C, H, W) uint8 images. The result is on the CPU."""
+    """Apply `Plan.tolist()` to (B, C, H, W) uint8 images, with `pillow_op`'s options."""
     results = []
     for image, row in zip(images.cpu(), rows, strict=True):
         picture = to_pillow(image)
         for op in row:
-            picture = pillow_op(picture, op, bilinear=bilinear, fill=fill)
+            picture = pillow_op(picture, op, **options)
         results.append(from_pillow(picture))
     return torch.stack(results)
 
@@ -132,16 +145,43 @@ def _window(step: steps.Window, planes: np.ndarray, row: Sequence[Any], fill: An
     return planes
 
 
-def _resized(plane: np.ndarray, box: Sequence[float], step: steps.Resample) -> np.ndarray:
-    top, left, height, width = map(int, box)
+def _resized(plane: np.ndarray, op: Sequence[Any], step: steps.Resample) -> np.ndarray:
+    (top, left, height, width), (tall, wide) = map(int, op[1:]), resized(step.rule, *plane.shape)
     picture = Image.fromarray(plane).crop((left, top, left + width, top + height))
-    sampling = Image.Resampling.BICUBIC if step.cubic else Image.Resampling.BILINEAR
-    for size in ((step.size[1], height), step.size[::-1]):  # Pillow 13 may choose the other order
+    sampling = _FILTERS[step.filters[OPS[op[0]].code]]
+    for size in ((wide, height), (wide, tall)):  # Pillow 13 may choose the other order
         picture = picture.resize(size, sampling)
     return np.array(picture)
 
 
-def pillow_step(step: steps.Step, image: torch.Tensor, row: Sequence[Any]) -> torch.Tensor:
+def _blurred(planes: np.ndarray, sigma: float, radii: tuple[int, int]) -> np.ndarray:
+    for axis, radius in zip((1, 2), radii, strict=True):
+        bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+        padded = np.pad(planes, [(radius * (n == axis),) * 2 for n in range(3)], "reflect")
+        planes = np.apply_along_axis(np.convolve, axis, padded, bell / bell.sum(), "valid")
+    return planes
+
+
+def _noise(keys: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """No other library has this noise, so it comes from its own definition."""
+    first, second = np.reshape(keys, (2, 1)).astype(np.uint32)
+    return noise.deviates(first, second, np.arange(np.prod(shape), dtype=np.uint32)).reshape(shape)
+
+
+def _mixed(planes: np.ndarray, partner: np.ndarray, op: Sequence[Any]) -> np.ndarray:
+    (name, share, *centre), (_, height, width) = op, planes.shape
+    if name != "cutmix":
+        return planes * np.float64(1 - share) + partner * np.float64(share)
+    x, y = int(centre[0] * width), int(centre[1] * height)
+    across, down, planes = int(0.5 * share * width), int(0.5 * share * height), planes.copy()
+    box = np.s_[:, max(y - down, 0) : y + down, max(x - across, 0) : x + across]
+    planes[box] = partner[box]
+    return planes
+
+
+def pillow_step(
+    step: steps.Step, image: torch.Tensor, row: Sequence[Any], partner: torch.Tensor | None = None
+) -> torch.Tensor:
     """Apply one step to a (C, H, W) image. `row` is its entry of `Plan.tolist()`.
 
     Float arithmetic is done more precisely than by the back ends, so those results are close to
@@ -153,12 +193,37 @@ def pillow_step(step: steps.Step, image: torch.Tensor, row: Sequence[Any]) -> to
         case steps.Window():
             planes = _window(step, planes, row, step.fill)
         case steps.Resample():
-            planes = np.stack([_resized(plane, row[0][1:], step) for plane in planes])
+            planes = np.stack([_resized(plane, row[0], step) for plane in planes])
         case steps.LevelOps():
             levels = torch.from_numpy(np.rint(planes.clip(0, top) * np.float32(255 / top))).byte()
             fill = np.rint(np.resize(step.fill or 0, len(planes)) * 255 / top).astype(int).tolist()
-            done = pillow_batch(levels[None], [row], bilinear=step.bilinear, fill=tuple(fill))
-            planes = done[0].numpy() / (255 / top)
+            how = {"bilinear": step.bilinear, "bicubic": step.bicubic, "fill": tuple(fill)}
+            planes = pillow_batch(levels[None], [row], **how)[0].numpy() / (255 / top)
+            planes = planes[[0] * step.channels] if step.channels else planes
+        case steps.Blur():
+            for _, sigma in row:
+                planes = _blurred(planes, sigma, step.radii)
+        case steps.Noise():
+            for _, *keys in row:
+                deviates = _noise(np.array(keys, np.float32).view(np.int32), planes.shape)
+                added = np.float32(step.mean * top) + deviates * np.float32(step.sigma * top)
+                planes = planes + (added.astype(int) if top == 255 else added)
+                planes = (
+                    planes.clip(0, top) if step.clips else planes % 256 if top == 255 else planes
+                )
+        case steps.Mix():
+            for op in row if partner is not None else ():
+                planes = _mixed(planes, partner.cpu().float().numpy(), op)  # type: ignore[union-attr]
+        case steps.Convert():
+            dtype = (
+                getattr(torch, step.dtype) if step.dtype else torch.float32 if top > 1 else dtype
+            )
+            if dtype == torch.uint8 and top == 1:
+                planes = (
+                    (image.cpu() * (255.999 if step.scales else 1)).clamp(0, 255).byte().numpy()
+                )
+            elif dtype != torch.uint8 and step.scales:
+                planes = planes / top
         case steps.Lighting():
             for _, *offsets in row:
                 planes = planes + np.reshape(offsets, (3, 1, 1)) * top
@@ -173,10 +238,16 @@ def pillow_step(step: steps.Step, image: torch.Tensor, row: Sequence[Any]) -> to
             planes = planes.copy()
             for y, x, height, width in (map(int, box) for _, *box in row):
                 box = np.s_[:, max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
-                planes[box] = np.reshape(step.fill, (-1, 1, 1))
+                shape = planes.shape if step.noise == codes.BY_VALUE else (len(planes), 1, 1)
+                paint = (
+                    _noise([y * 65536 + x, height * 65536 + width], shape)
+                    if step.noise
+                    else np.reshape(step.fill, (-1, 1, 1))
+                )
+                planes[box] = np.broadcast_to(paint, planes.shape)[box]
         case _:
             raise NotImplementedError(f"the reference does not say {type(step).__name__}")
-    return torch.from_numpy(planes.copy()).to(dtype)
+    return torch.from_numpy(np.rint(planes) if dtype == torch.uint8 else planes.copy()).to(dtype)
 
 
 def pillow_labels(
@@ -187,7 +258,10 @@ def pillow_labels(
     if isinstance(step, steps.Window):
         planes = _window(step, planes, row, ignore)
     elif isinstance(step, steps.Resample):  # the pixel in which each centre falls
-        (top, left, height, width), (tall, wide) = map(int, row[0][1:]), step.size
+        (top, left, height, width), (tall, wide) = (
+            map(int, row[0][1:]),
+            resized(step.rule, *planes.shape[1:]),
+        )
         rows, columns = (
             np.arange(1, 2 * n, 2) * m // (2 * n) for n, m in ((tall, height), (wide, width))
         )

@@ -58,6 +58,14 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if base is None else base
 
 
+def copy_each(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Copy tensors into others, in few launches where torch can."""
+    if hasattr(torch, "_foreach_copy_"):
+        torch._foreach_copy_(targets, sources)
+        return targets
+    return [target.copy_(source) for target, source in zip(targets, sources, strict=True)]
+
+
 def has_forward_hooks(module: nn.Module) -> bool:
     own = module.__dict__
     return bool(own.get("_forward_hooks", True) or own.get("_forward_pre_hooks", True))

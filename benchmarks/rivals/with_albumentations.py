@@ -31,8 +31,8 @@ def _translated(step: Any, A: Any, cv2: Any) -> list[Any]:
     raise Unavailable(f"Albumentations has no {type(step).__name__}")
 
 
-def pipeline(steps: Sequence[nn.Module]) -> Callable[[Sequence[np.ndarray]], Tensor]:
-    """A function from images to a channels_last batch, which spares it a transposition."""
+def imported() -> tuple[Any, Any]:
+    """Albumentations and OpenCV, with as many threads as torch."""
     os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it asks PyPI
     try:
         import albumentations
@@ -40,6 +40,12 @@ def pipeline(steps: Sequence[nn.Module]) -> Callable[[Sequence[np.ndarray]], Ten
     except ImportError:
         raise Unavailable("pip install albumentations==2.0.8") from None
     cv2.setNumThreads(torch.get_num_threads())
+    return albumentations, cv2
+
+
+def pipeline(steps: Sequence[nn.Module]) -> Callable[[Sequence[np.ndarray]], Tensor]:
+    """A function from images to a channels_last batch, which spares it a transposition."""
+    albumentations, cv2 = imported()
     own = [part for step in steps for part in _translated(step, albumentations, cv2)]
     transform = albumentations.Compose(own)
 

@@ -62,12 +62,15 @@ class Workload:
         batches = list(self.data)
         return lambda count: function(batches[count % len(batches)])
 
-    def check_alike(self, name: str, found: Tensor, *, per_image: bool = True) -> None:
+    def check_alike(
+        self, name: str, found: Tensor, *, per_image: bool = True, expected: Tensor | None = None
+    ) -> None:
         """A rival makes its own draws, so compare the distribution of brightness and contrast."""
-        if found.shape != self.expected.shape or not found.isfinite().all():
+        expected = self.expected if expected is None else expected
+        if found.shape != expected.shape or not found.isfinite().all():
             raise AssertionError(f"{name} returned {tuple(found.shape)}, or values not finite")
         if per_image:
-            theirs, ours = _moments(found), _moments(self.expected)
+            theirs, ours = _moments(found), _moments(expected)
             error = ((theirs.var(1) + ours.var(1)) / self.shape[0]).sqrt()
             if ((theirs.mean(1) - ours.mean(1)).abs() > 5 * error + 0.1 * ours[1].mean()).any():
                 raise AssertionError(f"{name}'s pictures are unlike ours")

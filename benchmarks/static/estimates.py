@@ -15,7 +15,10 @@ import torch
 from torch import nn
 
 import uniaug_gpu as ua
+from uniaug_gpu.benchmarks.rivals import recipes
+from uniaug_gpu.benchmarks.rivals.workload import Workload
 from uniaug_gpu.benchmarks.suites import attention, augment
+from uniaug_gpu.benchmarks.suites.recipes import deit
 from uniaug_gpu.markdown import table
 from uniaug_gpu.pictures import photo_crops
 
@@ -65,6 +68,17 @@ def _augmenting(steps: list[nn.Module], count: int, size: tuple[int, int]) -> Ra
     return Ran(count, out.numel(), read + out.nbytes)
 
 
+def _following(recipe: Callable[[], ua.Compose], count: int) -> Ran:
+    """A recipe, on a list of photographs of mixed sizes."""
+    images = Workload((), (count, 3, 375, 500), torch.device("cpu"), "list").pictures[:count]
+    module = ua.Compose([recipe()], seed=0, backend="triton")
+    out, _ = module(images, torch.arange(count))
+    rows: Any = ua.Compose([recipe()], seed=0, backend="torch").sample(images).tolist()
+    return Ran(
+        count, out.numel(), sum(3 * row[0][0][3] * row[0][0][4] for row in rows) + out.nbytes
+    )
+
+
 def _attending(side: int) -> Ran:
     shape, cpu = (2, attention.HEADS, side * side + 1, 32), torch.device("cpu")
     inputs = attention.packed_inputs(shape, torch.float16, cpu, sets=1)[0]
@@ -90,6 +104,8 @@ def _cases() -> Iterator[tuple[str, Callable[[], Ran]]]:
         ("ImageNet pipeline", augment.imagenet_pipeline(), 32, (375, 500)),
     ):
         yield name, partial(_augmenting, list(steps), count, size)
+    yield "Evaluation, on a list", partial(_following, partial(recipes.evaluation, ua), 8)
+    yield "DeiT with mixing, on a list", partial(_following, deit, 32)
     for side in (8, 14):
         yield f"Attention, {side * side + 1} tokens, local, both passes", partial(_attending, side)
 

@@ -12,10 +12,10 @@ from torch import nn
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness.timing import Case
 from uniaug_gpu.benchmarks.rivals.augment import rivals
+from uniaug_gpu.benchmarks.rivals.recipes import IMAGENET
 from uniaug_gpu.benchmarks.rivals.workload import Given, Workload
 
 CIFAR = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TRIVIAL = "TrivialAugmentWide, crop, flip, normalise"
 _MOST_CPU_BYTES = 128 << 20
 # Patterns for the names of the rivals that a kind of case has.

@@ -11,7 +11,6 @@ from torch import nn
 from uniaug_gpu.attention.choice import uses_triton
 from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.experiments.data import Split
-from uniaug_gpu.experiments.data.streaming import jpeg_decoder
 from uniaug_gpu.experiments.data.subsets import Parts
 from uniaug_gpu.experiments.training.building import Pipelines, Statistics, make_model
 from uniaug_gpu.experiments.training.config import RunConfig
@@ -20,6 +19,7 @@ from uniaug_gpu.experiments.training.learner import MOST_GRAPHED_PARAMETERS, Lea
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES, Runtime
 from uniaug_gpu.experiments.training.schedule import Schedule
+from uniaug_gpu.images.reading import jpeg_decoder
 
 _SCORING_FACTOR = 4  # times the training batch on a GPU: scoring keeps no activations
 

@@ -1,4 +1,4 @@
-"""Pillow's affine maps, with nearest and bilinear sampling.
+"""Pillow's affine maps, with nearest, bilinear and bicubic sampling.
 
 A matrix (a, b, c, d, e, f) sends a pixel to (a x + b y + c, d x + e y + f) in the source. It is
 made in float64, and pixels see it in fixed point. `backends/host/maps.py` has the same arithmetic.
@@ -110,10 +110,10 @@ def _neighbours(position: tl.tensor, side: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def bilinear_taps(
+def sampled(
     matrix: tl.tuple, move: tl.tuple, x: tl.tensor, y: tl.tensor, size: tl.tuple
 ) -> tl.tuple:
-    """(left, right, top, bottom) in the image, four weights, and whether to use them.
+    """Where to interpolate, in POSITION_BITS, and whether that is in the image.
 
     `move` is the op and value that `matrix` came from. They decide in float64, as Pillow does, for
     the rare position that rounds to the very edge: there, a last bit chooses the image or the fill.
@@ -130,12 +130,18 @@ def bilinear_taps(
         across = tl.floor(exact[0] * column + exact[1] * row + exact[2]).to(tl.int32)
         down = tl.floor(exact[3] * column + exact[4] * row + exact[5]).to(tl.int32)
         inside = within(across, size[1]) & within(down, size[0])
+    return u, v, inside
+
+
+@triton.jit
+def bilinear_taps(u: tl.tensor, v: tl.tensor, size: tl.tuple) -> tl.tuple:
+    """(left, right, top, bottom) in the image, and four weights."""
     left, right, rightward = _neighbours(u, size[1])
     top, bottom, downward = _neighbours(v, size[0])
     last = rightward * downward
     second, third = rightward * PIXEL - last, downward * PIXEL - last
     weights = PIXEL * PIXEL - second - third - last, second, third, last
-    return (left, right, top, bottom), weights, inside
+    return (left, right, top, bottom), weights
 
 
 @triton.jit
@@ -144,3 +150,20 @@ def bilinear_mix(levels: tl.tuple, weights: tl.tuple) -> tl.tensor:
     total = levels[0] * weights[0] + levels[1] * weights[1]
     total += levels[2] * weights[2] + levels[3] * weights[3]
     return (total >> 2 * codes.POSITION_BITS) & 255
+
+
+@triton.jit
+def cubic_tap(position: tl.tensor, side: tl.tensor, tap: tl.tensor) -> tl.tuple:
+    """The nth of four pixels, with its weight in the cubic that Pillow's affine maps have."""
+    centred = position - PIXEL // 2
+    part = centred & (PIXEL - 1)
+    bulge, half = (part * (PIXEL - part)) >> 4, (part + 1) >> 1
+    outer = (bulge * tl.where(tap < 2, PIXEL - part, part) + (1 << 20)) >> 21
+    inner = tl.where(tap < 2, (1 << codes.CUBIC_BITS) - half, half) + outer
+    place = tl.minimum(tl.maximum((centred >> codes.POSITION_BITS) + (tap - 1), 0), side - 1)
+    return place, tl.where((tap == 0) | (tap == 3), -outer, inner)
+
+
+@triton.jit
+def cubic_level(total: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(total >> 2 * codes.CUBIC_BITS, 0), 255)

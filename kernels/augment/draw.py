@@ -33,10 +33,13 @@ def _below(bits: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _chain(
-    stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, table_ptr: tl.tensor, live_ptr: tl.tensor
+    stream: tl.tuple,
+    slot: tl.tensor,
+    row_ptr: tl.tensor,
+    size: tl.tuple,
+    table_ptr: tl.tensor,
+    live_ptr: tl.tensor,
 ) -> tl.tuple:
-    tall = tl.load(row_ptr + samplers.HEADER.height)
-    wide = tl.load(row_ptr + samplers.HEADER.width)
     link = tl.load(row_ptr + samplers.CHAIN.link).to(tl.int32)
     length = tl.load(row_ptr + samplers.CHAIN.length).to(tl.int32)
     start = tl.load(row_ptr + samplers.CHAIN.start).to(tl.int32)
@@ -59,29 +62,15 @@ def _chain(
     value = tl.where(
         mix == samplers.EITHER, tl.where(level < 0.5, low, high), low + level * (high - low)
     )
-    side = tl.where(op == codes.TRANSLATE_Y, tall, wide)
+    side = tl.where(op == codes.TRANSLATE_Y, size[0], size[1])
     pixels = tl.floor(tl.abs(value) * side + 1e-9)
     pixels = tl.where(unit == samplers.PIXELS, value, tl.where(value < 0, -pixels, pixels))
     value = tl.where(unit == samplers.AS_IS, value, pixels / side)
     applies = _share(gate_bits) < tl.where(chance < 0, _share(chance_bits), chance)
-    x = tl.where(op == codes.CUTOUT, _share(x_bits), 0.0)
-    y = tl.where(op == codes.CUTOUT, _share(y_bits), 0.0)
+    placed = (op == codes.CUTOUT) | (op == codes.CUTMIX)
+    x = tl.where(placed | (op == codes.NOISE), _share(x_bits), 0.0)
+    y = tl.where(placed, _share(y_bits), 0.0)
     return tl.where(applies, op, codes.SKIP), value, x, y, tl.zeros_like(x)
-
-
-@triton.jit
-def _box(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple:
-    top_bits, left_bits, _, _ = _bits(stream, slot, 0)
-    top = _below(top_bits, tl.load(row_ptr + samplers.BOX.tops))
-    left = _below(left_bits, tl.load(row_ptr + samplers.BOX.lefts))
-    zero = tl.zeros_like(top)
-    return (
-        (zero + tl.load(row_ptr + samplers.BOX.op)).to(tl.int32),
-        top + tl.load(row_ptr + samplers.BOX.least_top),
-        left + tl.load(row_ptr + samplers.BOX.least_left),
-        zero + tl.load(row_ptr + samplers.BOX.height),
-        zero + tl.load(row_ptr + samplers.BOX.width),
-    )
 
 
 @triton.jit
@@ -91,11 +80,34 @@ def _rounded(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _area(
-    stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, tall: tl.tensor, wide: tl.tensor
-) -> tl.tuple:
+def _offset(bits: tl.tensor, room: tl.tensor, centred: tl.tensor) -> tl.tensor:
+    middle = tl.where(room < 0, tl.floor(room * 0.5 + 0.5), _rounded(room * 0.5))
+    return tl.where(centred, middle, tl.minimum(room, 0.0) + _below(bits, tl.abs(room) + 1.0))
+
+
+@triton.jit
+def _box(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, size: tl.tuple) -> tl.tuple:
+    top_bits, left_bits, _, _ = _bits(stream, slot, 0)
+    centred = tl.load(row_ptr + samplers.BOX.centred) != 0
+    top = _offset(top_bits, size[0] + tl.load(row_ptr + samplers.BOX.spare_y), centred)
+    left = _offset(left_bits, size[1] + tl.load(row_ptr + samplers.BOX.spare_x), centred)
+    zero = tl.zeros_like(top)
+    return (
+        (zero + tl.load(row_ptr + samplers.BOX.op)).to(tl.int32),
+        top - tl.load(row_ptr + samplers.BOX.margin_y),
+        left - tl.load(row_ptr + samplers.BOX.margin_x),
+        zero + tl.load(row_ptr + samplers.BOX.height),
+        zero + tl.load(row_ptr + samplers.BOX.width),
+    )
+
+
+@triton.jit
+def _area(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, size: tl.tuple) -> tl.tuple:
     """torchvision's search for a box of random area and aspect, and its centred fallback."""
+    zero = tl.zeros(stream[1].shape, tl.float64)
+    tall, wide = zero + size[0], zero + size[1]
     op = tl.load(row_ptr + samplers.AREA.op).to(tl.int32)
+    other_op = tl.load(row_ptr + samplers.AREA.other_op).to(tl.int32)
     least = tl.load(row_ptr + samplers.AREA.least_ratio)
     most = tl.load(row_ptr + samplers.AREA.most_ratio)
     height = tl.where(wide / tall < least, tl.maximum(_rounded(wide / least), 1.0), tall)
@@ -119,7 +131,8 @@ def _area(
             found | fits,
         )
         attempt = tl.where(tl.min(found.to(tl.int32), 0) == 1, attempts, attempt)
-    top_bits, left_bits, gate_bits, _ = _bits(stream, slot, 0)
+    top_bits, left_bits, gate_bits, coin_bits = _bits(stream, slot, 0)
+    op = tl.where((other_op > 0) & (coin_bits >> 31 == 0), other_op, op)
     top = tl.where(found, _below(top_bits, tall - height + 1), tl.floor((tall - height) * 0.5))
     left = tl.where(found, _below(left_bits, wide - width + 1), tl.floor((wide - width) * 0.5))
     applies = (_share(gate_bits) < tl.load(row_ptr + samplers.AREA.chance)) & (
@@ -144,6 +157,15 @@ def _deviates(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple
         out += (offset + third * tl.load(weights_ptr + 2),)
     out += (tl.zeros_like(first),)
     return out
+
+
+@triton.jit
+def _is_open(stream: tl.tuple, slot: tl.tensor, gate_ptr: tl.tensor) -> tl.tensor:
+    first = slot - tl.load(gate_ptr + samplers.GATE.slots_back).to(tl.int32)
+    block = samplers.FIRST_GATE_BLOCK + tl.load(gate_ptr + samplers.GATE.depth).to(tl.int32)
+    share = _share(_bits(stream, first, block)[0])
+    low, high = tl.load(gate_ptr + samplers.GATE.low), tl.load(gate_ptr + samplers.GATE.high)
+    return (share >= low) & (share < high)
 
 
 @triton.jit
@@ -193,20 +215,27 @@ def draw_kernel(
     kind, op = tl.load(row_ptr + samplers.HEADER.kind), tl.zeros([BLOCK], tl.int32)
     a = tl.zeros([BLOCK], tl.float64)
     b, c, d = a, a, a
+    tall = tl.load(row_ptr + samplers.HEADER.height)
+    wide = tl.load(row_ptr + samplers.HEADER.width)
+    if sizes_ptr is not None:
+        tall, wide = a + tall, a + wide
+        own, size_ptr = mask & (tall == 0), sizes_ptr + 2 * (wide.to(tl.int64) * batch + image)
+        wide = tl.where(tall == 0, tl.load(size_ptr + 1, own, other=1).to(tl.float64), wide)
+        tall = tl.where(tall == 0, tl.load(size_ptr, own, other=1).to(tl.float64), tall)
+    size = tall, wide
     if kind == samplers.DRAW_CHAIN:
-        op, a, b, c, d = _chain(stream, slot, row_ptr, table_ptr, live_ptr)
+        op, a, b, c, d = _chain(stream, slot, row_ptr, size, table_ptr, live_ptr)
     elif kind == samplers.DRAW_BOX:
-        op, a, b, c, d = _box(stream, slot, row_ptr)
+        op, a, b, c, d = _box(stream, slot, row_ptr, size)
     elif kind == samplers.DRAW_AREA:
-        tall = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + samplers.HEADER.height)
-        wide = tl.zeros([BLOCK], tl.float64) + tl.load(row_ptr + samplers.HEADER.width)
-        if sizes_ptr is not None:
-            if tl.load(row_ptr + samplers.HEADER.height) == 0:
-                tall = tl.load(sizes_ptr + 2 * image, mask, other=1).to(tl.float64)
-                wide = tl.load(sizes_ptr + 2 * image + 1, mask, other=1).to(tl.float64)
-        op, a, b, c, d = _area(stream, slot, row_ptr, tall, wide)
+        op, a, b, c, d = _area(stream, slot, row_ptr, size)
     elif kind == samplers.DRAW_DEVIATES:
         op, a, b, c, d = _deviates(stream, slot, row_ptr)
+    gate_ptr = table_ptr + tl.load(row_ptr + samplers.HEADER.gates).to(tl.int32)
+    gates = tl.load(row_ptr + samplers.HEADER.gate_count).to(tl.int32)
+    while gates > 0:
+        gates -= 1
+        op = tl.where(_is_open(stream, slot, gate_ptr + gates * samplers.GATE_WIDTH), op, 0)
     place = image * tl.num_programs(1) + column
     tl.store(ops_ptr + place, op, mask)
     drawn = a, b, c, d

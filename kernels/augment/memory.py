@@ -13,6 +13,13 @@ from uniaug_gpu.kernels.common.intrinsics import byte_plus_2_23
 
 # How an image lies in memory.
 PLANAR, INTERLEAVED, STRIDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
+BY_STEP = {1: PLANAR.value, 3: INTERLEAVED.value, 0: STRIDED.value}  # of a `lists.Listing`
+DTYPES = {
+    torch.uint8: tl.uint8,
+    torch.float16: tl.float16,
+    torch.bfloat16: tl.bfloat16,
+    torch.float32: tl.float32,
+}
 
 
 @triton.jit
@@ -147,7 +154,7 @@ def store_channel(
     DTYPE: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
-    """Pad, light, normalise, erase and store an image of `DTYPE`, given as float32 or levels.
+    """Pad, light, convert, normalise, erase and store an image of `DTYPE`, as float32 or levels.
 
     `place` is (flat index, x, y, pixels an image, where the last view shows the image).
     """
@@ -159,6 +166,10 @@ def store_channel(
             value = clamp(value + tl.floor(finish[CHANNEL] * 255.0 + 0.5), 0.0, 255.0)
         else:
             value = narrow(value + finish[CHANNEL], DTYPE).to(tl.float32)
+    if RECIPE.finish.factors[1] != 0:
+        value = value * RECIPE.finish.factors[0] + value * RECIPE.finish.factors[1]
+    elif RECIPE.finish.factors[0] != 1:
+        value *= RECIPE.finish.factors[0]
     if RECIPE.finish.normalize:
         value = value * RECIPE.finish.scale[CHANNEL] + RECIPE.finish.shift[CHANNEL]
     for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):

@@ -26,6 +26,21 @@ def _luma(image: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _bicubic(image: tl.tensor, u: tl.tensor, v: tl.tensor, size: tl.tuple) -> tl.tensor:
+    r, g, b = tl.zeros_like(image), tl.zeros_like(image), tl.zeros_like(image)
+    for tap in range(16):
+        line, down = affine.cubic_tap(v, size[0], tap // 4)
+        column, across = affine.cubic_tap(u, size[1], tap % 4)
+        pixel, weight = tl.gather(image, line * size[1] + column, 0), down * across
+        r, g, b = (
+            r + byte(pixel, 0) * weight,
+            g + byte(pixel, 1) * weight,
+            b + byte(pixel, 2) * weight,
+        )
+    return affine.cubic_level(r) | affine.cubic_level(g) << 8 | affine.cubic_level(b) << 16
+
+
+@triton.jit
 def _move(
     image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tl.tuple, RECIPE: tl.constexpr
 ) -> tl.tensor:
@@ -33,7 +48,11 @@ def _move(
     x, y = _column_row(flat, width, magic)
     if RECIPE.bilinear:
         matrix = affine.matrix_of(op, value, (height, width), affine.BILINEAR)
-        taps, weights, inside = affine.bilinear_taps(matrix, (op, value), x, y, (height, width))
+        u, v, inside = affine.sampled(matrix, (op, value), x, y, (height, width))
+    if RECIPE.bicubic:
+        moved = _bicubic(image, u, v, (height, width))
+    elif RECIPE.bilinear:
+        taps, weights = affine.bilinear_taps(u, v, (height, width))
         left, right, top, bottom = taps[0], taps[1], taps[2] * width, taps[3] * width
         a, b = tl.gather(image, top + left, 0), tl.gather(image, top + right, 0)
         c, d = tl.gather(image, bottom + left, 0), tl.gather(image, bottom + right, 0)
@@ -238,6 +257,8 @@ def launch(
     out: torch.Tensor,
     run: Run,
 ) -> None:
+    assert run.size is not None
+    assert run.out_size is not None
     (height, width), (out_height, out_width) = run.size, run.out_size
     pixels, out_pixels = height * width, out_height * out_width
     block, out_block, warps, registers = table.current().one_program(pixels, out_pixels)

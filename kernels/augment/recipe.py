@@ -1,7 +1,8 @@
 """What the Triton kernels are told to do. They take a `Recipe` as a compile-time value.
 
 A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. A
-resized crop may stand in place of the first two. A run's slots follow each other in that order.
+resized crop may stand in place of the first two, or a `Reader` in place of the first three. A run's
+slots follow each other in that order.
 """
 
 from __future__ import annotations
@@ -26,10 +27,27 @@ class View(NamedTuple):
     fill: Colour = (0.0, 0.0, 0.0)  # 8-bit levels before the ops, the image's units after them
 
 
+VIEW, MIX, BLUR, NOISE = range(4)
+
+
+class Reader(NamedTuple):
+    """What a run with no 8-bit op does before its store, if that is more than a view."""
+
+    kind: int = VIEW
+    slots: int = 0
+    axis: int = 0  # of a blur's launch
+    erasing: int = codes.FLAT  # otherwise the noise fills a box
+    in_place: bool = False  # of such a box, on the run before's result
+    mean: float = 0.0
+    sigma: float = 1.0
+    clips: bool = False
+
+
 class Finish(NamedTuple):
     """What the final store does to each value."""
 
     lighting: int = 0  # slots: 0 or 1
+    factors: tuple[float, float] = (1.0, 0.0)  # of a conversion of levels
     normalize: bool = False
     scale: Colour = (1.0, 1.0, 1.0)
     shift: Colour = (0.0, 0.0, 0.0)
@@ -41,7 +59,9 @@ class Recipe(NamedTuple):
     channels: int
     channels_last: bool  # of the output
     before: View = View()
-    bilinear: bool = False
+    reader: Reader = Reader()
+    bilinear: bool = False  # or bicubic
+    bicubic: bool = False
     pixel_ops: tuple[int, ...] = ()  # those of `codes.BY_PIXEL` to compile in
     fill: int = 0  # red | green << 8 | blue << 16
     after: View = View()
@@ -52,11 +72,12 @@ class Run(NamedTuple):
     recipe: Recipe
     first: int  # its first slot in the plan
     op_slots: int  # of 8-bit ops. With none, nothing is rounded and only `after` is used
-    size: Size  # between the two views
-    out_size: Size
+    size: Size | None  # between the two views. None where each image has its own
+    out_size: Size | None
     out_dtype: torch.dtype
     passes: int = 0  # the most that an image may need on the tiled path
-    resize_taps: int = 0  # LINEAR or CUBIC if it begins with a resized crop, which has one slot
+    filters: tuple[int, ...] = ()  # those that its resized crop draws from, which has one slot
+    radii: Size = (0, 0)  # of its blur
 
 
 class Move(NamedTuple):
@@ -64,10 +85,9 @@ class Move(NamedTuple):
 
     slot: int
     height: int  # 0 where each image has its own
-    width: int
+    width: int  # then the stage of their sizes
     kind: int  # a crop's padding, MOVE_OP or MOVE_RESIZED
 
 
-LINEAR, CUBIC = 2, 4  # the pixels that a filter spans when it does not reduce
 MOVE_OP, MOVE_RESIZED = -1, -2
 MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)  # the fields' places in a table of them

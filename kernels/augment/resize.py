@@ -8,14 +8,15 @@ uint8 is rounded after each direction. Floats are not.
 
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, recipe, resize_weights, table
+from uniaug_gpu.kernels.augment import geometry, memory, resize_weights, table, tiling
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.resize_weights import ABSENT
-from uniaug_gpu.kernels.common import lists
+from uniaug_gpu.kernels.common import codes, lists
 from uniaug_gpu.kernels.common.intrinsics import clamped_bytes, load
 from uniaug_gpu.kernels.common.launching import launch_exact
 
@@ -40,7 +41,7 @@ def _rounded(sums: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
         out = ()
         for channel in tl.static_range(len(sums)):
             level = sums[channel] >> 22
-            out += (clamped_bytes(level * 0, level * 0, level) if TAPS == recipe.CUBIC else level,)
+            out += (clamped_bytes(level * 0, level * 0, level) if TAPS == codes.CUBIC else level,)
     return out
 
 
@@ -179,7 +180,7 @@ def _by_span(
     do_not_specialize=[
         *("rows", "stride_n", "stride_c", "stride_y", "stride_x", "table_stride", "steps"),
         *("source_height", "source_width", "height", "width", "out_height", "out_width"),
-        *("slots", "first", "strips", "bands", "band_rows"),
+        *("slots", "first", "tiles", "band_rows"),
     ],
     do_not_specialize_on_alignment=["images_ptr", "index_ptr", "ops_ptr", "values_ptr"],
 )
@@ -187,6 +188,8 @@ def resize_kernel(
     images_ptr: tl.tensor,
     index_ptr: tl.tensor,
     list_ptr: tl.tensor,
+    sized_ptr: tl.tensor,
+    tiles_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
     table_ptr: tl.tensor,
@@ -206,18 +209,30 @@ def resize_kernel(
     out_width: tl.tensor,
     slots: tl.tensor,
     first: tl.tensor,
-    strips: tl.tensor,
-    bands: tl.tensor,
+    tiles: tl.tensor,
     band_rows: tl.tensor,
     LAYOUT: tl.constexpr,
     TAPS: tl.constexpr,
+    EITHER: tl.constexpr,
     COLUMNS: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
     """One program writes COLUMNS by `band_rows` pixels of one image. A crop of the resized image
-    only moves that window, so no other pixel is computed."""
-    band, strip = tl.program_id(0) // strips, tl.program_id(0) % strips
-    number, y = (band // bands).to(tl.int64), band % bands * band_rows
+    only moves that window, so no other pixel is computed. Where images draw EITHER filter, each has
+    a launch. `sized_ptr` has the shapes of resized images that differ."""
+    number, tile = tiling.tile_of(tiles_ptr, tiles)
+    plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
+    if EITHER:
+        if (tl.load(plan[0]) == codes.BICUBIC_CROP) != (TAPS == codes.CUBIC):
+            return
+    before = number * out_height * out_width
+    if sized_ptr is not None:
+        shape, earlier = tiling.shape_of(sized_ptr, number, ())
+        height, width = shape[0], shape[1]
+        if tiles_ptr is not None:
+            out_height, out_width, before = height, width, earlier
+    strips = tl.cdiv(out_width, COLUMNS)
+    strip, y = tile % strips, tile // strips * band_rows
     images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
     source_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
     stride_c, stride_y, stride_x = strides
@@ -225,10 +240,9 @@ def resize_kernel(
         stride_x = 1
     elif LAYOUT == memory.INTERLEAVED:
         stride_c, stride_x = 1, 3
-    if list_ptr is not None:
-        source_height = memory.listed(list_ptr, number, lists.LISTED.height).to(tl.int32)
-        source_width = memory.listed(list_ptr, number, lists.LISTED.width).to(tl.int32)
-    plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
+    source_height, source_width = tiling.source_size(
+        list_ptr, number, (source_height, source_width)
+    )
     box_top, box_height = geometry.clamped_span(plan[1], source_height)
     span = resize_weights.span(geometry.clamped_span(plan[1] + 1, source_width)[1], width, TAPS)
     size, plan = (height, width), memory.plan_from(plan, 1)
@@ -248,7 +262,7 @@ def resize_kernel(
     source, columns = (source_ptr, stride_c, stride_y), (own[3] + column, width, span, stride_x)
     lines = own[0], own[1], line, line + count, height
     out_pixels = out_height * out_width
-    out_ptr += number * RECIPE.channels * out_pixels
+    out_ptr += RECIPE.channels * before
     x = tl.where(x < out_width, x, out_pixels)  # past the image, so that the store skips it
     target = out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish
     work = source, columns, lines, target
@@ -260,55 +274,63 @@ def resize_kernel(
 
 
 def launch(
-    images: torch.Tensor,
-    listed: torch.Tensor | None,
-    listing: lists.Listing,
-    index: torch.Tensor | None,
-    ops: torch.Tensor,
-    values: torch.Tensor,
-    out: torch.Tensor,
+    source: tiling.Source,
+    plan: tuple[torch.Tensor, torch.Tensor],
+    target: tiling.Target,
     run: Run,
+    sizes: np.ndarray | None,
 ) -> None:
-    """`listing` is of a list, or of a batch's first image. `listed` is a list's table."""
-    batch, taps, (height, width) = out.shape[0], run.resize_taps, run.size
-    largest = (images.shape[2], images.shape[3]) if listed is None else listing.bound
-    layout = {1: memory.PLANAR, 3: memory.INTERLEAVED, 0: memory.STRIDED}[listing.step].value
-    steps, span = max(largest[0], height), -(-taps * max(largest[1], width) // width)
-    length = steps * taps + height + (1 + span) * width
-    weights = ops.new_empty((batch, length + length % 2))
-    shared: dict[str, Any] = {"values_ptr": values, "slots": ops.shape[1], "first": run.first}
-    shared |= {"list_ptr": listed, "table_ptr": weights, "table_stride": weights.shape[1]}
-    shared |= {"source_height": largest[0], "source_width": largest[1], "steps": steps}
-    shared |= {"height": height, "width": width, "TAPS": taps}
-    launch_exact(
-        resize_weights.weights_kernel,
-        (batch, -(-max(run.size) // 32), 2),
-        **shared,
-        LEAST=1 if layout == memory.STRIDED.value else taps,
-        FIXED=images.dtype == torch.uint8,
-        BLOCK=32,
-        warps=1,
-    )
-    how = table.current().resize
-    columns, (out_height, out_width) = 32 * how.warps, run.out_size
-    strips, bands = -(-out_width // columns), -(-out_height * columns // how.pixels)
-    band_rows = -(-out_height // bands)
-    bands = -(-out_height // band_rows)
-    launch_exact(
-        resize_kernel,
-        (batch * bands * strips,),
-        **shared,
-        **memory.source_arguments(images, index),
-        ops_ptr=ops,
-        out_ptr=out,
-        out_height=out_height,
-        out_width=out_width,
-        strips=strips,
-        bands=bands,
-        band_rows=band_rows,
-        LAYOUT=layout,
-        COLUMNS=columns,
-        RECIPE=run.recipe,
-        warps=how.warps,
-        registers=how.registers,
-    )
+    """`sizes` are those of the resized images, if they differ."""
+    listing, how = source.listing or lists.Listing.of([source.images[0]]), table.current().resize
+    largest, layout = listing.bound if source.listing else source.size, memory.BY_STEP[listing.step]
+    sized = target.shapes
+    if sizes is not None and sized is None:
+        sized = tiling.shapes_of(sizes, target.out)
+    height, width = run.size or (0, 0) if sizes is None else sizes.max(0).tolist()
+    columns, (out_height, out_width) = 32 * how.warps, target.size
+    band_rows = how.pixels // columns or 1
+    if target.sizes is None:
+        band_rows = -(-out_height // -(-out_height // band_rows))
+    programs, tiles = target.programs(-(-out_height // band_rows) * -(-out_width // columns))
+    steps, out_size = max(largest[0], height), run.out_size or (0, 0)
+    for kind in run.filters:
+        taps = kind or codes.LINEAR
+        length = steps * taps + height + 2 * width + taps * max(largest[1], width)
+        weights = plan[0].new_empty((target.batch, length + length % 2))
+        shared: dict[str, Any] = {
+            "values_ptr": plan[1],
+            "slots": plan[0].shape[1],
+            "first": run.first,
+        }
+        shared |= {"sized_ptr": sized, "table_ptr": weights, "table_stride": weights.shape[1]}
+        shared |= {"source_height": largest[0], "source_width": largest[1], "steps": steps}
+        shared |= {"height": height, "width": width, "TAPS": taps}
+        launch_exact(
+            resize_weights.weights_kernel,
+            (target.batch, -(-max(height, width) // 32), 2),
+            **shared,
+            list_ptr=source.table,
+            LEAST=1 if layout == memory.STRIDED.value else taps,
+            NEAREST=kind == codes.NEAREST,
+            FIXED=source.images.dtype == torch.uint8,
+            BLOCK=32,
+            warps=1,
+        )
+        launch_exact(
+            resize_kernel,
+            (programs,),
+            **shared,
+            **source.arguments(),
+            **tiles,
+            ops_ptr=plan[0],
+            out_ptr=target.out,
+            out_height=out_size[0],
+            out_width=out_size[1],
+            band_rows=band_rows,
+            LAYOUT=layout,
+            EITHER=len(run.filters) > 1,
+            COLUMNS=columns,
+            RECIPE=run.recipe,
+            warps=how.warps,
+            registers=how.registers,
+        )

@@ -7,7 +7,8 @@ uint8 gets Pillow's 22-bit weights, and floats get float32. A table is int32, in
     firsts   (width): the first source column of each resized column
     columns  (span, width): the weights across
 
-TAPS is the filter's width. Where the rows shrink, each row of the box is a step, with its weights
+TAPS is the filter's width, and two for nearest sampling, which gives one of them all the weight.
+ Where the rows shrink, each row of the box is a step, with its weights
 in the TAPS resized rows that are then unfinished. Otherwise each resized row is a step, with the
 weights of the TAPS rows before its end. Either way, a step's work is the same at any scale.
 """
@@ -15,7 +16,7 @@ weights of the TAPS rows before its end. Either way, a step's work is the same a
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, recipe
+from uniaug_gpu.kernels.augment import geometry, memory
 from uniaug_gpu.kernels.common import codes, lists
 
 ABSENT = tl.constexpr(-(2**31))  # as -0.0, it marks a float that must not be read: it may be NaN
@@ -38,7 +39,7 @@ def _filter(distance: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
     x = tl.abs(distance)
     exponent = (x.to(tl.int64, bitcast=True) >> 52).to(tl.int32) - 1023  # cheaper to compare
     near, zero = exponent < 0, tl.zeros_like(x)
-    if TAPS == recipe.CUBIC:  # Pillow's two cubics in one form, which rounds as they do
+    if TAPS == codes.CUBIC:  # Pillow's two cubics in one form, which rounds as they do
         weight = (x * tl.where(near, 1.5, -0.5 + zero) + tl.where(near, -2.5, 2.5 + zero)) * x
         weight = (weight + tl.where(near, zero, -4.0)) * x + tl.where(near, 1.0, 2.0 + zero)
         weight = tl.where(exponent < 1, weight, zero)
@@ -64,6 +65,7 @@ def _reach(place: tl.tensor, scale: tl.tensor, support: tl.tensor, length: tl.te
 def weights_kernel(
     values_ptr: tl.tensor,
     list_ptr: tl.tensor,
+    sized_ptr: tl.tensor,
     table_ptr: tl.tensor,
     table_stride: tl.tensor,
     steps: tl.tensor,
@@ -75,11 +77,15 @@ def weights_kernel(
     first: tl.tensor,
     TAPS: tl.constexpr,
     LEAST: tl.constexpr,
+    NEAREST: tl.constexpr,
     FIXED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program weighs BLOCK resized rows (axis 0) or columns (axis 1) of one image."""
     number, axis = tl.program_id(0).to(tl.int64), tl.program_id(2)
+    if sized_ptr is not None:
+        height = tl.load(sized_ptr + number * lists.SHAPE_WIDTH + lists.SHAPE.height).to(tl.int32)
+        width = tl.load(sized_ptr + number * lists.SHAPE_WIDTH + lists.SHAPE.width).to(tl.int32)
     side, out = tl.where(axis == 0, source_height, source_width), tl.where(axis == 0, height, width)
     if list_ptr is not None:
         side = memory.listed(list_ptr, number, lists.LISTED.height + axis).to(tl.int32)
@@ -96,6 +102,12 @@ def weights_kernel(
     low, high = _reach(place, scale, -support, length), _reach(place, scale, support, length)
     most = span(length, out, TAPS)
     high = tl.minimum(high, low + most)  # rounding may add one more, whose weight is 0
+    if NEAREST:  # Pillow adds its way along, and the sums' last bits decide ties
+        position = tl.zeros_like(centre) + scale * 0.5
+        for step in range(tl.minimum((tl.program_id(1) + 1) * BLOCK, out)):
+            position += tl.where(step < place, scale, 0.0)
+        low = tl.minimum(position.to(tl.int32), length - 1)
+        high, centre = low + 1, low.to(tl.float64) + 0.5
     total, at = tl.where(mask, tl.zeros_like(centre), 1.0), low
     for _ in range(most):
         weight = _filter((at.to(tl.float64) - centre + 0.5) * shrink, TAPS)

@@ -13,8 +13,8 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import affine, geometry, memory, traits
-from uniaug_gpu.kernels.augment.recipe import Run, Size
+from uniaug_gpu.kernels.augment import affine, geometry, memory, tiling, traits
+from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
@@ -68,6 +68,7 @@ def _matters(view: tl.tuple, VIEW: tl.constexpr) -> tl.tensor:
 def schedule_kernel(
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
+    list_ptr: tl.tensor,
     work_ptr: tl.tensor,
     work_stride: tl.tensor,
     source_height: tl.tensor,
@@ -84,7 +85,10 @@ def schedule_kernel(
     BILINEAR: tl.constexpr,
 ) -> None:
     """One program writes the count + 1 records of one image, and clears its histograms."""
-    number, size = tl.program_id(0).to(tl.int64), (height, width)
+    number = tl.program_id(0).to(tl.int64)
+    size = tiling.source_size(list_ptr, number, (height, width))  # a list's run has no crop
+    whole = tiling.source_size(list_ptr, number, (source_height, source_width))
+    out_size = tiling.source_size(list_ptr, number, (out_height, out_width))
     plan = memory.plan_from((ops_ptr, values_ptr), number * slots)
     work_ptr += number * work_stride
     slot, done = first + BEFORE.slots, first * 0
@@ -95,7 +99,6 @@ def schedule_kernel(
     # `busy`: the pass has an op. `pinned`: it has something that no later map may join.
     reader, busy, pinned, changed = done, done, done, done
     if BEFORE.slots:
-        whole = source_height, source_width
         before = geometry.window(
             memory.plan_from(plan, first), size, whole, BEFORE.slots, BEFORE.crop
         )
@@ -113,7 +116,6 @@ def schedule_kernel(
                 one, zero = windowed + 1, windowed
                 after = one, zero, one, zero
                 if slot == end:
-                    out_size = out_height, out_width
                     after = geometry.window(
                         memory.plan_from(plan, end), out_size, size, AFTER.slots, AFTER.crop
                     )
@@ -143,7 +145,7 @@ def schedule_kernel(
             bits: tl.constexpr = affine.BILINEAR if BILINEAR else affine.NEAREST
             _store_all(work_ptr + done * RECORD + MATRIX, affine.matrix_of(op, value, size, bits))
         if op == codes.CUTOUT:
-            box = geometry.cutout_box(plan[1] + slot * codes.VALUES, height, width)
+            box = geometry.cutout_box(plan[1] + slot * codes.VALUES, size[0], size[1])
             _store_all(work_ptr + (slot - (end - count)) * RECORD + BOX, box)
         if traits.changes(op):
             if busy == 0:
@@ -159,22 +161,26 @@ def schedule_kernel(
         step += 1
 
 
-def launch(ops: torch.Tensor, values: torch.Tensor, source_size: Size, run: Run) -> torch.Tensor:
+def launch(
+    ops: torch.Tensor, values: torch.Tensor, source: tiling.Source, run: Run
+) -> torch.Tensor:
     """(B, n) int32: each image's records, then its histograms."""
     batch, stride = ops.shape[0], (run.op_slots + 1) * RECORD.value + COUNTS.value
     work = torch.empty((batch, stride), dtype=torch.int32, device=ops.device)
+    size, out_size = run.size or (0, 0), run.out_size or (0, 0)
     launch_exact(
         schedule_kernel,
         (batch,),
         **memory.plan_arguments(ops, values),
+        list_ptr=source.table,
         work_ptr=work,
         work_stride=stride,
-        source_height=source_size[0],
-        source_width=source_size[1],
-        height=run.size[0],
-        width=run.size[1],
-        out_height=run.out_size[0],
-        out_width=run.out_size[1],
+        source_height=source.size[0],
+        source_width=source.size[1],
+        height=size[0],
+        width=size[1],
+        out_height=out_size[0],
+        out_width=out_size[1],
         first=run.first,
         count=run.op_slots,
         BEFORE=run.recipe.before._replace(padding=0, fill=(0, 0, 0)),

@@ -4,10 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, traits
+from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, tiling, traits
 from uniaug_gpu.kernels.augment.geometry import clamped_span, whole, within
-from uniaug_gpu.kernels.augment.memory import listed
-from uniaug_gpu.kernels.common import codes, lists
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 512
@@ -16,7 +15,17 @@ BLOCK = 512
 @triton.jit(
     do_not_specialize=[
         *("rows", "stride_n", "stride_c", "stride_y", "stride_x", "planes", "out_height"),
-        *("out_width", "magic", "shift", "tiles", "slots", "moves", "ignore"),
+        *(
+            "out_width",
+            "out_pixels",
+            "out_magic",
+            "out_shift",
+            "tiles",
+            "slots",
+            "moves",
+            "batch",
+            "ignore",
+        ),
     ],
     do_not_specialize_on_alignment=["images_ptr", "index_ptr", "ops_ptr", "values_ptr"],
 )
@@ -24,6 +33,9 @@ def segmentation_kernel(
     images_ptr: tl.tensor,
     index_ptr: tl.tensor,
     list_ptr: tl.tensor,
+    sizes_ptr: tl.tensor,
+    shapes_ptr: tl.tensor,
+    tiles_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
     moves_ptr: tl.tensor,
@@ -36,8 +48,10 @@ def segmentation_kernel(
     planes: tl.tensor,
     out_height: tl.tensor,
     out_width: tl.tensor,
-    magic: tl.tensor,
-    shift: tl.tensor,
+    out_pixels: tl.tensor,
+    out_magic: tl.tensor,
+    out_shift: tl.tensor,
+    batch: tl.tensor,
     tiles: tl.tensor,
     slots: tl.tensor,
     moves: tl.tensor,
@@ -45,11 +59,14 @@ def segmentation_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     """One program follows BLOCK output pixels of one mask back through every slot that moves."""
-    number = (tl.program_id(0) // tiles).to(tl.int64)
-    flat = tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
-    y = geometry.row_of(flat, magic, shift)
-    x, pixels = flat - y * out_width, out_height * out_width
-    inside, height, width = flat < pixels, out_height, out_width
+    number, tile = tiling.tile_of(tiles_ptr, tiles)
+    size, before = tiling.shape_of(
+        shapes_ptr, number, (out_height, out_width, out_pixels, out_magic, out_shift)
+    )
+    flat = tile * BLOCK + tl.arange(0, BLOCK)
+    y = geometry.row_of(flat, size[3], size[4])
+    x, pixels = flat - y * size[1], size[2]
+    inside, height, width = flat < pixels, size[0], size[1]
     while moves > 0:
         moves -= 1
         move_ptr = moves_ptr + moves * recipe.MOVE_WIDTH
@@ -59,8 +76,8 @@ def segmentation_kernel(
         kind = tl.load(move_ptr + recipe.MOVE.kind)
         if list_ptr is not None:
             if tall == 0:
-                tall = listed(list_ptr, number, lists.LISTED.height).to(tl.int32)
-                wide = listed(list_ptr, number, lists.LISTED.width).to(tl.int32)
+                size_ptr = sizes_ptr + 2 * (wide * batch + number)
+                tall, wide = tl.load(size_ptr).to(tl.int32), tl.load(size_ptr + 1).to(tl.int32)
         if kind == recipe.MOVE_RESIZED:
             top, down = clamped_span(own_ptr, tall)
             left, across = clamped_span(own_ptr + 1, wide)
@@ -80,7 +97,7 @@ def segmentation_kernel(
     images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
     images_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
     images_ptr += y.to(tl.int64) * strides[1] + x.to(tl.int64) * strides[2]
-    out_ptr += number * planes * pixels + flat
+    out_ptr += planes * before + flat
     while planes > 0:
         planes -= 1
         label = tl.where(inside, tl.load(images_ptr, inside), ignore.to(out_ptr.dtype.element_ty))
@@ -90,31 +107,29 @@ def segmentation_kernel(
 
 
 def launch(
-    masks: torch.Tensor,
-    index: torch.Tensor | None,
-    listed: torch.Tensor | None,
-    ops: torch.Tensor,
-    values: torch.Tensor,
+    source: tiling.Source,
+    plan: tuple[torch.Tensor, torch.Tensor],
+    target: tiling.Target,
     moves: torch.Tensor,
-    out: torch.Tensor,
+    sizes: torch.Tensor | None,
     ignore: int,
 ) -> None:
-    """`masks` and `out` are integers, `moves` holds `Move`s, and `listed` any `Listed`s."""
-    batch, planes, height, width = out.shape
-    tiles = -(-height * width // BLOCK)
+    """The masks are integers. `moves` holds `Move`s, and `sizes` a list's at each stage."""
+    height, width = target.size
+    programs, tiles = target.programs(-(-height * width // BLOCK))
     launch_exact(
         segmentation_kernel,
-        (batch * tiles,),
-        **memory.source_arguments(masks, index),
-        **memory.plan_arguments(ops, values),
-        list_ptr=listed,
+        (programs,),
+        **source.arguments(),
+        **memory.plan_arguments(*plan),
+        **target.size_arguments("out_"),
+        **tiles,
+        sizes_ptr=sizes,
+        shapes_ptr=target.shapes,
         moves_ptr=moves,
-        out_ptr=out,
-        planes=planes,
-        out_height=height,
-        out_width=width,
-        **geometry.row_divisor(width),
-        tiles=tiles,
+        out_ptr=target.out,
+        planes=source.images.shape[-3],
+        batch=target.batch,
         moves=moves.shape[0],
         ignore=ignore,
         BLOCK=BLOCK,

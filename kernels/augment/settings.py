@@ -51,7 +51,7 @@ class Settings(NamedTuple):
     def tiled(self, first: bool, word_rows: bool, fixed_side: bool, recipe: Recipe) -> Launch:
         """The more that a binary has to do, the more registers it gets for each pixel."""
         crops = max(recipe.before.crop, recipe.after.crop) >= 0
-        arithmetic = recipe.bilinear + bool(recipe.pixel_ops)
+        arithmetic = recipe.bilinear + recipe.bicubic + bool(recipe.pixel_ops)
         if arithmetic + (crops or not fixed_side or (recipe.bilinear and not first)) > 1:
             return replace(self.unaligned_pass, pixels=max(self.unaligned_pass.pixels // 2, 256))
         if arithmetic or not word_rows:

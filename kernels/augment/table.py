@@ -41,8 +41,8 @@ TABLE: Table[Entry] = Table(
 def defaults() -> Settings:
     import triton
 
-    if triton.__version__.startswith("3.6."):  # its ptxas would spill the larger tile
-        return Settings(later_pass=Launch(1024, 4, 128))
+    if triton.__version__.startswith("3.6."):  # its ptxas would spill with the usual ones
+        return Settings(first_pass=Launch(2048, 4, 96), later_pass=Launch(1024, 4, 128))
     return Settings()
 
 

@@ -82,7 +82,7 @@ def _filtered(
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
-    """Read with the sharpness filter, or through a map with bilinear sampling."""
+    """Read with the sharpness filter, or through a map that interpolates."""
     op, record_ptr, windowed = reader
     value = tl.load(record_ptr + schedule.READER_VALUE).to(tl.float32, bitcast=True)
     sharpens, in_words = True, False
@@ -105,7 +105,11 @@ def _filtered(
     else:
         x, y, _shown = tile_ops.positions(start + tl.arange(0, 4 * TILE.words), frame, RECIPE)
         matrix = _load_all(record_ptr + schedule.MATRIX, 6, tl.int64)
-        out = tile_reads.bilinear(source, x, y, matrix, (op, value), TILE.layout, RECIPE.channels)
+        at = affine.sampled(matrix, (op, value), x, y, source[2])
+        if RECIPE.bicubic:
+            out = tile_reads.bicubic(source, at, TILE.layout, RECIPE.channels)
+        else:
+            out = tile_reads.bilinear(source, at, TILE.layout, RECIPE.channels)
     return out
 
 

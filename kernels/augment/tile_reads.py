@@ -87,23 +87,43 @@ def shifted(
 
 
 @triton.jit
-def bilinear(
-    source: tl.tuple,
-    x: tl.tensor,
-    y: tl.tensor,
-    matrix: tl.tuple,
-    move: tl.tuple,
-    LAYOUT: tl.constexpr,
-    CHANNELS: tl.constexpr,
+def bicubic(
+    source: tl.tuple, at: tl.tuple, LAYOUT: tl.constexpr, CHANNELS: tl.constexpr
 ) -> tl.tuple:
-    """Here x and y have yet to go through the matrix."""
-    taps, weights, inside = affine.bilinear_taps(matrix, move, x, y, source[2])
+    """`at` is from `affine.sampled`."""
+    u, v, inside = at
+    columns: tl.tuple = ()
+    for tap in tl.static_range(4):
+        columns += (affine.cubic_tap(u, source[2][1], tap),)
+    totals = tl.zeros_like(u), tl.zeros_like(u), tl.zeros_like(u)
+    for row in range(4):  # unrolled, the loads would need all the registers
+        line, down = affine.cubic_tap(v, source[2][0], row)
+        added: tl.tuple = ()
+        for channel in tl.static_range(3):
+            along, plane_ptr = tl.zeros_like(u), _plane(source, channel, CHANNELS)
+            for tap in tl.static_range(4):
+                level = tl.load(plane_ptr + _offsets(source, columns[tap][0], line, LAYOUT))
+                along += memory.to_level(level) * columns[tap][1]
+            added += (totals[channel] + along * down,)
+        totals = added
+    pixel = tl.where(inside, -(1 << 24), 0)
+    for channel in tl.static_range(3):
+        pixel += affine.cubic_level(totals[channel]) << (8 * channel)
+    return words.transposed(pixel)
+
+
+@triton.jit
+def bilinear(
+    source: tl.tuple, at: tl.tuple, LAYOUT: tl.constexpr, CHANNELS: tl.constexpr
+) -> tl.tuple:
+    u, v, inside = at
+    taps, weights = affine.bilinear_taps(u, v, source[2])
     pixel = tl.where(inside, -(1 << 24), 0)
     for channel in tl.static_range(3):
         levels: tl.tuple = ()
         for tap in tl.static_range(4):
-            at = _offsets(source, taps[tap % 2], taps[2 + tap // 2], LAYOUT)
-            levels += (memory.to_level(tl.load(_plane(source, channel, CHANNELS) + at)),)
+            own = _offsets(source, taps[tap % 2], taps[2 + tap // 2], LAYOUT)
+            levels += (memory.to_level(tl.load(_plane(source, channel, CHANNELS) + own)),)
         pixel += affine.bilinear_mix(levels, weights) << (8 * channel)
     return words.transposed(pixel)
 

@@ -1,24 +1,26 @@
 """The path for large images: one launch for each pass that `schedule` may ask for."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, schedule, settings, table, tile_pass
+from uniaug_gpu.kernels.augment import (
+    geometry,
+    memory,
+    schedule,
+    settings,
+    table,
+    tile_pass,
+    tiling,
+)
 from uniaug_gpu.kernels.augment.recipe import Finish, Run
 from uniaug_gpu.kernels.augment.tile_pass import Tile
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
-
-_DTYPES = {
-    torch.uint8: tl.uint8,
-    torch.float16: tl.float16,
-    torch.bfloat16: tl.bfloat16,
-    torch.float32: tl.float32,
-}
 
 
 class _Source(NamedTuple):
@@ -42,6 +44,9 @@ class _Source(NamedTuple):
 def tiled_kernel(
     images_ptr: tl.tensor,
     index_ptr: tl.tensor,
+    list_ptr: tl.tensor,
+    shapes_ptr: tl.tensor,
+    tiles_ptr: tl.tensor,
     rows: tl.tensor,
     stride_n: tl.tensor,
     stride_c: tl.tensor,
@@ -92,7 +97,22 @@ def tiled_kernel(
     images = images_ptr, index_ptr, rows, stride_n, stride_c, stride_y, stride_x
     plan, work = (ops_ptr, values_ptr, slots, first_op), (work_ptr, work_stride, count, step)
     targets = scratch_ptr, out_ptr, batch.to(tl.int64) * RECIPE.channels * pixels
-    if TILE.first:
+    if shapes_ptr is not None:
+        image, tile = tiling.tile_of(tiles_ptr, tiles)
+        if tl.load(work_ptr + image * work_stride + step * schedule.RECORD + schedule.LEFT) < 0:
+            return
+        shape, before = tiling.shape_of(shapes_ptr, image, size)
+        source_ptr, strides = scratch_ptr, (shape[2], shape[1], 1)
+        if TILE.first:
+            source_ptr, strides = memory.located((images_ptr, 0, 0, 0, 0, 0), None, list_ptr, image)
+        # A pass takes the earlier images to be of this one's size, so it is told the difference.
+        moved = RECIPE.channels * (before - image * shape[2])
+        one = source_ptr, index_ptr, rows, 0, strides[0], strides[1], strides[2]
+        places, shapes = (scratch_ptr + moved, out_ptr + moved, 0), (shape, shape, shape)
+        tile_pass.run(
+            image, tile * (4 * TILE.words), one, plan, work, places, shapes, DTYPE, TILE, RECIPE
+        )
+    elif TILE.first:
         image = number.to(tl.int64)
         has_tile = True
         if TILE.resized:
@@ -123,7 +143,7 @@ def _passes(
     run: Run, source: _Source, own: settings.Settings
 ) -> tuple[tuple[Tile, settings.Launch], ...]:
     """How the first pass and the later ones are launched."""
-    recipe, sizes = run.recipe, (run.size, run.out_size)
+    recipe, sizes = run.recipe, (run.size or (1, 1), run.out_size or (1, 1))  # a list has no words
     crops, resized = recipe.before.crop >= 0, run.size != run.out_size
     in_bytes = source.dtype == torch.uint8
     whole_words = all(height * width % 16 == 0 for height, width in sizes)
@@ -137,7 +157,7 @@ def _passes(
         reads_words = whole_words and (rereads or not first)
         word_rows = planar and source.word_rows if first and crops else reads_words
         word_rows = word_rows and all(width % 4 == 0 for _, width in sizes)
-        side = 0 if resized or (first and not source.dense) else settings.compiled_side(run.size)
+        side = 0 if resized or (first and not source.dense) else settings.compiled_side(sizes[0])
         launch = own.tiled(first, word_rows, side > 0, recipe)
         tile = Tile(
             words=launch.pixels // 4,
@@ -157,7 +177,10 @@ def _passes(
     return tuple(passes)
 
 
-def _described(images: torch.Tensor) -> _Source:
+def _described(source: tiling.Source) -> _Source:
+    images = source.images
+    if source.listing is not None:
+        return _Source(images.dtype, source.layout, False, False, False)
     (_, channels, height, width), strides = images.shape, images.stride()
     layout, planes_touch = memory.layout_of(images), channels == 1 or strides[1] == height * width
     dense = layout == memory.INTERLEAVED.value or (layout == memory.PLANAR.value and planes_touch)
@@ -166,38 +189,37 @@ def _described(images: torch.Tensor) -> _Source:
 
 
 def launch(
-    images: torch.Tensor,
-    index: torch.Tensor | None,
-    ops: torch.Tensor,
-    values: torch.Tensor,
-    out: torch.Tensor,
-    run: Run,
+    source: tiling.Source, plan: tuple[torch.Tensor, torch.Tensor], target: tiling.Target, run: Run
 ) -> None:
-    (batch, channels), recipe = out.shape[:2], run.recipe
-    first, later = _passes(run, _described(images), table.current())
-    sizes = {"source_height": images.shape[2], "source_width": images.shape[3]}
-    for prefix, (height, width) in (("", run.size), ("out_", run.out_size)):
-        own = {"height": height, "width": width, "pixels": height * width}
-        sizes |= {prefix + name: n for name, n in (own | geometry.row_divisor(width)).items()}
-
-    work = schedule.launch(ops, values, (images.shape[2], images.shape[3]), run)
+    batch, recipe, out = target.batch, run.recipe, target.out
+    first, later = _passes(run, _described(source), table.current())
+    sizes = {"source_height": source.size[0], "source_width": source.size[1]}
+    sizes |= tiling.size_arguments(run.size or (1, 1)) | target.size_arguments("out_")
+    work = schedule.launch(*plan, source, run)
     copies = batch * (2 if first[0].resized and run.op_slots > 1 else 1)
     if first[0].rereads and run.op_slots == 1 and not recipe.before.slots:
         copies = 0
-    scratch = out.new_empty((copies, channels, *run.size), dtype=torch.uint8)
-    source = memory.source_arguments(images, index)
+    shape = out.shape if run.size is None else (copies, recipe.channels, *run.size)
+    scratch, dtype = out.new_empty(shape, dtype=torch.uint8), source.images.dtype
+    programs_for = functools.cache(lambda each: target.programs(-(-math.prod(target.size) // each)))
     for step in range(run.passes):
         tile, how = later if step else first
         if step == 1 and not tile.rereads:
-            source = memory.source_arguments(scratch, None)
-        tiles = -(-max(sizes["pixels"], sizes["out_pixels"]) // (4 * tile.words))
-        group = settings.group(step, batch * tiles)
+            source = tiling.Source(scratch)
+        if run.size is None:
+            (programs, tiles), group = programs_for(4 * tile.words), 1
+        else:
+            count = -(-max(sizes["pixels"], sizes["out_pixels"]) // (4 * tile.words))
+            group = settings.group(step, batch * count)
+            programs, tiles = -(-batch // group) * count, {"tiles": count, "tiles_ptr": None}
         launch_exact(
             tiled_kernel,
-            (-(-batch // group) * tiles,),
-            **source,
+            (programs,),
+            **source.arguments(),
             **sizes,
-            **memory.plan_arguments(ops, values),
+            **tiles,
+            **memory.plan_arguments(*plan),
+            shapes_ptr=target.shapes,
             work_ptr=work,
             scratch_ptr=scratch,
             out_ptr=out,
@@ -205,10 +227,9 @@ def launch(
             first_op=run.first + recipe.before.slots,
             count=run.op_slots,
             batch=batch,
-            tiles=tiles,
             group=group,
             step=step,
-            DTYPE=_DTYPES[images.dtype],
+            DTYPE=memory.DTYPES[dtype],
             TILE=tile,
             RECIPE=recipe,
             warps=how.warps,

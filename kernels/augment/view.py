@@ -1,26 +1,40 @@
-"""Runs with no 8-bit op: gather, crop, flip, light, normalise and erase, rounding nothing."""
+"""Runs with no 8-bit op: a reader, and then the store that lights, normalises and erases.
+
+The reader is a view, which crops and flips, or one of `view_reads`.
+"""
+
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory
+from uniaug_gpu.kernels.augment import geometry, memory, recipe, tiling, view_reads
 from uniaug_gpu.kernels.augment.recipe import Run
+from uniaug_gpu.kernels.augment.tiling import Source, Target
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 1024
+_PARTNER = "images_ptr", "list_ptr", "stride_n", "stride_c", "stride_y", "stride_x"
 
 
 @triton.jit(
     do_not_specialize=[
         *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
-        *("magic", "shift", "tiles", "slots", "first"),
+        *("magic", "shift", "tiles", "slots", "first", "batch", "back"),
+        *("partner_stride_y", "partner_stride_x"),
     ],
     do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
 )
 def view_kernel(
     images_ptr: tl.tensor,
     index_ptr: tl.tensor,
+    list_ptr: tl.tensor,
+    partner_images_ptr: tl.tensor,
+    partner_list_ptr: tl.tensor,
+    shapes_ptr: tl.tensor,
+    tiles_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -29,6 +43,10 @@ def view_kernel(
     stride_c: tl.tensor,
     stride_y: tl.tensor,
     stride_x: tl.tensor,
+    partner_stride_n: tl.tensor,
+    partner_stride_c: tl.tensor,
+    partner_stride_y: tl.tensor,
+    partner_stride_x: tl.tensor,
     source_height: tl.tensor,
     source_width: tl.tensor,
     height: tl.tensor,
@@ -39,68 +57,134 @@ def view_kernel(
     tiles: tl.tensor,
     slots: tl.tensor,
     first: tl.tensor,
+    batch: tl.tensor,
+    back: tl.tensor,
+    DTYPE: tl.constexpr,
     LAYOUT: tl.constexpr,
+    PARTNER_LAYOUT: tl.constexpr,
     BLOCK: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
     """One program writes BLOCK consecutive pixels of one output image, in all channels."""
-    number = (tl.program_id(0) // tiles).to(tl.int64)
+    C: tl.constexpr = RECIPE.channels
+    READER: tl.constexpr = RECIPE.reader
+    number, tile = tiling.tile_of(tiles_ptr, tiles)
+    size, before = tiling.shape_of(shapes_ptr, number, (height, width, pixels, magic, shift))
     plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
-    flat = tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
-    y = geometry.row_of(flat, magic, shift)
-    x = flat - y * width
-    source, source_x, source_y, inside = flat, x, y, flat < pixels
+    if READER.in_place:
+        if not view_reads.touches_box(plan, tile * BLOCK, size, BLOCK):
+            return
+    flat = tile * BLOCK + tl.arange(0, BLOCK)
+    y = geometry.row_of(flat, size[3], size[4])
+    x = flat - y * size[1]
+    if list_ptr is None and shapes_ptr is not None:
+        source_ptr, strides = images_ptr + C * before, (size[2], size[1], 1)
+    else:
+        images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
+        source_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
+    read, inside = (flat, x, y), flat < size[2]
     if RECIPE.after.slots:
-        source_size = source_height, source_width
-        view = geometry.window(
-            plan, (height, width), source_size, RECIPE.after.slots, RECIPE.after.crop
+        whole = tiling.source_size(list_ptr, number, (source_height, source_width))
+        view = geometry.window(plan, size, whole, RECIPE.after.slots, RECIPE.after.crop)
+        source_x, source_y, seen = geometry.through(view, x, y, whole, RECIPE.after.padding)
+        read, inside = (source_y * whole[1] + source_x, source_x, source_y), inside & seen
+    source = source_ptr, strides
+    values = view_reads.pixels_at(source, read, inside, LAYOUT, C)
+    if READER.kind == recipe.MIX:
+        other = (number.to(tl.int32) + batch - back) % batch
+        partners = (
+            partner_images_ptr,
+            rows,
+            partner_stride_n,
+            partner_stride_c,
+            partner_stride_y,
+            partner_stride_x,
         )
-        source_x, source_y, seen = geometry.through(view, x, y, source_size, RECIPE.after.padding)
-        source, inside = source_y * source_width + source_x, inside & seen
-    images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
-    images_ptr += memory.offsets(source, source_x, source_y, (stride_c, stride_y, stride_x), LAYOUT)
-    out_ptr += number * RECIPE.channels * pixels
-    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE)
-    dtype: tl.constexpr = images_ptr.dtype.element_ty
-    loaded: tl.tuple = ()
-    # All loads are in flight before a store.
-    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
-        loaded += (tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside),)
-    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
-        if dtype == tl.uint8:
-            value = memory.stored(loaded[channel].to(tl.int32), 0, dtype, out_ptr, RECIPE)
+        partner = memory.located(partners, index_ptr, partner_list_ptr, other.to(tl.int64))
+        values = view_reads.mixed(values, partner, plan, read, size, PARTNER_LAYOUT, READER)
+    elif READER.kind == recipe.BLUR:
+        weights_ptr = table_ptr + (2 * number + READER.axis) * view_reads.BLUR_ROW
+        values = view_reads.blurred(values, source, weights_ptr, read, size, LAYOUT, READER.axis)
+    elif READER.kind == recipe.NOISE:
+        values = view_reads.noisy(values, plan, table_ptr, read, size, READER)
+    out_ptr += C * before
+    finish = memory.read_finish(memory.plan_from(plan, READER.slots + RECIPE.after.slots), RECIPE)
+    for channel in tl.static_range(C):
+        if DTYPE == tl.uint8:
+            value = memory.stored(values[channel].to(tl.int32), 0, DTYPE, out_ptr, RECIPE)
+        elif READER.kind == recipe.VIEW:
+            value = values[channel].to(tl.float32)
         else:
-            value = loaded[channel].to(tl.float32)
-        place = flat, x, y, pixels, inside
-        memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
+            value = memory.narrow(values[channel].to(tl.float32), DTYPE).to(tl.float32)
+        place = flat, x, y, size[2], inside
+        memory.store_channel(out_ptr, value, place, finish, channel, DTYPE, RECIPE)
 
 
 def launch(
-    images: torch.Tensor,
-    index: torch.Tensor | None,
-    ops: torch.Tensor,
-    values: torch.Tensor,
-    out: torch.Tensor,
+    source: Source,
+    plan: tuple[torch.Tensor, torch.Tensor],
+    target: Target,
     run: Run,
+    *,
+    dtype: torch.dtype | None = None,
+    table: torch.Tensor | None = None,
+    partner: Source | None = None,
+    back: int | None = None,
 ) -> None:
-    height, width = run.out_size
-    tiles = -(-height * width // BLOCK)
+    """`dtype` is what the reader's result counts as, if not the source's. `table` is the reader's.
+    A partner lies `back` images earlier."""
+    height, width = target.size
+    programs, tiles = target.programs(-(-height * width // BLOCK))
+    other: dict[str, Any] = {} if partner is None else partner.arguments()
     launch_exact(
         view_kernel,
-        (out.shape[0] * tiles,),
-        **memory.source_arguments(images, index),
-        **memory.plan_arguments(ops, values),
-        out_ptr=out,
-        source_height=images.shape[2],
-        source_width=images.shape[3],
-        height=height,
-        width=width,
-        pixels=height * width,
-        **geometry.row_divisor(width),
-        tiles=tiles,
+        (programs,),
+        **source.arguments(),
+        **{f"partner_{name}": other.get(name) for name in _PARTNER},
+        **memory.plan_arguments(*plan),
+        **target.size_arguments(),
+        **tiles,
+        shapes_ptr=target.shapes,
+        table_ptr=table,
+        out_ptr=target.out,
+        source_height=source.size[0],
+        source_width=source.size[1],
         first=run.first,
-        LAYOUT=memory.layout_of(images),
+        batch=target.batch,
+        back=back,
+        DTYPE=memory.DTYPES[dtype or source.images.dtype],
+        LAYOUT=source.layout,
+        PARTNER_LAYOUT=None if partner is None else partner.layout,
         BLOCK=BLOCK,
         RECIPE=run.recipe,
-        warps=4,
+        warps=4 if run.recipe.reader.kind == recipe.VIEW else 8,
+        registers=0 if run.recipe.reader.kind == recipe.VIEW else 128,
     )
+
+
+def launch_blur(
+    source: Source, plan: tuple[torch.Tensor, torch.Tensor], target: Target, run: Run
+) -> None:
+    """The weights, then across into a scratch of levels or float32, and then down."""
+    dtype, reader = source.images.dtype, run.recipe.reader
+    weights = plan[0].new_empty((target.batch, 2, view_reads.BLUR_ROW.value))
+    launch_exact(
+        view_reads.blur_weights_kernel,
+        (target.batch, 2),
+        **memory.plan_arguments(*plan),
+        table_ptr=weights,
+        first=run.first,
+        down=run.radii[0],
+        across=run.radii[1],
+        FIXED=dtype == torch.uint8,
+        BLOCK=max(32, 1 << max(run.radii).bit_length()),
+        warps=1,
+    )
+    between = target.out.new_empty(
+        target.out.shape, dtype=dtype if dtype == torch.uint8 else torch.float32
+    )
+    across = run._replace(
+        recipe=recipe.Recipe(run.recipe.channels, False, reader=reader._replace(axis=1))
+    )
+    launch(source, plan, target._replace(out=between), across, dtype=between.dtype, table=weights)
+    launch(Source(between), plan, target, run, dtype=dtype, table=weights)

@@ -80,6 +80,13 @@ CROP = _row(20, "crop", Trait.NONE, *_BOX)
 RESIZED_CROP = _row(21, "resized_crop", Trait.NONE, *_BOX)
 ERASE = _row(22, "erase", Trait.NONE, *_BOX)
 LIGHTING = _row(23, "lighting", Trait.NONE, *(Value(f"{c} offset", -1e6, 1e6) for c in "RGB"))
+SOLARIZE_ADD = _level_op(24, "solarize_add", Trait.BY_PIXEL, Value("levels", 0, 128))
+BICUBIC_CROP = _row(25, "bicubic_crop", Trait.NONE, *_BOX)  # where the filter is drawn too
+BLUR = _row(26, "blur", Trait.NONE, Value("sigma", 0))
+NOISE = _row(27, "noise", Trait.NONE, Value("first key"), Value("second key"))
+MIXUP = _row(28, "mixup", Trait.NONE, Value("the partner's share", 0, 1))
+CUTMIX = _row(29, "cutmix", Trait.NONE, *(Value(share, 0, 1) for share in _SHARES))
+BRANCH = _row(30, "branch", Trait.NONE, Value("the share of the branch before it", 0, 1))
 
 
 def _having(trait: Trait) -> frozenset[int]:
@@ -100,6 +107,11 @@ TRANSLATIONS = frozenset((TRANSLATE_X, TRANSLATE_Y))
 CUTOUT_RGB = 125 | 123 << 8 | 114 << 16
 CUTOUT_GREY = 123
 
-POSITION_BITS = 12  # after the point, in the position of a bilinear sample
+POSITION_BITS = 12  # after the point, in the position of an interpolated sample
+CUBIC_BITS = 11  # in each of a bicubic sample's weights
+BLUR_BITS, FLOAT_BLUR_BITS = 16, 24  # in a blur's weights
+
+NEAREST, LINEAR, CUBIC = 0, 2, 4  # filters, by the pixels that they weigh when they do not reduce
+FLAT, BY_CHANNEL, BY_VALUE = 0, 1, 2  # an erased box has a fill, or so many normal deviates
 
 CONSTANT, EDGE, REFLECT, SYMMETRIC = 0, 1, 2, 3  # what a crop finds outside the image

@@ -67,7 +67,12 @@ class Launch:
         return directly
 
 
-Record = list[tuple[Launch, dict[str, Tensor]]]
+class Record(list[tuple[Launch, dict[str, Tensor]]]):
+    """Launches, with the tensors that each was given."""
+
+    is_whole = True  # they were all of the work, and no table was made for this call alone
+
+
 _record: ContextVar[Record | None] = ContextVar("record", default=None)
 
 
@@ -85,12 +90,20 @@ def launch_exact(
         record.append((launch, tensors))
 
 
+def unrecorded() -> None:
+    """Say that the work in hand is more than its launches, so that a tape cannot repeat it."""
+    if (record := _record.get()) is not None:
+        record.is_whole = False
+
+
 @contextmanager
 def recording() -> Iterator[Record]:
-    """Collect each `launch_exact` of the block, with the tensors that it was given."""
-    record: Record = []
+    """Collect each `launch_exact` of the block."""
+    record = Record()
     token = _record.set(record)
     try:
         yield record
     finally:
         _record.reset(token)
+        if (outer := _record.get()) is not None:
+            outer += record

@@ -13,6 +13,7 @@ from torch import Tensor
 from uniaug_gpu.kernels.common.samplers import offsets
 
 _ROUNDED = 256  # pixels. Lists whose largest sides round up alike get the same launches
+_MOST_UNPINNED = 1 << 16  # bytes that CUDA copies from any memory without waiting for the GPU
 _NARROWEST = 4  # pixels of a row that a kernel may read with no mask
 
 
@@ -28,7 +29,19 @@ class Listed(NamedTuple):
     stride_x: int
 
 
+class Shape(NamedTuple):
+    """One row of the table of a list that is written, whose images follow each other."""
+
+    height: int
+    width: int
+    pixels: int
+    magic: int  # these two divide by the width
+    shift: int
+    before: int  # the pixels of the earlier images
+
+
 LISTED, LISTED_WIDTH = offsets(Listed), len(Listed._fields)
+SHAPE, SHAPE_WIDTH = offsets(Shape), len(Shape._fields)
 
 
 class Listing(NamedTuple):
@@ -65,6 +78,12 @@ class Listing(NamedTuple):
         interleaved = least.stride_x == 3 and least.stride_c == most.stride_c == 1
         return least.stride_x if alike and (least.stride_x == 1 or interleaved) else 0
 
+    @property
+    def dense_step(self) -> int:
+        """The same, and 0 too unless each row starts where the one above ends."""
+        rows_touch = self.table[:, LISTED.stride_y] == self.step * self.table[:, LISTED.width]
+        return self.step if rows_touch.all() else 0
+
     def uploaded(self, images: list[Tensor]) -> Tensor:
         table = uploaded(self.table, images[0].device)
         vars(table)["points_to"] = images  # for the interpreter's and the emulator's bounds checks
@@ -72,4 +91,6 @@ class Listing(NamedTuple):
 
 
 def uploaded(table: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(table).to(device, non_blocking=True)
+    host = torch.from_numpy(table)
+    waits = device.type == "cuda" and table.nbytes > _MOST_UNPINNED
+    return (host.pin_memory() if waits else host).to(device, non_blocking=True)

@@ -1,7 +1,7 @@
 """The closed set of ways to draw one slot of a plan, and the float64 table that holds them.
 
-A table has a row for each slot: a `Header`, then one sampler's fields. The rows of choices follow.
-Code reads a field through its offset by name, as in `row[AREA.chance]`.
+A table has a row for each slot: a `Header`, then one sampler's fields. The rows of choices
+and of gates follow. Code reads a field through its offset by name, as in `row[AREA.chance]`.
 
 Draws come from Philox 4x32-10, keyed by the seed. Its counter is (image, 32 * slot + block, call),
 and each block gives four numbers. Seeded results depend on which number each field takes, so that
@@ -13,6 +13,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 BLOCKS = 32  # of random numbers for each slot
+FIRST_GATE_BLOCK, MOST_GATES = 24, 8  # the last blocks are for the containers that start at a slot
 UNIFORM_PROBABILITY = -1.0  # a choice whose probability is itself drawn
 BETWEEN, EITHER = 0, 1  # a magnitude lies between a choice's two, or is one of them
 AS_IS, PIXELS, WHOLE_PIXELS = 0, 1, 2  # the last: a share of the side, rounded to zero in pixels
@@ -21,7 +22,18 @@ AS_IS, PIXELS, WHOLE_PIXELS = 0, 1, 2  # the last: a share of the side, rounded 
 class Header(NamedTuple):
     kind: int
     height: int  # of the images that the slot gets, or 0 where each has its own
-    width: int
+    width: int  # then it is the stage of their sizes, as `core.sizes.stages` has them
+    gates: int  # where they start in the table
+    gate_count: int
+
+
+class Gate(NamedTuple):
+    """It is open where its container's one uniform number lies in [low, high)."""
+
+    slots_back: int  # to the container's first slot
+    depth: int  # of the containers within that one
+    low: float
+    high: float
 
 
 class Choice(NamedTuple):
@@ -46,13 +58,18 @@ class Chain(NamedTuple):
 
 
 class Box(NamedTuple):
-    """A box of one size, at a uniform place."""
+    """A box of one size, at a uniform place.
+
+    On each axis its room is the image's side plus `spare`. If that is negative, the image lies
+    within the box. Its place is counted from `margin` before the image.
+    """
 
     op: int
-    least_top: int
-    tops: int
-    least_left: int
-    lefts: int
+    centred: bool
+    spare_y: int
+    spare_x: int
+    margin_y: int
+    margin_x: int
     height: int
     width: int
 
@@ -70,6 +87,7 @@ class Area(NamedTuple):
     log_ratio_span: float
     least_ratio: float  # these two shape the centred box that stands in if none is found
     most_ratio: float
+    other_op: int = 0  # if there is one, half of the images get it
 
 
 class Deviates(NamedTuple):
@@ -97,7 +115,7 @@ def flat_fields(record: tuple[Any, ...]) -> list[Any]:
     return flat
 
 
-HEADER, CHOICE = offsets(Header), offsets(Choice)
+HEADER, CHOICE, GATE = offsets(Header), offsets(Choice), offsets(Gate)
 CHAIN, BOX, AREA, DEVIATES = (offsets(kind, len(HEADER)) for kind in KINDS)
-CHOICE_WIDTH = len(CHOICE)
+CHOICE_WIDTH, GATE_WIDTH = len(CHOICE), len(GATE)
 ROW_WIDTH = len(HEADER) + len(AREA)

@@ -48,6 +48,12 @@ def switch_bits_kernel(source: Span, target: Span, task: Task) -> None:
         target[at] = (uint8(level ^ flip) if level >= least else level) & keep
 
 
+def solarize_add_kernel(source: Span, target: Span, task: Task) -> None:
+    added = uint8(min(max(whole(task.values[0]), 0), 128))
+    for at in range(task.channels * task.height * task.width):
+        target[at] = uint8(source[at] + added) if source[at] < 128 else source[at]
+
+
 def blend_kernel(source: Span, target: Span, task: Task) -> None:
     """Brightness, which blends with black, or contrast, which blends with the mean luma."""
     pixels, base, factor = task.height * task.width, 0, _factor(task)
@@ -214,4 +220,5 @@ BY_CODE = {
     codes.SHARPNESS: sharpness_kernel,
     codes.CUTOUT: cutout_kernel,
     codes.HUE: hue_kernel,
+    codes.SOLARIZE_ADD: solarize_add_kernel,
 }

@@ -11,7 +11,7 @@ import numpy as np
 from numba import float32, float64, int32, int64, uint64
 
 from uniaug_gpu.kernels.common import codes, samplers
-from uniaug_gpu.kernels.common.samplers import AREA, BOX, CHAIN, CHOICE, DEVIATES, HEADER
+from uniaug_gpu.kernels.common.samplers import AREA, BOX, CHAIN, CHOICE, DEVIATES, GATE, HEADER
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
 from uniaug_gpu.kernels.cpu.memory import Span, span
 from uniaug_gpu.kernels.cpu.records import DRAW, Draw
@@ -63,24 +63,34 @@ def _chain(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float
     elif unit == samplers.WHOLE_PIXELS:
         pixels = np.floor(abs(value) * side + 1e-9)
         value = (-pixels if value < 0 else pixels) / side
-    if op == codes.CUTOUT:
+    if op == codes.CUTOUT or op == codes.CUTMIX:
         _, x, y, _ = _shares(job, image, slot, 1)
+    elif op == codes.NOISE:
+        x = _shares(job, image, slot, 1)[1]
     chance = choice[CHOICE.probability]
     return op if gate < (drawn_chance if chance < 0 else chance) else 0.0, value, x, y, 0.0
 
 
 @inlined
-def _box(job: Draw, image: int, slot: int, row: Span) -> Drawn:
+def _offset(share: float, room: float, centred: float) -> float:
+    if centred:
+        return np.floor(room / 2 + 0.5) if room < 0 else np.rint(room / 2)
+    return min(room, 0.0) + np.floor(share * (abs(room) + 1))
+
+
+@inlined
+def _box(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
     down, across, _, _ = _shares(job, image, slot, 0)
-    top = row[BOX.least_top] + np.floor(down * row[BOX.tops])
-    left = row[BOX.least_left] + np.floor(across * row[BOX.lefts])
+    top = _offset(down, tall + row[BOX.spare_y], row[BOX.centred]) - row[BOX.margin_y]
+    left = _offset(across, wide + row[BOX.spare_x], row[BOX.centred]) - row[BOX.margin_x]
     return row[BOX.op], top, left, row[BOX.height], row[BOX.width]
 
 
 @inlined
 def _area(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
-    top_share, left_share, gate, _ = _shares(job, image, slot, 0)
-    op, margin = row[AREA.op] if gate < row[AREA.chance] else 0.0, row[AREA.inset]
+    top_share, left_share, gate, coin = _shares(job, image, slot, 0)
+    op = row[AREA.other_op] if row[AREA.other_op] and coin < 0.5 else row[AREA.op]
+    op, margin = op if gate < row[AREA.chance] else 0.0, row[AREA.inset]
     for attempt in range(1, 1 + int64(row[AREA.attempts])):
         area_share, aspect_share, _, _ = _shares(job, image, slot, attempt)
         area = tall * wide * (row[AREA.least_scale] + area_share * row[AREA.scale_span])
@@ -112,6 +122,18 @@ def _deviates(job: Draw, image: int, slot: int, row: Span) -> Drawn:
     )
 
 
+@inlined
+def _is_open(job: Draw, image: int, slot: int, row: Span) -> bool:
+    gate = span(job.table, job.table_length, float64) + int64(row[HEADER.gates])
+    for _ in range(int64(row[HEADER.gate_count])):
+        block = samplers.FIRST_GATE_BLOCK + int64(gate[GATE.depth])
+        share = _shares(job, image, slot - int64(gate[GATE.slots_back]), block)[0]
+        if not gate[GATE.low] <= share < gate[GATE.high]:
+            return False
+        gate = gate + samplers.GATE_WIDTH
+    return True
+
+
 def draw_kernel(address: int) -> None:
     """Draws every slot for every image of the `Draw` at an address."""
     job = span(address, 1, DRAW)[0]
@@ -123,13 +145,16 @@ def draw_kernel(address: int) -> None:
         for number in range(job.batch):
             image, slot = job.first_image + number, job.first_slot + column
             if job.sizes and row[HEADER.height] == 0:
-                size = span(job.sizes, 2 * job.batch, int64) + 2 * number
+                size = span(job.sizes, job.sizes_length, int64)
+                size = size + 2 * (int64(row[HEADER.width]) * job.batch + number)
                 tall, wide = float64(size[0]), float64(size[1])
             drawn = 0.0, 0.0, 0.0, 0.0, 0.0
-            if kind == samplers.DRAW_CHAIN:
+            if not _is_open(job, image, slot, row):
+                pass
+            elif kind == samplers.DRAW_CHAIN:
                 drawn = _chain(job, image, slot, row, tall, wide)
             elif kind == samplers.DRAW_BOX:
-                drawn = _box(job, image, slot, row)
+                drawn = _box(job, image, slot, row, tall, wide)
             elif kind == samplers.DRAW_AREA:
                 drawn = _area(job, image, slot, row, tall, wide)
             elif kind == samplers.DRAW_DEVIATES:

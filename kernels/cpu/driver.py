@@ -22,8 +22,19 @@ from numba.extending import intrinsic
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
+from uniaug_gpu.kernels.cpu.geometry import whole
 from uniaug_gpu.kernels.cpu.memory import Span, span, take_next
-from uniaug_gpu.kernels.cpu.records import IMAGE, IN_PLACE, JOB, OUTPUT, STAGE, Job, Task, packed
+from uniaug_gpu.kernels.cpu.records import (
+    IMAGE,
+    IN_PLACE,
+    JOB,
+    OUTPUT,
+    STAGE,
+    Image,
+    Job,
+    Task,
+    packed,
+)
 
 _MOST_THREADS = 1024
 
@@ -46,6 +57,23 @@ def _finite(value: float) -> float:
     )
 
 
+@inlined
+def _image(job: Job, images: int, row_bytes: int, number: int) -> Image:
+    own = span(images, job.batch, IMAGE)[0 if job.rows else number]
+    row = span(job.chosen, job.batch, int64)[number] if job.chosen else number
+    address = own.address + min(max(row, 0), job.rows - 1) * row_bytes
+    return Image(
+        address, own.extent, own.height, own.width, own.stride_c, own.stride_y, own.stride_x
+    )
+
+
+@inlined
+def _kept(start: float, length: int, side: int) -> tuple[int, int]:
+    """The start and length of what a crop keeps of a side, and at least one pixel."""
+    first = min(max(whole(_finite(start)), 0), side - 1)
+    return first, min(max(whole(_finite(start)) + length - first, 1), side - first, length)
+
+
 def driver_kernel(address: int, thread: int) -> None:
     """One thread takes images of the `Job` at an address until none is left."""
     job = span(address, 1, JOB)[0]
@@ -58,13 +86,19 @@ def driver_kernel(address: int, thread: int) -> None:
         number = take_next(span(job.counter, 1, int64))
         if number >= job.batch:
             break
-        image = span(job.images, job.batch, IMAGE)[0 if job.rows else number]
-        row = span(job.chosen, job.batch, int64)[number] if job.chosen else number
-        row = min(max(row, 0), job.rows - 1)
-        source = span(image.address + row * job.row_bytes, image.extent, uint8)
+        image = _image(job, job.images, job.row_bytes, number)
+        other = (number + job.batch - job.partner_back) % job.batch
+        partner = _image(job, job.partners, job.partner_row_bytes, other)
+        source, out = (
+            span(image.address, image.extent, uint8),
+            span(job.out + number * job.out_bytes, job.out_bytes, uint8),
+        )
+        if job.out_starts:
+            ends = span(job.out_starts, job.batch + 1, int64) + number
+            out = span(job.out + ends[0], ends[1] - ends[0], uint8)
         height, width = image.height, image.width
         stride_c, stride_y, stride_x = image.stride_c, image.stride_y, image.stride_x
-        spare = 0
+        spare, top, left, was_cropped = 0, 0, 0, False
         for place in range(job.stage_count):
             stage = stages[place]
             kernel, op, values = stage.kernel, 0, (0.0, 0.0, 0.0, 0.0)
@@ -74,8 +108,26 @@ def driver_kernel(address: int, thread: int) -> None:
                 values = _finite(own[0]), _finite(own[1]), _finite(own[2]), _finite(own[3])
             if kernel == 0 and 0 <= op < codes.FIRST_CUSTOM:
                 kernel = kernels[stage.by_op + op]
+            tall, wide = stage.out_height or height, stage.out_width or width
+            if was_cropped:
+                values = whole(values[0]) - top + 0.0, whole(values[1]) - left + 0.0, 0.0, 0.0
+                if values[0] == 0 and values[1] == 0 and tall == height and wide == width:
+                    kernel = 0
+            was_cropped = stage.cropped != 0
             if kernel == 0:
                 continue
+            if stage.sized:
+                size = span(job.sizes, job.sizes_length, int64) + 2 * (
+                    stage.sized * job.batch + number
+                )
+                tall, wide = size[0], size[1]
+            window = 0, 0, tall, wide
+            if stage.cropped:
+                crop = stages[place + 1]
+                corner = all_values + (number * job.slots + crop.slot) * codes.VALUES
+                top, tall = _kept(corner[0], crop.out_height, tall)
+                left, wide = _kept(corner[1], crop.out_width, wide)
+                window = top, left, window[2], window[3]
             task = Task(
                 channels=job.channels,
                 height=height,
@@ -83,8 +135,10 @@ def driver_kernel(address: int, thread: int) -> None:
                 stride_c=stride_c,
                 stride_y=stride_y,
                 stride_x=stride_x,
-                out_height=stage.out_height,
-                out_width=stage.out_width,
+                out_height=tall,
+                out_width=wide,
+                window=window,
+                partner=partner,
                 channels_last=stage.channels_last,
                 op=op,
                 values=values,
@@ -95,12 +149,12 @@ def driver_kernel(address: int, thread: int) -> None:
             if stage.writes == IN_PLACE:
                 target = source
             elif stage.writes == OUTPUT:
-                target = span(job.out + number * job.out_bytes, job.out_bytes, uint8)
+                target = out
             else:
                 target = span(scratch + spare * job.image_bytes, job.image_bytes, uint8)
                 spare = 1 - spare
             _call(kernel, source, target, task)
-            source, height, width = target, stage.out_height, stage.out_width
+            source, height, width = target, tall, wide
             stride_x = job.channels if stage.channels_last else 1
             stride_c, stride_y = 1 if stage.channels_last else height * width, width * stride_x
 

@@ -85,6 +85,17 @@ def span(typing: Any, address: Any, count: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def span_like(typing: Any, address: Any, size: Any, like: Any) -> Any:
+    """`size` bytes at an address, as elements of another span's type."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        start, end = builder.inttoptr(values[0], cgutils.voidptr_t), builder.add(*values[:2])
+        return cgutils.make_anonymous_struct(builder, [start, values[0], end])
+
+    return like(types.int64, types.int64, like), build
+
+
+@intrinsic
 def viewed(typing: Any, own: Any, dtype: Any) -> Any:
     """The same memory as elements of another number type."""
     return SpanType(dtype.dtype)(own, dtype), lambda context, builder, _, values: values[0]

@@ -16,7 +16,7 @@ from numba import types
 from uniaug_gpu.kernels.common.samplers import flat_fields
 
 SLACK = 64
-LEAST_WORK = 8192  # bytes that every kernel has to work in
+LEAST_WORK = 16384  # bytes that every kernel has to work in
 SCRATCH, OUTPUT, IN_PLACE = range(3)  # where a stage writes
 
 
@@ -35,9 +35,15 @@ class Settings(NamedTuple):
 
     fill: tuple[int, int, int] = (0, 0, 0)  # each channel's bits. Further channels take the last
     padding: int = 0
-    cubic: int = 0
+    filter: int = 0
+    factors: tuple[float, float] = (1.0, 0.0)  # of a conversion, before the scale
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
     shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    radii: tuple[int, int] = (0, 0)
+    noise: tuple[float, float] = (0.0, 1.0)  # its mean and standard deviation
+    clips: int = 0
+    erasing: int = 0
+    table: int = 0  # the address of `noise.table`
 
 
 class Stage(NamedTuple):
@@ -47,8 +53,10 @@ class Stage(NamedTuple):
     by_op: int  # otherwise where its kernels start in the table, by op code. 0 there is a skip
     slot: int  # whose op and values it gets, or -1
     writes: int
-    out_height: int
+    out_height: int  # 0 to keep each image's own size
     out_width: int
+    sized: int  # otherwise, if not 0, which of the job's sizes it gives
+    cropped: int  # the next stage is a crop, so it need make only what that keeps
     channels_last: int
     settings: Settings
 
@@ -62,6 +70,8 @@ class Task(NamedTuple):
     stride_x: int
     out_height: int
     out_width: int
+    window: tuple[int, int, int, int]  # the target's top and left, in a result of this size
+    partner: Image
     channels_last: int  # of the target
     op: int
     values: tuple[float, float, float, float]  # finite, and otherwise not to be trusted
@@ -80,6 +90,11 @@ class Job(NamedTuple):
     rows: int  # of that data set; 0 for a list
     row_bytes: int
     chosen: int  # int64 rows of it, or 0 for each in turn
+    partners: int  # as `images`
+    partner_row_bytes: int
+    partner_back: int  # from an image's number to its partner's
+    sizes: int  # a list's, by stage, image and axis
+    sizes_length: int
     ops: int
     values: int
     slots: int
@@ -89,6 +104,7 @@ class Job(NamedTuple):
     kernel_count: int
     out: int
     out_bytes: int  # of one image
+    out_starts: int  # for a list, where each image starts, and where the last ends
     scratch: int  # for each thread: two images, then work
     image_bytes: int
     work_bytes: int
@@ -102,6 +118,7 @@ class Draw(NamedTuple):
     live: int
     live_length: int
     sizes: int
+    sizes_length: int
     ops: int
     values: int
     batch: int

@@ -7,11 +7,12 @@ and rounds after each pass. Floats have the same weights in float32, and round n
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from numba import float32, float64, int32, int64, uint8
 
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import inlined
 from uniaug_gpu.kernels.cpu.geometry import clamped_span
 from uniaug_gpu.kernels.cpu.memory import Span, span, viewed
@@ -30,54 +31,69 @@ from uniaug_gpu.kernels.cpu.vectors import (
 class Axis(NamedTuple):
     """How each output row or column weighs the box's. Every one has `taps` weights, some zero."""
 
-    starts: Span
+    first: int  # of the source's rows or columns that it reads
+    length: int
+    starts: Span  # from `first`
     bounds: Span  # (out, 2): the first tap that counts, and the end of those
     weights: Span  # (out, taps) float64
     taps: int
     rest: Span  # the work memory that follows
 
 
-def work_bytes(channels: int, size: tuple[int, int], out: tuple[int, int], item: int) -> int:
-    """The most that a kernel needs, for a source of this size with values of `item` bytes."""
-    taps = [2 * math.ceil(2 * max(side / own, 1)) + 1 for side, own in zip(size, out, strict=True)]
-    tables = sum((own + BLOCK) * (8 * most + 12) + 64 for own, most in zip(out, taps, strict=True))
+def work_bytes(channels: int, size: Any, out: Any, item: int) -> Any:
+    """The most that a kernel needs, for a source and a result of these heights and widths, with
+    values of `item` bytes. They may be arrays."""
+    tables = sum(
+        32 * np.maximum(side, own) + 36 * own + 128 for side, own in zip(size, out, strict=True)
+    )
     strips = (channels * size[1] + BLOCK) * LANES
     return tables + item * (strips + channels * (size[0] + LANES) * (out[1] + LANES)) + 256
 
 
 @inlined
-def _filter(distance: float, cubic: int) -> float:
+def _filter(distance: float, kind: int) -> float:
     x = abs(distance)
-    if not cubic:
+    if kind != codes.CUBIC:
         return 1.0 - x if x < 1.0 else 0.0
     far = (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5 if x < 2.0 else 0.0
     return (1.5 * x - 2.5) * x * x + 1.0 if x < 1.0 else far
 
 
 @inlined
-def _axis(work: Span, length: int, out: int, cubic: int) -> Axis:
-    scale = length / out
+def _axis(work: Span, task: Task, axis: int) -> Axis:
+    """For the task's window of the result, down (0) or across (1)."""
+    side, out = (task.width, task.out_width) if axis else (task.height, task.out_height)
+    corner, length = clamped_span(task.values[axis], task.values[2 + axis], side)
+    kind = codes.CUBIC if task.op == codes.BICUBIC_CROP else task.settings.filter
+    skipped, scale = task.window[axis], length / task.window[2 + axis]
     stretch = max(scale, 1.0)
-    support, shrink, taps = stretch * (2.0 if cubic else 1.0), 1.0 / stretch, 1
+    support, shrink, taps = stretch * (kind / 2), 1.0 / stretch, 1
     for place in range(out):
-        centre = (place + 0.5) * scale
+        centre = (skipped + place + 0.5) * scale
         low = max(int64(centre - support + 0.5), 0)
         taps = max(taps, min(int64(centre + support + 0.5), length) - low)
     weights, starts = viewed(work, float64), viewed(work + 8 * out * taps, int32)
-    bounds = starts + out
+    bounds, position, first = starts + out, scale / 2, 0
+    for _ in range(skipped if kind == codes.NEAREST else 0):
+        position += scale  # Pillow adds its way along, and the sums' last bits decide ties
     for place in range(out):
-        centre, own, total = (place + 0.5) * scale, weights + place * taps, 0.0
+        centre, own, total = (skipped + place + 0.5) * scale, weights + place * taps, 0.0
         low, high = int64(centre - support + 0.5), int64(centre + support + 0.5)
+        if kind == codes.NEAREST:
+            low = min(int64(position), length - 1)
+            high, centre, position = low + 1, low + 0.5, position + scale
         start = min(max(low, 0), length - taps)
-        starts[place] = start
+        first = first if place else start
+        starts[place] = start - first
         bounds[2 * place], bounds[2 * place + 1] = max(low, 0) - start, min(high, length) - start
         for tap in range(taps):
-            weight = _filter((start + tap - centre + 0.5) * shrink, cubic)
+            weight = _filter((start + tap - centre + 0.5) * shrink, kind)
             own[tap] = weight if low <= start + tap < high else 0.0
             total += own[tap]
         for tap in range(taps):
             own[tap] /= total if total != 0 else 1.0
-    return Axis(starts, bounds, weights, taps, work + ((8 * taps + 12) * out + 63 & -64))
+    rest = work + ((8 * taps + 12) * out + 63 & -64)
+    return Axis(corner + first, starts[out - 1] + taps, starts, bounds, weights, taps, rest)
 
 
 @inlined
@@ -104,11 +120,10 @@ def _read_strip(strip: Span, box: Span, lines: int, count: int, pitch: int, stri
 
 
 def resize_levels_kernel(source: Span, target: Span, task: Task) -> None:
-    top, tall = clamped_span(task.values[0], task.values[2], task.height)
-    left, wide = clamped_span(task.values[1], task.values[3], task.width)
     channels, height, width = task.channels, task.out_height, task.out_width
-    across = _axis(span(task.work, task.work_bytes, uint8), wide, width, task.settings.cubic)
-    down = _axis(across.rest, tall, height, task.settings.cubic)
+    across = _axis(span(task.work, task.work_bytes, uint8), task, 1)
+    down = _axis(across.rest, task, 0)
+    top, tall, left, wide = down.first, down.length, across.first, across.length
     across_weights, down_weights = _fixed_weights(across, width), _fixed_weights(down, height)
     # Interleaved channels are transposed together, and come apart for free.
     together = channels if task.stride_c == 1 and task.stride_x == channels else 1
@@ -158,11 +173,10 @@ def _weighted_sums(out: Span, rows: Span, pitch: int, count: int, axis: Axis, pl
 
 
 def resize_floats_kernel(source: Span, target: Span, task: Task) -> None:
-    top, tall = clamped_span(task.values[0], task.values[2], task.height)
-    left, wide = clamped_span(task.values[1], task.values[3], task.width)
     height, width = task.out_height, task.out_width
-    across = _axis(span(task.work, task.work_bytes, uint8), wide, width, task.settings.cubic)
-    down = _axis(across.rest, tall, height, task.settings.cubic)
+    across = _axis(span(task.work, task.work_bytes, uint8), task, 1)
+    down = _axis(across.rest, task, 0)
+    top, tall, left, wide = down.first, down.length, across.first, across.length
     sums = viewed(down.rest, float32)
     strip = sums + max(width, LANES)
     middle = strip + wide * LANES

@@ -20,7 +20,7 @@ HALF, BRAIN = uint16, int16
 
 
 @inlined
-def _bits(value: float) -> int:
+def bits_of(value: float) -> int:
     return np.float32(value).view(np.int32)  # type: ignore[return-value]
 
 
@@ -33,23 +33,27 @@ def _from_half(stored: int) -> float:
     size = int32((stored & 0x7FFF) << 13)
     bits = int32(size + ((224 if size >= 31 << 23 else 112) << 23))  # infinity and NaN go further
     if size < 1 << 23:  # subnormal
-        bits = _bits(_float(size + (113 << 23)) - _float(113 << 23))
+        bits = bits_of(_float(size + (113 << 23)) - _float(113 << 23))
     return _float(bits | int32(stored & 0x8000) << 16)
 
 
 def _to_half(value: float, target: Span) -> int:
-    size = int32(_bits(value) & 0x7FFFFFFF)
+    size = int32(bits_of(value) & 0x7FFFFFFF)
     bits = int32(int32(size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13)  # half to even
     if size < 113 << 23:  # subnormal: adding a half rounds off the right bits
-        bits = int32(_bits(_float(size) + float32(0.5)) - (126 << 23))
+        bits = int32(bits_of(_float(size) + float32(0.5)) - (126 << 23))
     if size >= 143 << 23:
         bits = int32(0x7E00 if size > 255 << 23 else 0x7C00)
-    return uint16(bits | _bits(value) >> 16 & 0x8000)
+    return uint16(bits | bits_of(value) >> 16 & 0x8000)
 
 
 def _to_brain(value: float, target: Span) -> int:
-    rounded = uint32(_bits(value) + 0x7FFF + (_bits(value) >> 16 & 1)) >> 16
+    rounded = uint32(bits_of(value) + 0x7FFF + (bits_of(value) >> 16 & 1)) >> 16
     return int16(rounded if value == value else uint32(0x7FC0))
+
+
+def _to_level(value: float, target: Span) -> int:
+    return uint8(bits_of(value + float32(1 << 23)))  # half to even
 
 
 def decoded(stored: Any) -> Any:
@@ -58,7 +62,7 @@ def decoded(stored: Any) -> Any:
 
 
 def encoded(value: Any, target: Span) -> Any:
-    """A float32 as a span of floats stores it."""
+    """A float32 as a span stores it."""
     raise NotImplementedError("only kernels call this")
 
 
@@ -70,7 +74,8 @@ def _decoded(stored: Any) -> Any:
 
 @overload(encoded, jit_options={"forceinline": True}, strict=False)
 def _encoded(value: Any, target: Any) -> Any:
-    return {HALF: _to_half, BRAIN: _to_brain, float32: lambda value, target: value}[target.dtype]
+    own = {HALF: _to_half, BRAIN: _to_brain, uint8: _to_level}
+    return own.get(target.dtype, lambda value, target: value)
 
 
 def to_levels_kernel(source: Span, target: Span, task: Task) -> None:
@@ -79,7 +84,7 @@ def to_levels_kernel(source: Span, target: Span, task: Task) -> None:
         value = decoded(source[at])
         value = value if value > float32(0) else float32(0)
         value = value if value < float32(1) else float32(1)
-        target[at] = uint8(_bits(value * float32(255) + float32(1 << 23)))
+        target[at] = encoded(value * float32(255), target)
 
 
 def from_levels_kernel(source: Span, target: Span, task: Task) -> None:
@@ -110,9 +115,15 @@ def light_floats_kernel(source: Span, target: Span, task: Task) -> None:
 
 
 @inlined
+def _converted(stored: Any, task: Task) -> float:
+    value, (first, second) = decoded(stored), task.settings.factors
+    return value if first == 1 else value * float32(first) + value * float32(second)
+
+
+@inlined
 def _normalized(stored: Any, task: Task, channel: int, target: Span) -> Any:
     scale, shift = float32(task.settings.scale[channel]), float32(task.settings.shift[channel])
-    return encoded(decoded(stored) * scale + shift, target)
+    return encoded(_converted(stored, task) * scale + shift, target)
 
 
 def normalize_kernel(source: Span, target: Span, task: Task) -> None:
@@ -129,4 +140,4 @@ def normalize_kernel(source: Span, target: Span, task: Task) -> None:
         plane, out = source + channel * pixels, target + channel * pixels
         scale, shift = float32(task.settings.scale[channel]), float32(task.settings.shift[channel])
         for at in range(pixels):
-            out[at] = encoded(decoded(plane[at]) * scale + shift, target)
+            out[at] = encoded(_converted(plane[at], task) * scale + shift, target)

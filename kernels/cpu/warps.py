@@ -1,4 +1,4 @@
-"""The ops that move pixels by an affine map, with Pillow's nearest or bilinear sampling."""
+"""The ops that move pixels by an affine map, sampled as Pillow does it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 
 Matrix = tuple[float, float, float, float, float, float]
-_RUN = 256  # pixels of a row that bilinear sampling takes at a time
+_RUN = 256  # pixels of a row that are interpolated at a time
 _BITS, _PIXEL = codes.POSITION_BITS, 1 << codes.POSITION_BITS
 
 
@@ -102,11 +102,16 @@ def nearest_kernel(source: Span, target: Span, task: Task) -> None:
 
 
 @inlined
+def _rounded(position: int) -> int:
+    """From 32.32 fixed point to POSITION_BITS, and counted from the first pixel's centre."""
+    return int32(((position + (1 << 31 - _BITS)) >> 32 - _BITS) - _PIXEL // 2)
+
+
+@inlined
 def _first_neighbour(position: int, side: int) -> tuple[int, int]:
     """For a position in 32.32 fixed point: the first of two pixels to mix, and the second's
     weight. At an edge one has it all."""
-    centred = int32(((position + (1 << 31 - _BITS)) >> 32 - _BITS) - _PIXEL // 2)
-    centred = min(max(centred, int32(0)), int32((side - 1) * _PIXEL))
+    centred = min(max(_rounded(position), int32(0)), int32((side - 1) * _PIXEL))
     first = min(int32(centred >> _BITS), int32(max(side - 2, 0)))
     return first, centred - first * _PIXEL
 
@@ -148,3 +153,89 @@ def bilinear_kernel(source: Span, target: Span, task: Task) -> None:
                     upper = near * _PIXEL + (int32(uint8(taps[x] >> 8)) - near) * across[x]
                     lower = far * _PIXEL + (int32(uint8(taps[x] >> 24)) - far) * across[x]
                     row[x] = uint32(upper * _PIXEL + (lower - upper) * down[x]) >> 2 * _BITS
+
+
+@inlined
+def _cubic_weights(weights: Span, position: int) -> None:
+    """Write the four weights of the cubic that Pillow's affine maps have, _RUN apart."""
+    part = int32(position & _PIXEL - 1)
+    bulge, half = int32(part * (_PIXEL - part)) >> 4, int32(part + 1) >> 1
+    first = -(int32(bulge * (_PIXEL - part) + (1 << 20)) >> 21)
+    last = -(int32(bulge * part + (1 << 20)) >> 21)
+    weights[0], weights[_RUN] = first, (1 << codes.CUBIC_BITS) - half - first
+    weights[2 * _RUN], weights[3 * _RUN] = half - last, last
+
+
+@inlined
+def _edge_taps(taps: Span, plane: Span, line: int, column: int, task: Task) -> None:
+    for down in range(4):
+        row, word = plane + min(max(line + down, 0), task.height - 1) * task.width, 0
+        for across in range(4):
+            word |= int64(row[min(max(column + across, 0), task.width - 1)]) << 8 * across
+        taps[down * _RUN] = word
+
+
+def bicubic_kernel(source: Span, target: Span, task: Task) -> None:
+    """As `bilinear_kernel`. Each of a sample's four rows is one word, unless it meets an edge."""
+    height, width, pixels = task.height, task.width, task.height * task.width
+    tall, wide, matrix = float64(height), float64(width), _affine(task, True)
+    a, b, c, d, e, f = matrix
+    u_across, u_down, u_start, v_across, v_down, v_start = _in_bits(matrix, 32)
+    across = span(task.work, task.work_bytes // 4, int32)
+    down, columns, lines = across + 4 * _RUN, across + 8 * _RUN, across + 9 * _RUN
+    places, taps = across + 10 * _RUN, viewed(across + 11 * _RUN, uint32)
+    for y in range(height):
+        for first in range(0, width, _RUN):
+            count = min(_RUN, width - first)
+            long_u = u_start + y * u_down + first * u_across
+            long_v = v_start + y * v_down + first * v_across
+            for x in range(count):
+                centre = float64(int32(first + x)) + 0.5
+                u, v = a * centre + b * (y + 0.5) + c, d * centre + e * (y + 0.5) + f
+                columns[x], lines[x] = (
+                    _rounded(long_u + x * u_across),
+                    _rounded(long_v + x * v_across),
+                )
+                column, line = (columns[x] >> _BITS) - 1, (lines[x] >> _BITS) - 1
+                clear = (column >= 0) & (column < width - 3) & (line >= 0) & (line < height - 3)
+                inside = (u >= 0) & (u < wide) & (v >= 0) & (v < tall)
+                places[x] = (line * width + column if clear else -2) if inside else -1
+            for x in range(count):
+                _cubic_weights(across + x, columns[x])
+                _cubic_weights(down + x, lines[x])
+            for channel in range(task.channels):
+                plane, outside = source + channel * pixels, task.settings.fill[channel] * 0x01010101
+                for x in range(count):
+                    place = places[x]
+                    if place >= 0:
+                        for n in range(4):
+                            taps[n * _RUN + x] = viewed(plane + (place + n * width), uint32)[0]
+                    elif place == -1:
+                        for n in range(4):
+                            taps[n * _RUN + x] = outside
+                    else:
+                        _edge_taps(
+                            taps + x,
+                            plane,
+                            (lines[x] >> _BITS) - 1,
+                            (columns[x] >> _BITS) - 1,
+                            task,
+                        )
+                row = target + (channel * pixels + y * width + first)
+                for x in range(count):
+                    total = int32(0)
+                    for n in range(4):
+                        word, along = taps[n * _RUN + x], int32(0)
+                        for m in range(4):
+                            along = int32(
+                                along + int32(uint8(word >> 8 * m)) * across[m * _RUN + x]
+                            )
+                        total = int32(total + along * down[n * _RUN + x])
+                    row[x] = min(max(int32(total >> 2 * codes.CUBIC_BITS), int32(0)), int32(255))
+
+
+BY_SAMPLING = {
+    codes.NEAREST: nearest_kernel,
+    codes.LINEAR: bilinear_kernel,
+    codes.CUBIC: bicubic_kernel,
+}

@@ -1,5 +1,8 @@
 """Launches, spills, bytes moved and scratch memory. None of this is a timing."""
 
+import shutil
+from collections import Counter
+
 import pytest
 import torch
 
@@ -7,7 +10,9 @@ import uniaug_gpu as ua
 from support.images import MEAN, STD, mixed
 from support.process import compiling
 from uniaug_gpu.benchmarks.harness.timing import cpu_peak_bytes
+from uniaug_gpu.benchmarks.rivals import recipes
 from uniaug_gpu.benchmarks.suites.augment import TYPICAL_ROWS, cifar_pipeline
+from uniaug_gpu.benchmarks.suites.recipes import deit
 
 
 def zeros(size, dtype=torch.uint8, count=16, channels=3):
@@ -87,6 +92,56 @@ def test_every_variant_fits_a_t4():
     for launch in launches:
         assert launch["stack"] == 0, launch
         assert (launch["fits"], launch["fuses"], launch["bf16"]) == (True, False, False), launch
+
+
+def recipe_calls():
+    """With the sizes and the layout that decoders give."""
+    images = [
+        zeros((375 + n, 500), count=1).contiguous(memory_format=torch.channels_last)[0]
+        for n in range(2)
+    ]
+
+    def on_list(*steps):
+        return lambda: ua.Compose(steps, backend="triton")(images, torch.arange(2))
+
+    yield "evaluation", on_list(recipes.evaluation(ua))
+    yield "DeiT", on_list(deit())
+    yield "SimCLR", on_list(recipes.simclr(ua)[0])
+    yield "lists", on_list(ua.UniformAugment(), ua.Resize(99, "nearest"), ua.GaussianNoise())
+    yield (
+        "small",
+        lambda: ua.RandAugment(interpolation="bicubic", backend="triton")(zeros((32, 32))),
+    )
+
+
+def test_recipes_keep_their_launches_and_spill_nothing():
+    found = compiling(compiled, 75, "recipe_calls")
+    assert (len(found["evaluation"]), len(found["DeiT"])) == (3, 10)
+    for launch in (launch for launches in found.values() for launch in launches):
+        assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
+
+
+def executed():
+    """For each recipe: a thread's instructions for each value, and a warp's float64 ones."""
+    from support.emulator import counting
+    from uniaug_gpu.benchmarks.static import estimates
+
+    launches, found = counting.install(75), []
+    for recipe in (lambda: recipes.evaluation(ua), deit):
+        launches.clear()
+        values = estimates._following(recipe, 6).values
+        counts = estimates._by_unit(sum((own.opcodes for own in launches), Counter()))
+        found.append([32 * counts.total() / values, 32 * counts["float64"] / values])
+    return found
+
+
+@pytest.mark.skipif(
+    not shutil.which("cc") or torch.cuda.is_available(), reason="needs the emulator"
+)
+def test_recipes_keep_their_instructions_and_use_no_float64_for_each_pixel():
+    (evaluation, first), (_, second) = compiling(executed)
+    assert evaluation <= 55
+    assert max(first, second) < 1  # the resize's weights and each image's matrix
 
 
 def binaries():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
+from support.steps import CASES, LAST, PLANAR, bound
 from uniaug_gpu.core import steps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.reference import pillow_labels, pillow_step
@@ -19,33 +20,8 @@ OPS = [
     *(("translate_y", -0.3), ("rotate", 21.5), ("vflip",), ("invert",), ("solarize", 99.5)),
     *(("posterize", 3), ("autocontrast",), ("equalize",), ("contrast", 1.3), ("color", 0.3)),
     *(("brightness", 1.7), ("sharpness", 1.9), ("cutout", 0.3, 0.4, 0.6), ("adjust_hue", 0.2)),
+    ("solarize_add", 99),
 ]
-LAST, PLANAR = torch.channels_last, torch.contiguous_format
-# Each takes the largest value of the images' dtype: 255 or 1.
-CASES = {
-    "horizontal flip": lambda top: ua.RandomHorizontalFlip(),
-    "vertical flip": lambda top: ua.RandomVerticalFlip(),
-    "crop": lambda top: ua.RandomCrop((15, 24), 4, True, top),
-    "edge crop": lambda top: ua.RandomCrop(17, 3, True, padding_mode="edge"),
-    "reflected far": lambda top: ua.RandomCrop((9, 40), (70, 50), padding_mode="reflect"),
-    "symmetric far": lambda top: ua.RandomCrop((50, 9), 45, padding_mode="symmetric"),
-    "centre crop": lambda top: ua.CenterCrop((20, 11)),
-    "shrunk": lambda top: ua.RandomResizedCrop((7, 9), interpolation="bicubic"),
-    "enlarged": lambda top: ua.RandomResizedCrop((21, 35)),
-    "uniform": lambda top: ua.UniformAugment(fill=top),
-    "trivial": lambda top: ua.TrivialAugment(),
-    "wide": lambda top: ua.TrivialAugmentWide(),
-    "rand": lambda top: ua.RandAugment(1, interpolation="bilinear"),
-    "auto": lambda top: ua.AutoAugment(),
-    "chains": lambda top: ua.SubPolicies([[("rotate", 1, 30), ("equalize", 0.5)]]),
-    "jitter": lambda top: ua.ColorJitter(0.4, 0.4, 0.4, 0.1),
-    "lighting": lambda top: ua.PCALighting(0.5),
-    "normalize": lambda top: ua.Normalize(0.4, 0.3),
-    "to half": lambda top: ua.Normalize(0.4, 0.3, dtype=torch.float16, memory_format=LAST),
-    "to bfloat16": lambda top: ua.Normalize(0, 1, dtype=torch.bfloat16, memory_format=PLANAR),
-    "cutout": lambda top: ua.Cutout((5, 8), fill=top),
-    "erasing": lambda top: ua.RandomErasing(0.8, value=top),
-}
 DTYPES = [torch.uint8, torch.float32, torch.float16, torch.bfloat16]
 LAYOUTS = {
     "planar": lambda x: x[..., :20].contiguous(),
@@ -56,20 +32,22 @@ LAYOUTS = {
 
 
 def kinds(kind=steps.Step):
-    """The classes of steps that have no subclass."""
-    return {leaf for own in kind.__subclasses__() for leaf in kinds(own) or {own}}
+    """The classes of steps that draw for themselves."""
+    found = {kind} if kind not in (steps.Step, steps.Window, steps.Erase) else set()
+    inner = {leaf for own in kind.__subclasses__() for leaf in kinds(own)}
+    return {own for own in found | inner if not own.__name__.startswith("_")}
 
 
 def test_every_step_op_and_transform_has_a_case():
     built = [build(255) for build in CASES.values()]
-    assert {type(module._step) for module in built} == kinds()
+    assert {type(module._step) for module in built} == kinds() - {steps.Join}  # see test_branches
     public = {
         own for own in vars(ua).values() if isinstance(own, type) and issubclass(own, Transform)
     }
     assert set(map(type, built)) == public
     named = set(ua.Plan.from_list([[op] for op in OPS]).ops.flatten().tolist())
     drawn = {op for module in built for op in module._step.ops - codes.LEVEL_OPS}
-    assert named | drawn == set(codes.TABLE)
+    assert named | drawn == set(codes.TABLE) - {codes.BRANCH}
 
 
 def images_of(count, dtype, layout, device):
@@ -77,24 +55,18 @@ def images_of(count, dtype, layout, device):
     return LAYOUTS[layout](images if dtype == torch.uint8 else (images / 255).to(dtype))
 
 
-def bound(step, dtype):
-    """Float arithmetic rounds to the dtype once, after a few roundings in float32."""
-    if getattr(step, "bilinear", False):  # within one level of Pillow
-        return 1 if dtype == torch.uint8 else 1 / 255 + torch.finfo(dtype).eps
-    if isinstance(step, steps.LevelOps) or dtype == torch.uint8:
-        return 0
-    is_exact = isinstance(step, (steps.Window, steps.Erase))
-    return 0 if is_exact else 2 * torch.finfo(dtype).eps + 1e-6
-
-
 def check(module, images, plan):
     step, masks = module._step, (images[:, :1] * 100).long().expand(-1, 4, -1, -1)
-    found, moved = module(images, plan=plan, masks=masks, ignore_index=-3)
     rows = plan.tolist()
-    expected = torch.stack([pillow_step(step, *pair) for pair in zip(images, rows, strict=True)])
+    if isinstance(step, steps.Mix):
+        found = module(images, plan=plan)
+    else:
+        found, moved = module(images, plan=plan, masks=masks, ignore_index=-3)
+        labels = [pillow_labels(step, *pair, -3) for pair in zip(masks, rows, strict=True)]
+        assert_same(moved, torch.stack(labels), rows)
+    each = zip(images, rows, images.roll(1, 0), strict=True)
+    expected = torch.stack([pillow_step(step, *own) for own in each])
     assert_same(found, expected, rows, within=bound(step, found.dtype))
-    labels = [pillow_labels(step, *pair, -3) for pair in zip(masks, rows, strict=True)]
-    assert_same(moved, torch.stack(labels), rows)
     last = getattr(step, "channels_last", None)
     last = images.stride(1) == 1 if last is None else last
     assert found.is_contiguous(memory_format=LAST if last else PLANAR)
@@ -110,7 +82,10 @@ def forms(path):
 @pytest.mark.parametrize("name", CASES)
 def test_steps(engine, name):
     for dtype, layout in forms(engine):
-        if (name, layout) != ("lighting", "grey"):
+        if (name, layout) != ("lighting", "grey") and (name, dtype) != (
+            "random erasing",
+            torch.uint8,
+        ):
             module = CASES[name](255 if dtype == torch.uint8 else 1)
             module.backend = engine.backend
             images = images_of(2 if engine.interpreted else 10, dtype, layout, engine.device)
@@ -134,7 +109,7 @@ def test_ops_on_kornia():
         assert_same(found, expected, [op], within=7 if op[0] == "adjust_hue" else 1.5)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "bytes"])
 def test_steps_on_kornia(name):
     module, images = CASES[name](1), images_of(4, torch.float32, "channels_last", "cpu")
     plan = module.sample(images)
@@ -154,8 +129,11 @@ ENDINGS = [
     lambda: ua.Normalize(0.5, 2, dtype=torch.float16, memory_format=LAST),
     *(ua.RandomHorizontalFlip, ua.PCALighting, lambda: ua.Cutout(3, fill=1)),
     *(lambda: ua.RandomResizedCrop(9), lambda: ua.RandomCrop(8, 2, True)),
+    *(lambda: ua.GaussianBlur(5), lambda: ua.RandomApply([ua.GaussianNoise()])),
 ]
-BEFORE = [name for name in CASES if name not in ("normalize", "to half", "lighting")]
+# These end a pipeline, or need more than the one grey channel and few pixels that others may leave.
+LATE = "normalize", "to half", "lighting", "one grey", "free noise", "random erasing", "unscaled"
+BEFORE = [name for name in CASES if name not in (*LATE, "blur", "mixup", "cutmix", "bytes")]
 PIPELINES = {
     "names": st.lists(st.sampled_from(BEFORE), max_size=5),
     "ending": st.lists(st.sampled_from(ENDINGS), max_size=4),

@@ -18,6 +18,7 @@ from uniaug_gpu.experiments.training import (
     read_metrics,
     train,
 )
+from uniaug_gpu.images import reading
 from uniaug_gpu.pictures import photograph
 
 pytestmark = pytest.mark.gpu
@@ -156,15 +157,15 @@ def photos(tmp_path):
 
 
 def test_jpegs_decode_on_the_gpu_while_it_is_busy(photos, monkeypatch):
-    assert streaming.jpeg_decoder(CUDA) == "nvjpeg"
-    on_gpu, counts = streaming._on_gpu, []
+    assert reading.jpeg_decoder(CUDA) == "nvjpeg"
+    on_gpu, counts = reading._on_gpu, []
 
     def counted(files, device):
         images = on_gpu(files, device)
         counts.append(len(images))
         return images
 
-    monkeypatch.setattr(streaming, "_on_gpu", counted)
+    monkeypatch.setattr(reading, "_on_gpu", counted)
     orders = [np.random.default_rng(seed).permutation(len(photos)) for seed in range(12)]
     found = []
     for images in streaming.stream_batches(([photos[n] for n in o] for o in orders), CUDA, 4):

@@ -7,6 +7,7 @@ from PIL import Image
 
 from support.training import encoded, pictures, put
 from uniaug_gpu.experiments.data import streaming
+from uniaug_gpu.images import reading
 
 PHOTO = Image.fromarray(pictures(1, 16)[0][0])
 TURNED = Image.Exif()
@@ -27,13 +28,13 @@ TURNED[274] = 6
     ids=["plain", "grey", "CMYK", "progressive", "turned", "trailer", "PNG"],
 )
 def test_only_plain_jpegs_are_left_for_the_gpu(tmp_path, content, for_gpu):
-    found = streaming._read(str(put(tmp_path / "a.JPEG", content)), True)
+    found = reading.prepared(str(put(tmp_path / "a.JPEG", content)), True)
     assert found.shape == ((len(content),) if for_gpu else (3, 16, 16))
 
 
 def test_a_cut_off_jpeg_is_named_before_it_reaches_the_gpu(tmp_path):
     with pytest.raises(ValueError, match=r"cut\.jpg"):
-        streaming._read(str(put(tmp_path / "cut.jpg", encoded(PHOTO, "JPEG")[:-40])), True)
+        reading.prepared(str(put(tmp_path / "cut.jpg", encoded(PHOTO, "JPEG")[:-40])), True)
 
 
 def test_batches_come_in_order_and_reading_stays_just_ahead(tmp_path):

@@ -33,7 +33,7 @@ def _colour(images: Tensor, levels: Sequence[int]) -> Tensor:
 
 def _warp(images: Tensor, op: int, amount: np.ndarray, node: Node) -> Tensor:
     assert isinstance(node.step, LevelOps)
-    bilinear, fill = node.step.bilinear, node.source.levels(node.step.fill or (0,))
+    bilinear, fill = node.step.sampling != codes.NEAREST, node.source.levels(node.step.fill or (0,))
     size = height, width = images.shape[2], images.shape[3]
     y, x = np.arange(height)[:, None], np.arange(width)
     if bilinear:
@@ -46,9 +46,11 @@ def _warp(images: Tensor, op: int, amount: np.ndarray, node: Node) -> Tensor:
     grid = [
         torch.from_numpy(2 * at / side - 1).to(images) for at, side in ((u, width), (v, height))
     ]
-    mode = "bilinear" if bilinear else "nearest"
+    mode = "bicubic" if node.step.bicubic else "bilinear" if bilinear else "nearest"
     warped = remap(images, *grid, mode, "border", align_corners=False, normalized_coordinates=True)
-    return torch.where(inside, warped, _colour(images, fill))
+    return torch.where(
+        inside, warped.clamp(0, 1) if node.step.bicubic else warped, _colour(images, fill)
+    )
 
 
 def _stepwise(images: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -71,6 +73,8 @@ def _apply_op(images: Tensor, op: int, values: np.ndarray) -> Tensor:
             return enhance.invert(images)
         case codes.SOLARIZE:  # cut halfway between the last level kept and the first inverted
             return enhance.solarize(images, (amount.ceil() - 0.5) / 255)
+        case codes.SOLARIZE_ADD:
+            return images + amount.floor().view(-1, 1, 1, 1) / 255 * (images < 127.5 / 255)
         case codes.POSTERIZE:
             return _stepwise(images, lambda x: enhance.posterize(x, amount.clamp(0, 8).long()))
         case codes.AUTOCONTRAST:

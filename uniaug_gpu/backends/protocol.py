@@ -1,4 +1,4 @@
-"""What a back end offers. Each is a package or module with these four functions."""
+"""What a back end offers. Each is a package or module with these functions."""
 
 from __future__ import annotations
 
@@ -11,18 +11,23 @@ from torch import Tensor
 from uniaug_gpu.core.draws import DrawTable, Stream
 from uniaug_gpu.core.layout import Node
 
+Images = Tensor | list[Tensor]  # (N, C, H, W), or (C, H, W) images of different sizes
+
 
 class Work(NamedTuple):
     """What a pass is given."""
 
-    images: Tensor | list[Tensor]  # (N, C, H, W), or (C, H, W) images of different sizes
+    images: Images
     rows: Tensor | None  # those to take. On a GPU they are unchecked, and must be clamped
     ops: Tensor  # (B, slots), of the whole segment. A GPU's plan is unchecked too
     values: Tensor
     replayed: bool = True  # if not, the plan holds only what its steps can draw
+    frames: int = 1  # of a clip, and so the rows from a mixing partner to its image
+    partners: Images | None = None  # for a `Join`
 
 
-Pass = Callable[[Work], Tensor]  # returns a new (B, C, H, W) tensor, in its last node's form
+# It returns new images in its last node's form. A list comes from `Form.empty_each`.
+Pass = Callable[[Work], Images]
 
 
 class Backend(Protocol):
@@ -37,6 +42,11 @@ class Backend(Protocol):
 
     def lower_masks(self, nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
         """The same for integer labels and nodes that move, with nearest sampling and no colour."""
+
+    def mix_labels(
+        self, node: Node, labels: Tensor, classes: int, ops: Tensor, values: Tensor
+    ) -> Tensor:
+        """(B, classes) shares after a `Mix` node. The torch back end's serves all but Triton."""
 
 
 def refuse(node: Node, backend: str) -> NoReturn:

@@ -14,13 +14,15 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.host import maps
-from uniaug_gpu.backends.protocol import Pass, Work, refuse
-from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import Erase, Lighting, Normalize, Resample, Window
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.backends.protocol import Images, Pass, Work, refuse
+from uniaug_gpu.core.forms import sizes_of
+from uniaug_gpu.core.layout import Node, stage_sizes
+from uniaug_gpu.core.steps import Blur, Erase, Lighting, Mix, Noise, Normalize, Resample, Window
+from uniaug_gpu.kernels.common import codes, noise
 
-# (node, images, their (B, slots) ops, their finite (B, slots, 4) float64 values) to new images
-Function = Callable[[Node, Tensor, np.ndarray, np.ndarray], Tensor]
+# (node, images, their (B, slots) ops, their finite (B, slots, 4) float64 values) to new images.
+# That of a `Mix` also gets the partners.
+Function = Callable[..., Tensor]
 
 
 def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -95,9 +97,9 @@ def window(
     return torch.where(inside[0][:, None, :, None] & inside[1][:, None, None, :], moved, outside)
 
 
-def _filtered_down(images: Tensor, box: np.ndarray, out: int, cubic: bool) -> Tensor:
+def _filtered_down(images: Tensor, box: np.ndarray, out: int, kind: int) -> Tensor:
     """Resize the rows of each (start, length) box. uint8 has Pillow's 22-bit weights."""
-    places, weights = maps.resize_weights(box, images.shape[2], out, cubic)
+    places, weights = maps.resize_weights(box, images.shape[2], out, kind)
     fixed = images.dtype == torch.uint8
     if fixed:
         weights = np.trunc(weights * (1 << 22) + np.where(weights < 0, -0.5, 0.5))
@@ -115,9 +117,72 @@ def _filtered_down(images: Tensor, box: np.ndarray, out: int, cubic: bool) -> Te
 def resample(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
     """Across, then down, as Pillow does it. Floats are not narrowed in between."""
     assert isinstance(node.step, Resample)
-    (height, width), cubic = node.step.size, node.step.cubic
-    across = _filtered_down(images.mT.contiguous(), values[:, 0, 1::2], width, cubic)
-    return _filtered_down(across.mT.contiguous(), values[:, 0, 0::2], height, cubic)
+    (height, width), results = node.result.known_size, []
+    for kind in node.step.filters.values():
+        across = _filtered_down(images.mT.contiguous(), values[:, 0, 1::2], width, kind)
+        results.append(_filtered_down(across.mT.contiguous(), values[:, 0, 0::2], height, kind))
+    is_second = beside(images, ops[:, :1, None, None] == codes.BICUBIC_CROP)
+    return torch.where(is_second, results[-1], results[0])
+
+
+def _blurred_down(images: Tensor, sigma: np.ndarray, radius: int) -> Tensor:
+    fixed, side = images.dtype == torch.uint8, images.shape[2]
+    bits = codes.BLUR_BITS if fixed else codes.FLOAT_BLUR_BITS
+    weights = maps.blur_weights(sigma, radius, bits).T[..., None, None, None]
+    weights = weights[: weights.any((1, 2, 3, 4)).sum()]
+    factors = (
+        beside(images, weights, np.int32)
+        if fixed
+        else beside(images, weights / 2**bits, np.float32)
+    )
+    rows = beside(images, maps.padded(np.arange(-radius, side + radius), side, codes.REFLECT))
+    padded = (images.int() if fixed else widened(images))[:, :, rows]
+    total = padded.narrow(2, radius, side) * factors[0]
+    for step, factor in enumerate(factors[1:], 1):
+        pair = padded.narrow(2, radius - step, side) + padded.narrow(2, radius + step, side)
+        total = total + pair.masked_fill(factor == 0, 0) * factor
+    return ((total + (1 << bits - 1)) >> bits).clamp(0, 255).byte() if fixed else total
+
+
+def blur(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    assert isinstance(node.step, Blur)
+    sigma, (down, across) = values[:, 0, 0] * (ops[:, 0] == codes.BLUR), node.step.radii
+    return _blurred_down(_blurred_down(images.mT, sigma, across).mT, sigma, down)
+
+
+def _deviates(images: Tensor, keys: np.ndarray, places: np.ndarray) -> Tensor:
+    """For (n, 2) keys and (C, H, W) places."""
+    first, second = keys.astype(np.uint32).T[..., None, None, None]
+    return beside(images, noise.deviates(first, second, places.astype(np.uint32)))
+
+
+def _places(images: Tensor) -> np.ndarray:
+    return np.arange(images[0].numel()).reshape(images.shape[1:])
+
+
+def add_noise(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    assert isinstance(node.step, Noise)
+    keys, (mean, sigma) = values[:, 0, :2].astype(np.float32), node.step.in_units(node.source)
+    added = mean + _deviates(images, keys.view(np.int32), _places(images)) * sigma
+    in_bytes = images.dtype == torch.uint8
+    noisy = images + added.int() if in_bytes else widened(images) + added
+    noisy = noisy.clamp(0, 255 if in_bytes else 1) if node.step.clips else noisy
+    drew = beside(images, ops[:, :1, None, None] == codes.NOISE)
+    return torch.where(drew, noisy.to(images.dtype), images)
+
+
+def mix(
+    node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray, partners: Tensor
+) -> Tensor:
+    for op, own in zip(ops.T, values.transpose(1, 0, 2), strict=True):
+        boxes = maps.mixed_boxes(own, node.source.known_size) * (op[:, None] == codes.CUTMIX)
+        shares = own[:, 0].clip(0, 1) * np.isin(op, (codes.MIXUP, codes.BRANCH))
+        share = beside(images, shares[:, None, None, None], np.float32)
+        mixed = widened(images) * (1 - share) + widened(partners) * share
+        mixed = (mixed.round() if images.dtype == torch.uint8 else mixed).to(images.dtype)
+        images = torch.where(share == 0, images, mixed)
+        images = torch.where(box_mask(images, boxes) | (share == 1), partners, images)
+    return images
 
 
 def lighting(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
@@ -131,18 +196,28 @@ def lighting(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) ->
 def normalize(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
     assert isinstance(node.step, Normalize)
     images, (scale, shift) = widened(images), node.step.scale_and_shift(node.source)
+    if (factors := node.step.factors(node.source)) != (1, 0):
+        images = images * factors[0] + images * factors[1]
     return images * per_channel(images, scale) + per_channel(images, shift)
 
 
 def erase(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
     assert isinstance(node.step, Erase)
     erased = box_mask(images, maps.whole(values[:, 0]) * (ops[:, :1] == codes.ERASE))
-    return torch.where(erased, per_channel(images, node.source.stored(node.step.fill)), images)
+    if not node.step.noise:
+        return torch.where(erased, per_channel(images, node.source.stored(node.step.fill)), images)
+    boxes, channels = maps.whole(values[:, 0]), np.arange(images.shape[1])[:, None, None]
+    places = _places(images) if node.step.noise == codes.BY_VALUE else channels
+    paint = _deviates(images, boxes[:, ::2] * 65536 + boxes[:, 1::2], places)
+    return torch.where(erased, paint.to(images.dtype), images)
 
 
 FUNCTIONS: dict[type, Function] = {
     Window: window,
     Resample: resample,
+    Blur: blur,
+    Noise: add_noise,
+    Mix: mix,
     Lighting: lighting,
     Normalize: normalize,
     Erase: erase,
@@ -154,22 +229,47 @@ def selected(images: Tensor, index: Tensor | None) -> Tensor:
     return images if index is None else images[index.long().clamp(0, len(images) - 1)]
 
 
-def _run(function: Function, node: Node, work: Work) -> Tensor:
+def _run_on_each(function: Function, node: Node, work: Work, plan: tuple[Any, Any]) -> Images:
+    images, results = list(work.images), []
+    sizes, out = stage_sizes([node], sizes_of(images))[-1], None
+    if node.result.size is not None:
+        out = node.result.empty((len(images),), images[0].device)
+    elif not any(own.requires_grad for own in (*images, *(work.partners or ()))):
+        results = node.result.empty_each(sizes, images[0].device)
+    for row, image in enumerate(images):
+        source = node.source._replace(size=(image.shape[1], image.shape[2]))
+        own = node._replace(
+            source=source, result=node.result._replace(size=node.step.result(source).size)
+        )
+        more = () if work.partners is None else (work.partners[row][None],)
+        found = function(own, image[None], plan[0][row, None], plan[1][row, None], *more)[0]
+        if out is not None:
+            out[row] = found
+        elif len(results) > row:
+            results[row].copy_(found)
+        else:
+            results.append(found.to(node.result.dtype))
+    return results if out is None else out
+
+
+def _run(function: Function, node: Node, work: Work) -> Images:
     images, index = work.images, work.rows
     ops, values = work.ops.numpy()[:, node.slots], work.values.detach().numpy()[:, node.slots]
     values = np.nan_to_num(values).astype(np.float64)
-    out = node.result.empty((len(ops),), images[0].device)
     if not isinstance(images, Tensor):
-        for row, image in enumerate(images):
-            out[row] = function(node, image[None], ops[row, None], values[row, None])[0]
-        return out
-    most = len(ops)
+        return _run_on_each(function, node, work, (ops, values))
+    out, most = node.result.empty((len(ops),), images.device), len(ops)
     if not images.requires_grad:
         # Temporaries take up to 20 bytes a value. In pieces they stay below one large batch.
         most = max(most // 32, (1 << 17 if images.is_cpu else 1 << 24) // images[0].numel(), 1)
     for part in (slice(first, first + most) for first in range(0, len(ops), most)):
-        piece = images[part] if index is None else selected(images, index[part])
-        out[part] = function(node, piece, ops[part], values[part])
+        piece, more = images[part] if index is None else selected(images, index[part]), []
+        if work.partners is not None:
+            more = [work.partners[part]]
+        elif isinstance(node.step, Mix):
+            rows = torch.arange(len(ops), device=images.device) if index is None else index
+            more = [selected(images, rows.roll(work.frames)[part])]
+        out[part] = function(node, piece, ops[part], values[part], *more)
     return out
 
 

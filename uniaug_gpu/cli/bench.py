@@ -17,15 +17,17 @@ from uniaug_gpu.benchmarks.harness.plots import write_plots
 from uniaug_gpu.benchmarks.harness.timing import measure
 from uniaug_gpu.benchmarks.static.report import write_static_report
 
-SUITES = ("augment", "attention", "train")
+SUITES = ("augment", "recipes", "attention", "train")
 
 
 @dataclass(frozen=True)
 class Options:
     """Time the library beside its rivals, on the GPU if there is one."""
 
-    suites: tyro.conf.Positional[tuple[Literal["augment", "attention", "train"], ...]] = ()
-    """By default, all three."""
+    suites: tyro.conf.Positional[
+        tuple[Literal["augment", "recipes", "attention", "train"], ...]
+    ] = ()
+    """By default, all of them."""
     out: Path = Path("bench")
     """The folder for rows.jsonl, report.md and the plots. Earlier rows there are kept."""
     quick: bool = False

@@ -9,6 +9,9 @@ import torch
 
 import uniaug_gpu as ua
 from uniaug_gpu.backends.select import resolve
+from uniaug_gpu.benchmarks.rivals import recipes
+from uniaug_gpu.benchmarks.rivals.recipes import DEIT
+from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import pillow_batch, pillow_labels, pillow_step
 
@@ -41,6 +44,30 @@ def _on_photographs(backend: str, device: torch.device) -> bool:
     return True
 
 
+def _recipes(backend: str, device: torch.device) -> Iterator[tuple[str, bool]]:
+    """Evaluation and DeiT on a list, with Triton's launches and, on a GPU, its spills."""
+    images, labels = [photo_crops(1, 3, size)[0] for size in ((70, 90), (110, 75))], torch.arange(2)
+    for name, options, mixing, most in (
+        ("evaluation", {}, [], 3),
+        ("DeiT", DEIT, [recipes.mixing(ua)], 10),
+    ):
+        ours, plain = (
+            ua.Compose([ua.create_transform(68, **options), *mixing], seed=0, backend=own)
+            for own in (backend, "torch")
+        )
+        with recording() as launches:
+            found = ours([image.to(device) for image in images], labels.to(device))
+        pairs = zip(found, plain(images, labels), strict=True)
+        yield f"{name} on a list equals torch's", all(a.cpu().equal(b) for a, b in pairs)
+        if backend == "triton":
+            yield f"{name} takes at most {most} launches", 0 < len(launches) <= most
+        if backend == "triton" and all(launch.compiled for launch, _ in launches):
+            yield (
+                f"{name} spills nothing",
+                not any(launch.compiled.n_spills for launch, _ in launches),
+            )
+
+
 def checks(device: torch.device, backends: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """Yield what was checked and whether it passed. Numba runs on the CPU, whatever the device."""
     plan = ua.Plan.from_list(_ROWS)
@@ -59,6 +86,7 @@ def checks(device: torch.device, backends: Sequence[str]) -> Iterator[tuple[str,
             images = photo_crops(8, 3, (32, 32))
             found, expected = pipeline(backend)(images.to(there)), pipeline("torch")(images)
             yield f"{name}: a pipeline's draws and bytes equal torch's", found.cpu().equal(expected)
+            yield from ((f"{name}: {what}", passed) for what, passed in _recipes(backend, there))
 
 
 def every_step(device: torch.device) -> Iterator[tuple[str, bool]]:
@@ -73,6 +101,9 @@ def every_step(device: torch.device) -> Iterator[tuple[str, bool]]:
         ua.RandomCrop(33, 4, fill=9),
         ua.RandomCrop(50, 45, padding_mode="reflect"),
         ua.RandomResizedCrop(24),
+        ua.Resize(27, "nearest"),
+        ua.GaussianNoise(),
+        ua.Grayscale(),
         ua.PCALighting(0.5),
         ua.Normalize(0.5, 0.25),
         ua.Cutout(9),

@@ -27,11 +27,17 @@ def one_of(name: str, value: Any, options: tuple[str, ...]) -> str:
     return chosen
 
 
-def interpolation(value: Any, options: tuple[str, ...]) -> str:
+def interpolation(value: Any, *more: str) -> str:
+    options = "nearest", "bilinear", "bicubic", *more
     chosen = getattr(value, "value", value)
     if isinstance(chosen, int):
         chosen = _PILLOW_FILTERS.get(chosen, chosen)
     return one_of("interpolation", "nearest" if chosen == "nearest-exact" else chosen, options)
+
+
+def sampling(name: str) -> dict[str, Any]:
+    """The fields of a `LevelOps` for an interpolation."""
+    return {"bilinear": name == "bilinear", "bicubic": name == "bicubic"}
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.core.forms import Form, Size
-from uniaug_gpu.core.layout import CACHED, lay_out
+from uniaug_gpu.core.layout import CACHED, Node, check_sizes, lay_out, stage_numbers
 from uniaug_gpu.core.steps import Chains
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.samplers import flat_fields
@@ -22,6 +22,7 @@ class DrawTable(NamedTuple):
     name: tuple[str, Size | None]  # equal names mean equal numbers
     slots: int
     numbers: np.ndarray  # flat float64, as `samplers` describes
+    nodes: tuple[Node, ...]
 
 
 class Stream(NamedTuple):
@@ -33,7 +34,7 @@ class Stream(NamedTuple):
     first_slot: int  # in the whole pipeline's plan
     batch: int
     live: Tensor | None  # the live tables of the steps, joined
-    sizes: np.ndarray | None  # (B, 2) int64, for a list of images
+    sizes: np.ndarray | None  # of a list of images, from `layout.stage_sizes`
     device: torch.device
 
     def seed_and_call(self) -> tuple[int, int]:
@@ -61,17 +62,21 @@ def live_table(chains: Chains) -> np.ndarray:
 def draw_table(text: str, size: Size | None) -> DrawTable:
     """The table of a segment's steps, on images of `size`."""
     nodes = lay_out(text, None, Form(3, size, torch.uint8, False))
+    check_sizes(nodes, None)
     rows = np.zeros((sum(len(node.slots) for node in nodes), samplers.ROW_WIDTH))
     parts, live_start = [rows.reshape(-1)], 0
-    for node in nodes:
+    for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
         start, live_room = sum(map(len, parts)), 0
-        for slot, sampler in zip(node.slots, node.step.samplers(node.source), strict=True):
+        parts.append(node.step.choices)
+        for link, sampler in enumerate(node.step.samplers()):
             if isinstance(sampler, samplers.Chain):
                 live_room = live_length(sampler.length) * sampler.live
                 sampler = sampler._replace(start=live_start if sampler.live else start)
-            kind = samplers.KINDS.index(type(sampler))
-            row = flat_fields((samplers.Header(kind, *(node.source.size or (0, 0))), sampler))
-            rows[slot, : len(row)] = row
-        parts.append(node.step.choices)
+            gates = [(back + link, *rest) for back, *rest in node.step.gates]
+            kind, own_size = samplers.KINDS.index(type(sampler)), node.source.size or (0, stage)
+            header = samplers.Header(kind, *own_size, sum(map(len, parts)), len(gates))
+            row = flat_fields((header, sampler))
+            rows[node.slots[link], : len(row)] = row
+            parts.append(np.ravel(gates))
         live_start += live_room
-    return DrawTable((text, size), len(rows), np.concatenate(parts))
+    return DrawTable((text, size), len(rows), np.concatenate(parts), nodes)

@@ -15,6 +15,24 @@ Numbers = tuple[float, ...]  # one for all channels, or one each
 Colour = tuple[float, float, float]  # a grey image uses the first
 
 
+def split(flat: Tensor, channels: int, sizes: list[int], channels_last: bool) -> list[Tensor]:
+    """Images of flat (height, width) pairs, as views of a buffer that holds them in turn."""
+    pairs = list(zip(sizes[::2], sizes[1::2], strict=True))
+    parts = zip(flat.split([channels * h * w for h, w in pairs]), pairs, strict=True)
+    if channels_last:
+        return [part.view(*size, channels).permute(2, 0, 1) for part, size in parts]
+    return [part.view(channels, *size) for part, size in parts]
+
+
+def buffer_of(images: list[Tensor]) -> Tensor:
+    """The inverse of `split`."""
+    return images[0].as_strided((sum([image.numel() for image in images]),), (1,))
+
+
+def sizes_of(images: Sequence[Tensor]) -> np.ndarray:
+    return np.array([image.shape for image in images], np.int64)[:, 1:]
+
+
 class Form(NamedTuple):
     channels: int
     size: Size | None  # None: each image has its own
@@ -34,8 +52,7 @@ class Form(NamedTuple):
 
     @property
     def known_size(self) -> Size:
-        if self.size is None:
-            raise TypeError("only RandomResizedCrop, as a first step, takes a list of images")
+        assert self.size is not None
         return self.size
 
     def empty(self, lead: Sequence[int], device: torch.device | str) -> Tensor:
@@ -45,6 +62,12 @@ class Form(NamedTuple):
             return torch.empty(*lead, self.channels, height, width, dtype=self.dtype, device=device)
         shape = *lead, height, width, self.channels
         return torch.empty(shape, dtype=self.dtype, device=device).movedim(-1, -3)
+
+    def empty_each(self, sizes: np.ndarray, device: torch.device | str) -> list[Tensor]:
+        """An unwritten list of this form, for (B, 2) sizes."""
+        count = self.channels * int(sizes.prod(1).sum())
+        flat = torch.empty(count, dtype=self.dtype, device=device)
+        return split(flat, self.channels, sizes.ravel().tolist(), self.channels_last)
 
     def colour(self, name: str, numbers: Numbers) -> Colour:
         if len(numbers) not in (1, self.channels):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from uniaug_gpu.core import steps
+import numpy as np
+
+from uniaug_gpu.core import sizes, steps
 from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.steps import Step
 
@@ -25,7 +28,13 @@ class Node(NamedTuple):
 
 def step_text(step: Step) -> str:
     own = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+    del own["gates"]
     return json.dumps([type(step).__name__, own], separators=(",", ":"))
+
+
+def gated_text(text: str, gates: list[str]) -> str:
+    """Add gates, each given as its four numbers, in a way that Dynamo can trace."""
+    return text[:-2] + ',"gates":[[' + "],[".join(gates) + "]]}]" if gates else text
 
 
 def segment_text(texts: list[str]) -> str:
@@ -60,3 +69,40 @@ def lay_out(text: str, widths: Sequence[int] | None, form: Form) -> tuple[Node, 
         nodes.append(Node(step, range(slot, slot + width), form, step.result(form)))
         form, slot = nodes[-1].result, slot + width
     return tuple(nodes)
+
+
+def joined(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """Make one node of the mixing steps of a choice, so that no partner is already mixed."""
+    found = list(nodes[:1])
+    for before, node in itertools.pairwise(nodes):
+        if isinstance(node.step, steps.Mix) and node.step.excludes(before.step):
+            found[-1] = found[-1]._replace(slots=range(found[-1].slots.start, node.slots.stop))
+        else:
+            found.append(node)
+    return tuple(found)
+
+
+def resizes_each(node: Node) -> bool:
+    return node.result.size is None and node.step.rule is not None
+
+
+def stage_sizes(nodes: Sequence[Node], first: np.ndarray) -> np.ndarray:
+    """(stages, B, 2): a list's (B, 2) sizes, then those after each node that keeps it a list."""
+    return sizes.stages([n.step.rule for n in nodes if n.step.rule and resizes_each(n)], first)
+
+
+def stage_numbers(nodes: Sequence[Node]) -> list[int]:
+    """Which of the `stage_sizes` each node gets, if it gets a list."""
+    return list(itertools.accumulate(map(resizes_each, nodes[:-1]), initial=0))[: len(nodes)]
+
+
+def check_sizes(nodes: Sequence[Node], staged: np.ndarray | None) -> None:
+    """Raise if a node cannot apply to its batch, or with `staged` to an image of its list."""
+    for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
+        if staged is None and node.source.size is not None:
+            node.step.check_size(node.source.size)
+        elif staged is not None and node.source.size is None:
+            height, width = staged[stage].T
+            for own in (height, width, height / width):  # every limit is on one of these
+                for image in (own.argmin(), own.argmax()):
+                    node.step.check_size((int(height[image]), int(width[image])))

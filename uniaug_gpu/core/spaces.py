@@ -155,6 +155,19 @@ def torchvision_choice(name: str, place: int, bins: int, *, wide: bool) -> Choic
     return Choice(code)
 
 
+def augmix_choices(severity: int, with_blends: bool) -> list[Choice]:
+    """torchvision's AugMix: each op at each of the first `severity` of 10 bins."""
+
+    def choice(name: str, place: int) -> Choice:
+        own = torchvision_choice(name, place, 10, wide=False)
+        if own.op in codes.TRANSLATIONS:
+            return own._replace(low=-place / 27, high=place / 27)  # up to a third
+        return own._replace(low=own.low - 4, high=own.high - 4) if name == "posterize" else own
+
+    names = [name for name in BINNED_OPS[1:] if with_blends or name not in _BLENDS]
+    return [choice(name, place) for name in names for place in range(severity)]
+
+
 def authors_choice(name: str, place: int, bins: int, *, wide: bool) -> Choice:
     """One bin of TrivialAugment's `fixed_standard` or `wide_standard` space."""
     code, position = OPS[name].code, place / (bins - 1)

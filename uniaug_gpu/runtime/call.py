@@ -11,21 +11,17 @@ from torch import Tensor
 from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.layout import segment_text
 from uniaug_gpu.core.plan import Plan
+from uniaug_gpu.core.sizes import EXACT, all_resized
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import left_behind, operators, replay
-from uniaug_gpu.runtime.inputs import Batch
+from uniaug_gpu.runtime.inputs import Batch, Held
+from uniaug_gpu.runtime.items import Callee, Fork, Item, Segment, callees, grouped
+from uniaug_gpu.runtime.labels import chosen_labels
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
-from uniaug_gpu.runtime.parts import (
-    Callee,
-    Part,
-    Segment,
-    check_order,
-    grouped,
-    leaves,
-    special_ops,
-)
+from uniaug_gpu.runtime.parts import Part, check_order, leaves, special_ops
 from uniaug_gpu.runtime.segment import draw
 
+Sizes = tuple[list[int], bool]  # flat heights and widths, and whether they are a list's
 _SLOTS_A_DRAW = 1 << 16  # of the random stream, between two draws of one module in one call
 
 
@@ -33,7 +29,7 @@ class Loan:
     """A call, lent to a module that it is calling.
 
     If that module is ours, as a subclass or a hooked step is, its own `forward` and `sample` come
-    here. So they keep the pipeline's seed, plan, back end and masks.
+    here. So they keep the pipeline's seed, plan, back end and targets.
     """
 
     def __init__(self, call: Call, callee: Callee, batch: Batch, outer: Loan | None) -> None:
@@ -45,12 +41,14 @@ class Loan:
         return self.module is module and self.callee.part.inner is not None
 
     def forward(self, images: Any, plan: Plan | None) -> Any:
-        outer, lists = self.batch, takes_lists([self.callee.part])
+        outer = self.batch
         given: dict[str, Any] = {"masks": outer.given_masks() if outer.masks else None}
-        batch = Batch(images, self.call.backend, lists=lists, ignore_index=outer.ignore, **given)
+        batch = Batch(
+            images, self.call.backend, labels=outer.labels, ignore_index=outer.ignore, **given
+        )
         call = self.begin(batch, plan)
         call.run(call.items, batch)
-        outer.masks = batch.masks
+        outer.masks, outer.labels = batch.masks, batch.labels
         return batch.given_images()
 
     def sample(self, batch: Batch) -> Plan:
@@ -87,11 +85,6 @@ class _Ambient(threading.local):
 ambient = _Ambient()
 
 
-def takes_lists(parts: list[Part]) -> bool:
-    first = leaves(parts[:1])
-    return len(first) > 0 and first[0].facts is not None and first[0].facts.takes_lists
-
-
 class Call:
     """One call of a module, whose `parts` are given."""
 
@@ -110,10 +103,7 @@ class Call:
 
     @property
     def is_random(self) -> bool:
-        drawing = [
-            p.facts is not None and p.facts.is_random and p.module.training for p in self.leaves
-        ]
-        return self.plan is None and any(drawing)
+        return self.plan is None and any(part.is_random for part in self.leaves)
 
     @property
     def is_one_segment(self) -> bool:
@@ -123,10 +113,12 @@ class Call:
         modules = self.items[0].modules
         return not modules[0]._extra and sum([own._facts.is_live for own in modules]) <= 1
 
-    def run(self, items: list[Segment | Callee], batch: Batch) -> None:
+    def run(self, items: list[Item], batch: Batch) -> None:
         for item in items:
             if isinstance(item, Segment):
                 self._apply(item, batch)
+            elif isinstance(item, Fork):
+                self._fork(item, batch)
             else:
                 self._call(item, batch)
         self._gather(batch)
@@ -136,12 +128,12 @@ class Call:
         self.drawn, applied = [] if self.drawn is None else self.drawn, 0
         earlier = len(self.drawn)  # a lender's
         for number, item in enumerate(self.items):
-            if isinstance(item, Callee) and sum(self.widths[item.first :]) > 0:
+            if any(sum(self.widths[own.first :]) > 0 for own in callees([item])):
                 applied = number + 1
         if applied:
             with torch.no_grad():
                 self.run(self.items[:applied], batch)
-        self._draw_all(self.items[applied:], batch)
+        self._draw_all(self.items[applied:], batch, (batch.sizes, batch.listed))
         all_ops, all_values = [], []
         custom: tuple[str, ...] = ()
         for ops, values, names in self.drawn[earlier:] or [
@@ -159,19 +151,24 @@ class Call:
             special=special_ops(self.leaves),
         )
 
-    def _draw_all(self, items: list[Segment | Callee], batch: Batch) -> None:
-        size = None
+    def _draw_all(self, items: list[Item], batch: Batch, sizes: Sizes) -> Sizes:
+        """Draw for steps without applying them, and follow only the sizes."""
         for item in items:
             if isinstance(item, Segment):
-                self._draw(item, batch, size)
-                size = item.out_size or size
+                self._draw(item, batch, sizes)
+                rules = operators.effects(item.text)[0]
+                listed = sizes[1] and not any(rule[0] == EXACT for rule in rules)
+                sizes = all_resized(rules, sizes[0]), listed
+            elif isinstance(item, Fork):
+                source = sizes
+                for branch, join in item.branches:
+                    sizes = self._draw_all(
+                        branch if join is None else [*branch, join], batch, source
+                    )
+        return sizes
 
-    def _draw(
-        self, segment: Segment, batch: Batch, size: tuple[int, int] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """`size` stands in for the batch's own, where earlier steps were not applied."""
+    def _draw(self, segment: Segment, batch: Batch, sizes: Sizes) -> tuple[Tensor, Tensor]:
         device = batch.device
-        sizes = (batch.sizes, batch.listed) if size is None else (list(size), False)
         function = draw if operators.is_direct(batch.images[0]) else operators.DRAW
         what = self.state, segment.live_table(device), segment.text, self.backend, batch.count
         ops, values = function(*what, *sizes, self.first_slot + segment.first_slot, device)
@@ -179,13 +176,58 @@ class Call:
             self.drawn.append((ops, values, tuple(segment.modules[0]._extra)))
         return ops, values
 
+    def _slots(self, segment: Segment, batch: Batch) -> tuple[Tensor, Tensor]:
+        """A segment's part of the plan, drawn or replayed."""
+        if batch.masks and any(own._facts.blends for own in segment.modules):
+            raise ValueError("MixUp, CutMix and AugMix blend images, so masks cannot follow them")
+        if self.plan is None:
+            return self._draw(segment, batch, (batch.sizes, batch.listed))
+        own = slice(segment.first_slot, segment.first_slot + sum(segment.widths))
+        return self.plan.ops[:, own], self.plan.values[:, own]
+
+    def _fork(self, fork: Fork, batch: Batch) -> None:
+        """Every branch reads the same source, which no step changes."""
+        source = batch.held()
+        results: list[Held] = []
+        for branch, join in fork.branches:
+            batch.hold(source)
+            self.run(branch, batch)
+            if join is not None:
+                self._join(join, results.pop(), batch)
+            results.append(batch.held())
+        if fork.part.is_views:
+            batch.views = results
+
+    def _join(self, join: Segment, earlier: Held, batch: Batch) -> None:
+        """Take each image's share of the branch that `batch` holds into the earlier ones."""
+        (ops, values), later = self._slots(join, batch), batch.held()
+        batch.hold(earlier if later.backend != "kornia" else earlier._replace(backend="kornia"))
+        how: dict[str, Any] = {"replayed": self.plan is not None, "others": later.images}
+        operators.apply_to(batch, ops, values, join.text, join.widths, **how)
+        if batch.masks or earlier.labels is not later.labels:
+            takes = ((ops[:, 0] == codes.BRANCH) & (values[:, 0, 0] > 0.5)).to(batch.device)
+            each = takes.unbind() if batch.listed else [takes.view(-1, 1, 1, 1)]
+            masks = zip(each, later.masks, earlier.masks, strict=False)
+            batch.masks = [torch.where(own, second, first) for own, second, first in masks]
+            if earlier.labels is not later.labels:
+                batch.labels = chosen_labels(earlier.labels, later.labels, takes)
+
+    def _mix_labels(self, segment: Segment, batch: Batch, ops: Tensor, values: Tensor) -> None:
+        if batch.single:
+            raise ValueError("MixUp and CutMix need a batch, and got one (C, H, W) image")
+        if batch.labels is not None:
+            operators.mix_labels(batch, ops, values, segment.text, segment.widths)
+        elif self.drawn is None and any(own._facts.needs_labels for own in segment.modules):
+            raise ValueError(
+                "MixUp or CutMix has num_classes, and the call has no labels: pass labels=. "
+                "To mix images alone, leave num_classes out"
+            )
+
     def _apply(self, segment: Segment, batch: Batch) -> None:
-        first, plan = segment.modules[0], self.plan
-        if plan is None:
-            (ops, values), custom = self._draw(segment, batch), tuple(first._extra)
-        else:
-            own = slice(segment.first_slot, segment.first_slot + sum(segment.widths))
-            ops, values, custom = plan.ops[:, own], plan.values[:, own], plan.custom
+        first, plan, (ops, values) = segment.modules[0], self.plan, self._slots(segment, batch)
+        custom = tuple(first._extra) if plan is None else plan.custom
+        if any(own._facts.mixes != "" for own in segment.modules):
+            self._mix_labels(segment, batch, ops, values)
         # Only floats on a GPU need the module's identity, which costs compiled code a guard.
         images, replayed = batch.images[0], plan is not None
         module = 0 if images.is_cpu or images.dtype == torch.uint8 else self.module._instance
@@ -206,17 +248,23 @@ class Call:
         module, inner = callee.part.module, callee.part.inner
         if batch.masks and inner is None and (mover := left_behind.mover_in(module)):
             raise left_behind.refusal(mover, module)
+        if inner is None and not batch.listed and not batch.single:
+            left_behind.warn_of_one_draw(module)
         outer = ambient.loan
         loan = ambient.loan = Loan(self, callee, batch, outer)
         try:
-            images = module(batch.given_images())
+            if batch.listed and inner is None:
+                images = [module(image) for image in batch.images]
+            else:
+                images = module(batch.given_images())
         finally:
             ambient.loan = outer
         if self.drawn is not None and inner is not None and not loan.draws:
             unused = loan.begin(batch, None)  # its slots are in the plan all the same
-            unused._draw_all(grouped(unused.leaves, unused.widths, False), batch)
+            unused._draw_all(unused.items, batch, (batch.sizes, batch.listed))
         batch.replace_images(images, self.backend)
-        if batch.masks and batch.images[0].shape[-2:] != batch.masks[0].shape[-2:]:
+        pairs = zip(batch.images, batch.masks, strict=False)
+        if any(image.shape[-2:] != mask.shape[-2:] for image, mask in pairs):
             raise ValueError(f"{module!r} changes the images' size, and masks cannot follow it")
 
     def check_masks_outside(self, loan: Loan) -> None:

@@ -7,38 +7,59 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
 
-from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.layout import Node, check_sizes, stage_numbers
 from uniaug_gpu.core.ops import NAMES, check_magnitudes
-from uniaug_gpu.core.steps import LevelOps, Normalize, Window, check_shear
+from uniaug_gpu.core.steps import Convert, LevelOps, Normalize, Window, check_shear
 from uniaug_gpu.kernels.common import codes
 
 OVERSHOOT = 0.3  # past [0, 1]. Bicubic resampling of a hard corner reaches 0.28
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def check_nodes(nodes: tuple[Node, ...]) -> tuple[tuple[Node, bool], ...]:
+def check_nodes(nodes: tuple[Node, ...]) -> tuple[tuple[tuple[Node, bool], ...], bool]:
     """Raise if a step cannot apply to what it gets.
 
     Return each `Normalize` whose statistics look like 0-255 values, with whether it is known to
-    get values in [0, 1]. Otherwise it gets the segment's own floats.
+    get values in [0, 1]. Otherwise it gets the segment's own floats. Also return whether those
+    floats are rounded to levels.
     """
     doubts, in_unit_range, rounded, normalised = [], False, False, False
-    for number, (step, _, source, _) in enumerate(nodes):
+    was_bytes = unscaled = rounds = False
+    for number, (step, _, source, result) in enumerate(nodes):
         step.check(source)
+        was_bytes |= source.dtype == torch.uint8
         in_unit_range |= source.dtype == torch.uint8
         if isinstance(step, LevelOps):
+            if unscaled and source.dtype != torch.uint8:
+                raise ValueError("8-bit ops need floats in [0, 1]: pass scale=True to ToDtype")
             for earlier in itertools.takewhile(_is_window, () if rounded else nodes[:number][::-1]):
                 source.check_fill(earlier.step.fill)  # type: ignore[attr-defined]
-            in_unit_range = rounded = True
+            in_unit_range, rounded, rounds = True, True, rounds or not was_bytes
+        elif isinstance(step, Convert) and source.dtype == torch.uint8 != result.dtype:
+            unscaled = normalised = not step.scales
+            in_unit_range = step.scales
         elif isinstance(step, Normalize) and not step.only_converts:
             if (in_unit_range or not normalised) and (max(step.mean) > 2 or min(step.std) > 8):
                 doubts.append((nodes[number], in_unit_range))
             in_unit_range, normalised = False, True
-    return tuple(doubts)
+    check_sizes(nodes, None)
+    return tuple(doubts), rounds
+
+
+def check_alike(images: list[torch.Tensor], others: list[torch.Tensor]) -> None:
+    """That two branches of a container can give one batch."""
+    for first, second in zip(images, others, strict=False):
+        if (first.shape, first.dtype, first.device) != (second.shape, second.dtype, second.device):
+            raise ValueError(
+                "each image draws its own branch, so all branches must give the same shape and "
+                f"dtype. One gives {tuple(first.shape)} {first.dtype}, and another "
+                f"{tuple(second.shape)} {second.dtype}"
+            )
 
 
 def warn_of_statistics(node: Node, is_sure: bool, images: torch.Tensor) -> None:
@@ -114,13 +135,15 @@ def check_unit_range(listed: list[torch.Tensor], index: torch.Tensor | None, mod
         _passed(module)[0] = True
 
 
-def check_replayed(ops: np.ndarray, values: np.ndarray, nodes: tuple[Node, ...]) -> None:
+def check_replayed(
+    ops: np.ndarray, values: np.ndarray, nodes: tuple[Node, ...], staged: np.ndarray | None
+) -> None:
     """Refuse a plan whose ops do not belong to its steps, or whose magnitudes are impossible."""
     for number, (step, slots, source, _) in enumerate(nodes):
         own_ops, own_values, allowed = ops[:, slots], values[:, slots], step.ops
         for code in np.unique(own_ops).tolist():
             if code not in allowed:
-                if code == codes.SKIP and not step.out_size:
+                if code == codes.SKIP and not step.rule:
                     continue
                 name = NAMES.get(code, "no op" if code == codes.SKIP else f"unknown op {code}")
                 raise ValueError(f"the plan has {name} where step {number} cannot apply it")
@@ -128,7 +151,10 @@ def check_replayed(ops: np.ndarray, values: np.ndarray, nodes: tuple[Node, ...])
             for ends in (drawn.min(0), drawn.max(0)):
                 check_magnitudes(NAMES[code], kinds, ends[: len(kinds)].tolist())
             if code in codes.SHEARS:
-                check_shear(float(np.abs(drawn[:, 0]).max()), source.known_size)
+                own: Any = source.size
+                if own is None and staged is not None:
+                    own = staged[stage_numbers(nodes)[number]].max(0).tolist()
+                check_shear(float(np.abs(drawn[:, 0]).max()), own)
             if code == codes.CROP and (drawn[:, 2:] != step.out_size).any():
                 raise ValueError(
                     f"the plan's crops are not of step {number}'s size, {step.out_size}"

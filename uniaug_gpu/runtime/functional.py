@@ -29,15 +29,15 @@ _resolve = constant_when_traced(lambda backend, device: select.resolve(backend, 
 
 def chosen_backend(images: Tensor, backend: str = "auto") -> str:
     """The back end that would augment these images: "triton", "numba", "torch" or "kornia"."""
-    batch = Batch(images, arguments.one_of("backend", backend, arguments.BACKENDS), lists=True)
+    batch = Batch(images, arguments.one_of("backend", backend, arguments.BACKENDS))
     return _resolve(batch.backend, batch.device.type)
 
 
 @constant_when_traced
 def _steps(interpolation: Any, fill: Any, special: tuple[int, ...], backend: str) -> str:
     arguments.one_of("backend", backend, arguments.BACKENDS)
-    bilinear = arguments.interpolation(interpolation, ("nearest", "bilinear")) == "bilinear"
-    step = LevelOps(bilinear=bilinear, fill=arguments.per_channel("fill", fill), replays=special)
+    sampling = arguments.sampling(arguments.interpolation(interpolation))
+    step = LevelOps(**sampling, fill=arguments.per_channel("fill", fill), replays=special)
     return segment_text([step_text(step)])
 
 
@@ -60,7 +60,7 @@ def apply(
             float32, float16 or bfloat16 in [0, 1].
         plan: one row for each image or clip, on any device.
         backend: "auto", "triton", "numba", "torch" or "kornia".
-        interpolation: "nearest" or "bilinear", or torchvision's or Pillow's name for one.
+        interpolation: "nearest", "bilinear" or "bicubic", or torchvision's or Pillow's name.
         fill: for pixels that come from outside the image, in the image's own units.
         masks: (B, H, W) or (B, K, H, W) labels, which follow the geometry.
         ignore_index: the label of pixels that come from outside the mask.

@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from uniaug_gpu.core.forms import MAX_SIDE
+from uniaug_gpu.images.lists import as_tensors
 
 IGNORE_INDEX = 255  # by default. Bool masks take it as False
 _DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
 
 
+class Held(NamedTuple):
+    """What a batch holds at one point of a pipeline. No step changes these lists in place."""
+
+    images: list[Tensor]
+    masks: list[Tensor]
+    rows: Tensor | None
+    labels: Any
+    backend: str
+
+
 def _not_a_tensor(images: Any) -> TypeError:
-    kind = type(images)
-    fix = ""
-    if kind.__module__.startswith("PIL") or hasattr(images, "getbands"):
-        fix = " Convert a PIL image with torchvision.transforms.functional.pil_to_tensor(image)."
-    elif kind.__module__ == "numpy":
-        fix = " Convert (..., H, W, C) arrays with torch.from_numpy(images).movedim(-1, -3)."
-    elif isinstance(images, (list, tuple)):
-        fix = " Use torch.stack(images); only RandomResizedCrop, as a first step, takes a list."
-    return TypeError(f"images must be a (B, C, H, W) tensor, got {kind.__name__}.{fix}")
+    kind, fix = type(images), ""
+    if kind.__module__ == "numpy":
+        fix = (
+            " Convert (..., H, W, C) arrays with torch.from_numpy(images).movedim(-1, -3), "
+            "or start the pipeline with ToImage()."
+        )
+    return TypeError(
+        f"images must be a (B, C, H, W) tensor, a Pillow image or a list of images, "
+        f"got {kind.__name__}.{fix}"
+    )
 
 
 def check_images(images: Any, differentiable: bool) -> None:
@@ -122,7 +134,7 @@ def needs_gradient(images: Any) -> bool:
 
 
 class Batch:
-    """A call's images, with the masks and the row index that go with them.
+    """A call's images, with the masks, the labels and the row index that go with them.
 
     `images` holds one (B, C, H, W) or (B, T, C, H, W) tensor, and `masks` one (B, K, H, W) tensor
     or none. For a list, they hold each (C, H, W) image and each (K, H, W) mask.
@@ -136,8 +148,9 @@ class Batch:
         masks: Any = None,
         index: Any = None,
         ignore_index: float = IGNORE_INDEX,
-        lists: bool = False,
+        labels: Any = None,
     ) -> None:
+        images, masks = as_tensors(images), None if masks is None else as_tensors(masks, masks=True)
         has_gradient = needs_gradient(images)
         if has_gradient and backend not in ("auto", "kornia"):
             raise RuntimeError(
@@ -146,10 +159,12 @@ class Batch:
             )
         self.backend = "kornia" if has_gradient else backend
         self.index = None if index is None else _checked_index(index)
+        self.labels = labels
         self.images: list[Tensor]
+        self.views: list[Held] | None = None  # once a MultiView has run
         self.masks: list[Tensor] = []
         self.mask_shape: tuple[int, ...] = ()  # between the batch axis and the height
-        if lists and isinstance(images, (list, tuple)):
+        if isinstance(images, (list, tuple)):
             _check_list(images, masks, self.backend == "kornia")
             self.single, self.images = False, list(images)
             if masks is not None:
@@ -189,9 +204,19 @@ class Batch:
 
     def replace_images(self, images: Any, backend: str) -> None:
         """Take what a user's step returned. `backend` is the pipeline's."""
-        check_images(images, True)
+        if self.listed and isinstance(images, list):
+            _check_list(images, None, True)
+            self.images = images
+        else:
+            check_images(images, True)
+            self.images = [images[None] if self.single else images]
         self.backend = "kornia" if backend == "auto" and needs_gradient(images) else backend
-        self.images = [images[None] if self.single else images]
+
+    def held(self) -> Held:
+        return Held(self.images, self.masks, self.index, self.labels, self.backend)
+
+    def hold(self, held: Held) -> None:
+        self.images, self.masks, self.index, self.labels, self.backend = held
 
     def given_images(self) -> Any:
         """The images in the form in which they came."""
@@ -207,4 +232,11 @@ class Batch:
         return masks[0] if self.single else masks
 
     def result(self) -> Any:
-        return (self.given_images(), self.given_masks()) if self.masks else self.given_images()
+        """The images, then the targets that were given. After a MultiView each is a list."""
+        found = []
+        for held in self.views or [self.held()]:
+            self.hold(held)
+            own = [self.given_images(), self.given_masks()] if self.masks else [self.given_images()]
+            found.append(own if self.labels is None else [*own, self.labels])
+        out = found[0] if self.views is None else [list(own) for own in zip(*found, strict=True)]
+        return out[0] if len(out) == 1 else tuple(out)

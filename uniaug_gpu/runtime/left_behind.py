@@ -1,9 +1,11 @@
-"""Finds geometry inside a user's step, which the pipeline's masks could not follow."""
+"""Looks inside a user's step for geometry that masks could not follow, and for one draw a batch."""
 
 from __future__ import annotations
 
 import inspect
 import re
+import warnings
+import weakref
 from typing import Any
 
 from torch import nn
@@ -18,25 +20,48 @@ _MOVERS = re.compile(
 )
 
 
-def _mover(step: Any) -> Any:
+_RANDOM = re.compile(
+    r"torchvision\.transforms\..*\."
+    r"(Random\w+|\w*Aug\w*|\w*Jitter|Elastic\w*|GaussianBlur|JPEG|MixUp|CutMix)"
+)
+_warned: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
+
+def _find(step: Any, names: re.Pattern[str]) -> Any:
     facts = getattr(step, "_facts", None)
     if facts is not None:
-        return step if step._draws_moves() and (step.training or facts.eval_text) else None
+        moves = names is _MOVERS and step._draws_moves()
+        return step if moves and (step.training or facts.eval_text) else None
+    if names is _MOVERS and hasattr(step, "_draws_moves") and step.training:
+        return step
     kinds = [step] if inspect.isfunction(step) else type(step).__mro__
-    if any(_MOVERS.fullmatch(f"{kind.__module__}.{kind.__name__}") for kind in kinds):
+    if any(names.fullmatch(f"{kind.__module__}.{kind.__name__}") for kind in kinds):
         return step
     held = getattr(step, "transforms", None)  # torchvision's containers keep a plain list
     inner = list(held) if isinstance(held, (list, tuple)) else []
     inner += [getattr(step, name, None) for name in ("function", "func")]  # ours, and a partial's
     inner += step.children() if isinstance(step, nn.Module) else ()
-    return next((found for own in inner if own is not None and (found := _mover(own))), None)
+    return next((found for own in inner if own is not None and (found := _find(own, names))), None)
 
 
 @constant_when_traced
 def mover_in(step: nn.Module) -> str:
     """The name of something within the step that moves pixels, or "" if none can be seen."""
-    found = _mover(step)
+    found = _find(step, _MOVERS)
     return "" if found is None else getattr(found, "__name__", type(found).__name__)
+
+
+@constant_when_traced
+def warn_of_one_draw(step: nn.Module) -> None:
+    if step not in _warned:
+        _warned.add(step)
+        if (found := _find(step, _RANDOM)) is not None:
+            warnings.warn(
+                f"torchvision's {type(found).__name__} draws once for the whole batch, so all "
+                "images change alike. uniaug_gpu's transforms draw for each: use the one of that "
+                "name, or uniaug_gpu.from_torchvision",
+                stacklevel=2,
+            )
 
 
 def refusal(mover: str, step: Any) -> ValueError:

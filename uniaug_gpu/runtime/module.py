@@ -14,11 +14,14 @@ from uniaug_gpu.core import arguments
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.core.steps import Step
+from uniaug_gpu.images.lists import as_tensors
 from uniaug_gpu.kernels.common.launching import recording
+from uniaug_gpu.runtime import labels as label_rules
 from uniaug_gpu.runtime import seeds
-from uniaug_gpu.runtime.call import Call, ambient, takes_lists
+from uniaug_gpu.runtime.call import Call, ambient
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
-from uniaug_gpu.runtime.parts import Facts, Part, Segment
+from uniaug_gpu.runtime.items import Segment
+from uniaug_gpu.runtime.parts import Facts, Part, leaves
 from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, listing_of, tape_key
 
 _MOST_TAPES = 32
@@ -89,40 +92,62 @@ class Augmentation(nn.Module):
     def _parts(self) -> list[Part]:
         raise NotImplementedError
 
+    def _takes_arrays(self) -> bool:
+        """Whether it takes numpy's (H, W, C) images, as a conversion does."""
+        return False
+
     def forward(
         self,
-        images: Tensor | Sequence[Tensor],
-        *,
+        images: Any,
+        *targets: Any,
         plan: Plan | None = None,
         index: Tensor | None = None,
         masks: Tensor | Sequence[Tensor] | None = None,
         ignore_index: float = IGNORE_INDEX,
+        labels: Any = None,
     ) -> Any:
-        """Return augmented images, or (images, masks). The input is never changed.
+        """Return augmented images, then any masks and labels. The input is never changed.
 
         Args:
             images: (B, C, H, W), one (C, H, W) image, or (B, T, C, H, W) clips with one draw a
-                clip. If the first step is a `RandomResizedCrop`, also a list of (C, H, W) images.
+                clip. Or a Pillow image, or a list of images of different sizes.
+            targets: the labels, in torchvision's positional call.
             plan: draws to replay, from `sample`.
-            index: rows of `images` and `masks` to gather. Repeated rows get their own draws.
+            index: rows of the images and targets to gather. Repeated rows get their own draws.
             masks: (B, H, W) or (B, K, H, W) labels, which follow the geometry.
             ignore_index: the label of pixels that come from outside the mask.
+            labels: (B,) classes or (B, K) shares. Only mixing changes them.
         """
+        if type(images) is not Tensor or targets:
+            images, labels = label_rules.unpacked(images, targets, labels)
+            images = as_tensors(images, arrays=self._takes_arrays())
         loan = ambient.loan
-        if loan is not None and masks is None and index is None and loan.is_for(self):
-            return loan.forward(images, plan)
-        parts, masks_outside = self._parts(), loan is not None and loan.has_masks
-        alone = type(images) is list and masks is None and index is None
-        given = Given(
-            images, index, masks, plan, listing_of(images, self.backend) if alone else None
-        )
+        if loan is not None and masks is None and index is None and labels is None:
+            if loan.is_for(self):
+                return loan.forward(images, plan)
+        parts, given = self._parts(), Given(images, index, masks, plan)
+        if labels is None:
+            return self._augment(parts, given, ignore_index)
+        labels = labels if index is None else label_rules.gathered(labels, index)
+        mixing = [own for own in leaves(parts) if own.facts is not None and own.facts.mixes]
+        if any(own.drawn_slots > 0 or plan is not None for own in mixing):
+            return self._augment(parts, given._replace(labels=labels), ignore_index)
+        out = self._augment(parts, given, ignore_index)
+        return (out, labels) if masks is None else (*out, labels)
+
+    def _augment(self, parts: list[Part], given: Given, ignore_index: float) -> Any:
+        (images, index, masks, plan, labels, _), loan = given, ambient.loan
+        masks_outside = loan is not None and loan.has_masks
+        if type(images) is list and masks is None and index is None:
+            if parts and parts[0].facts is not None and parts[0].facts.tapes_lists:
+                given = given._replace(listing=listing_of(images, self.backend))
         if key := None if masks_outside else tape_key(given, ignore_index, self.backend):
-            steps = [(id(part.module), part.module.training, part.facts) for part in parts]
+            steps = [(id(p.module), p.module.training, p.facts, p.gates, p.shut) for p in parts]
             key = key, self._buffers["state"] is None, *steps
             if (found := self._tapes.get(key)) is not None:
                 return self._play(*found, given)
         others: dict[str, Any] = {"masks": masks, "index": index, "ignore_index": ignore_index}
-        batch = Batch(images, self.backend, lists=takes_lists(parts), **others)
+        batch = Batch(images, self.backend, labels=labels, **others)
         call = Call(self, parts, batch, plan)
         if loan is not None and masks_outside:
             call.check_masks_outside(loan)
@@ -131,14 +156,15 @@ class Augmentation(nn.Module):
         self._seeded(call, batch, lambda: call.run(call.items, batch))
         return batch.result()
 
-    def sample(self, images: Tensor | Sequence[Tensor], *, index: Tensor | None = None) -> Plan:
+    def sample(self, images: Any, *, index: Tensor | None = None) -> Plan:
         """Draw a plan, as a call would. Only the shape and device of `images` are used.
 
         The exception is a callable of the user's before a step that draws: it is run, with all
         that precedes it, to learn the size that it returns.
         """
         parts = self._parts()
-        batch = Batch(images, "kornia", index=index, lists=takes_lists(parts))  # takes any floats
+        images = as_tensors(images, arrays=self._takes_arrays())
+        batch = Batch(images, "kornia", index=index)  # it takes any floats
         batch.backend = self.backend
         if (loan := ambient.loan) is not None and loan.is_for(self):
             return loan.sample(batch)
@@ -161,7 +187,7 @@ class Augmentation(nn.Module):
             call.run(call.items, batch)
         result = batch.result()
         tape: Tape | None = launch_tape(own, record, call.state, given, result)
-        if tape is None and given.masks is None and given.plan is None and not given.listing:
+        if tape is None and all(own is None for own in given[2:]):
             tape = SegmentTape(own, self.backend, self._instance)
         if len(self._tapes) >= _MOST_TAPES:
             self._tapes.clear()

@@ -13,10 +13,13 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.core.draws import empty_plan
-from uniaug_gpu.runtime import segment
+from uniaug_gpu.core.forms import Form, buffer_of, split
+from uniaug_gpu.core.layout import lay_out
+from uniaug_gpu.core.sizes import Rule, all_resized
+from uniaug_gpu.runtime import labels, segment
 from uniaug_gpu.runtime.inputs import Batch
 from uniaug_gpu.runtime.seeds import refuse_recomputation
-from uniaug_gpu.torch_internals import is_watched
+from uniaug_gpu.torch_internals import constant_when_traced, is_watched
 
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")
 _PLAN = "Tensor ops, Tensor values, Tensor? index, str steps, int[] widths, str backend"
@@ -34,6 +37,20 @@ def draw(state: Tensor | None, *rest: Any) -> Any:
     if state is not None and len(state) == 2:  # compiled code counts its calls out of sight
         refuse_recomputation()
     return segment.draw(state, *rest)
+
+
+def apply(*arguments: Any) -> Tensor:
+    out = segment.apply(*arguments)
+    return out if isinstance(out, Tensor) else buffer_of(out)
+
+
+def move_masks(*arguments: Any) -> Tensor:
+    out = segment.move_masks(*arguments)
+    return out if isinstance(out, Tensor) else buffer_of(out)
+
+
+def _fake_labels(given: Tensor, ops: Any, values: Any, steps: str, *_: Any) -> Tensor:
+    return labels.empty_labels(given, steps)
 
 
 def _fake_draw(state: Any, live: Any, steps: str, backend: str, batch: int, *rest: Any) -> Any:
@@ -55,16 +72,50 @@ DRAW = _define(
     _fake_draw,
 )
 APPLY = _define(
-    segment.apply, f"(Tensor[] images, {_PLAN}, int module, bool replayed) -> Tensor", _fake_apply
+    apply,
+    f"(Tensor[] images, {_PLAN}, int module, bool replayed, Tensor[]? others=None) -> Tensor",
+    _fake_apply,
 )
-MOVE_MASKS = _define(
-    segment.move_masks, f"(Tensor[] masks, {_PLAN}, float ignore) -> Tensor", _fake_masks
+MOVE_MASKS = _define(move_masks, f"(Tensor[] masks, {_PLAN}, float ignore) -> Tensor", _fake_masks)
+MIX_LABELS = _define(
+    labels.mix_labels,
+    "(Tensor labels, Tensor ops, Tensor values, str steps, int[] widths, SymInt[] size, "
+    "str backend) -> Tensor",
+    _fake_labels,
 )
 
 
 def is_direct(data: Tensor) -> bool:
     """Whether a call may skip the dispatcher, which would copy and hash the steps' text."""
     return not is_watched() and type(data) is Tensor and not data.is_meta
+
+
+@constant_when_traced
+def effects(steps: str) -> tuple[tuple[Rule, ...], int, bool]:
+    """A segment's rules of size, its channels if it sets them, and whether it interleaves them."""
+    nodes = lay_out(steps, None, Form(2, None, torch.uint8, False))  # no step gives two
+    result = nodes[-1].result if nodes else Form(2, None, torch.uint8, False)
+    rules = tuple(node.step.rule for node in nodes if node.step.rule)
+    return rules, 0 if result.channels == 2 else result.channels, result.channels_last
+
+
+def _listed(out: Any, given: list[Tensor], steps: str, *, masks: bool = False) -> list[Tensor]:
+    """An operator's result as a `Batch` holds it."""
+    if isinstance(out, list) or out.ndim > 1:
+        return out if isinstance(out, list) else [out]
+    rules, channels, last = effects(steps)
+    sizes = all_resized(rules, [side for own in given for side in (own.shape[1], own.shape[2])])
+    channels = given[0].shape[0] if masks or not channels else channels
+    return split(out, channels, sizes, last and not masks and channels > 1)
+
+
+def mix_labels(batch: Batch, ops: Tensor, values: Tensor, steps: str, widths: list[int]) -> None:
+    """Take a batch's labels through a segment, before its images."""
+    labels.check_labels(batch.labels, batch.count)
+    given = batch.labels.to(batch.device, non_blocking=batch.device.type == "cuda")
+    mix = labels.mix_labels if given.requires_grad or is_direct(given) else MIX_LABELS
+    size = [] if batch.listed else batch.sizes
+    batch.labels = mix(given, ops, values, steps, widths, size, batch.backend)
 
 
 def apply_to(
@@ -76,12 +127,15 @@ def apply_to(
     *,
     module: int = 0,
     replayed: bool = False,
+    others: list[Tensor] | None = None,
 ) -> None:
     """Take a batch and its masks through a segment."""
     plan = ops, values, batch.index, steps, widths, batch.backend
     # Autograd must see kornia's own ops.
-    apply = segment.apply if batch.backend == "kornia" or is_direct(batch.images[0]) else APPLY
-    batch.images, batch.index = [apply(batch.images, *plan, module, replayed)], None
-    if batch.masks:
+    run = segment.apply if batch.backend == "kornia" or is_direct(batch.images[0]) else APPLY
+    out = run(batch.images, *plan, module, replayed, others)
+    batch.images, batch.index = _listed(out, batch.images, steps), None
+    if batch.masks and others is None:
         move = segment.move_masks if is_direct(batch.masks[0]) else MOVE_MASKS
-        batch.masks = [move([mask.detach() for mask in batch.masks], *plan, batch.ignore)]
+        out = move([mask.detach() for mask in batch.masks], *plan, batch.ignore)
+        batch.masks = _listed(out, batch.masks, steps, masks=True)

@@ -16,6 +16,14 @@ from uniaug_gpu.runtime.operators import apply_to
 
 
 def _run_custom_op(batch: Batch, op: CustomOp, rows: Tensor, magnitudes: Tensor) -> None:
+    if batch.listed:  # each image is a batch of its own
+        listed, first = list(batch.images), rows.new_zeros(1)
+        for number, row in enumerate(rows.tolist()):
+            batch.images = [listed[row][None]]
+            _run_custom_op(batch, op, first, magnitudes[number : number + 1])
+            listed[row] = batch.images[0][0]
+        batch.images = listed
+        return
     (images,) = batch.images
     chosen = images[rows]
     frames = chosen.flatten(0, -4)

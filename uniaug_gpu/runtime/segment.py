@@ -5,24 +5,21 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import select
-from uniaug_gpu.backends.protocol import Pass, Work
-from uniaug_gpu.backends.tensor_steps import selected
+from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.core.draws import Stream, draw_table, empty_plan
-from uniaug_gpu.core.forms import Form
-from uniaug_gpu.core.layout import CACHED, Node, lay_out, read_steps
-from uniaug_gpu.core.steps import LevelOps
+from uniaug_gpu.core.forms import Form, sizes_of
+from uniaug_gpu.core.layout import check_sizes, lay_out, read_steps, stage_sizes
+from uniaug_gpu.core.sizes import all_resized
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime import checks
+from uniaug_gpu.runtime import checks, lowering
 from uniaug_gpu.runtime.seeds import worker_and_rank
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -47,7 +44,10 @@ def draw(
     table = draw_table(steps, None if listed else (sizes[0], sizes[1]))
     if not (batch and table.slots) or device.type == "meta":
         return empty_plan(batch, table.slots, device)
-    (salt, rank), each = worker_and_rank(), np.reshape(sizes, (batch, 2)) if listed else None
+    (salt, rank), each = worker_and_rank(), None
+    if listed:
+        each = stage_sizes(table.nodes, np.reshape(sizes, (batch, 2)))
+        check_sizes(table.nodes, each)
     stream = Stream(state, salt, rank * batch, first_slot, batch, live, each, device)
     return select.load(_exact(backend, device)).draw(table, stream)
 
@@ -56,17 +56,23 @@ def slots_of(steps: str) -> int:
     return sum(step.slots for step in read_steps(steps))
 
 
-def _unwrapped(tensors: list[Tensor]) -> Tensor | list[Tensor]:
+def _unwrapped(tensors: list[Tensor]) -> Images:
     return tensors if tensors[0].ndim == 3 else tensors[0]
 
 
 def empty_result(images: list[Tensor], batch: int, steps: str, *, masks: bool = False) -> Tensor:
-    """An unwritten tensor of the shape, dtype and strides that an operator returns."""
+    """An unwritten tensor of the shape, dtype and strides that an operator returns. For a list,
+    that is one flat buffer."""
     form = Form.of(_unwrapped(images))
     nodes = lay_out(steps, None, form)
     result = nodes[-1].result if nodes else form
     if masks:
         result = form._replace(size=result.size, channels_last=False)
+    if result.size is None:
+        rules = [node.step.rule for node in nodes if node.step.rule]
+        sizes = all_resized(rules, [side for image in images for side in image.shape[1:]])
+        pixels = sum(height * width for height, width in zip(sizes[::2], sizes[1::2], strict=True))
+        return images[0].new_empty(result.channels * pixels, dtype=result.dtype)
     return result.empty((batch, *images[0].shape[1:-3]), images[0].device)
 
 
@@ -85,34 +91,6 @@ def _check_shapes(
         checks.check_index(index, data[0].shape[0])
 
 
-class _Lowered(NamedTuple):
-    nodes: tuple[Node, ...]
-    passes: tuple[Pass, ...]
-    statistics: tuple[tuple[Node, bool], ...]  # as `checks.check_nodes` returns them
-    rounds: bool  # floats go to 8-bit levels, so they must lie in [0, 1]
-
-
-@functools.lru_cache(CACHED)
-def _lowered(backend: str, steps: str, widths: tuple[int, ...], form: Form) -> _Lowered:
-    nodes = lay_out(steps, widths, form)
-    doubts, rounds = checks.check_nodes(nodes), any(isinstance(n.step, LevelOps) for n in nodes)
-    busy = tuple(node for node in nodes if node.slots or not node.step.ops)
-    passes = select.load(backend).lower(busy) if busy else ()
-    return _Lowered(nodes, passes, doubts, rounds and form.dtype != torch.uint8)
-
-
-@functools.lru_cache(CACHED)
-def _lowered_masks(
-    backend: str, steps: str, widths: tuple[int, ...], form: Form, ignore: int
-) -> tuple[Pass, ...]:
-    moving = []
-    for node in lay_out(steps, widths, form):
-        if node.step.moves and node.slots:
-            source, result = (form._replace(size=own.size) for own in (node.source, node.result))
-            moving.append(node._replace(source=source, result=result))
-    return select.load(backend).lower_masks(tuple(moving), ignore) if moving else ()
-
-
 def _run(
     passes: Sequence[Pass],
     backend: str,
@@ -121,8 +99,10 @@ def _run(
     values: Tensor,
     index: Tensor | None,
     replayed: bool = True,
-) -> Tensor:
+    others: list[Tensor] | None = None,
+) -> Images:
     images, device, batch = _unwrapped(data), data[0].device, ops.shape[0]
+    partners = None if others is None else _unwrapped(others)
     ops, values = select.load(backend).place(ops, values, device)
     if index is not None:
         index = index.to(device, non_blocking=device.type == "cuda").contiguous()
@@ -133,15 +113,12 @@ def _run(
         if index is not None:
             first = index.long().clamp(0, len(images) - 1) * frames
             index = (first[:, None] + torch.arange(frames, device=device)).flatten()
-        images = data[0].flatten(0, 1)
+        keys = (ops == codes.NOISE) * (torch.arange(len(ops), device=ops.device)[:, None] % frames)
+        values = torch.cat([values[..., :1] + keys[..., None], values[..., 1:]], 2)  # its own noise
+        images, partners = data[0].flatten(0, 1), others[0].flatten(0, 1) if others else None
     for own in passes:
-        images, index = own(Work(images, index, ops, values, replayed)), None
-    assert isinstance(images, Tensor)
-    return images.unflatten(0, (batch, frames)) if frames else images
-
-
-def _copied(out: Tensor, data: Tensor, index: Tensor | None) -> Tensor:
-    return out.copy_(selected(data, None if index is None else index.to(data.device)))
+        images, index = own(Work(images, index, ops, values, replayed, frames or 1, partners)), None
+    return images.unflatten(0, (batch, frames)) if frames and isinstance(images, Tensor) else images
 
 
 def apply(
@@ -154,8 +131,10 @@ def apply(
     backend: str,
     module: int,
     replayed: bool,
-) -> Tensor:
-    """`module` names the caller, whose floats a GPU checks only once. With 0 it never does."""
+    others: list[Tensor] | None = None,
+) -> Images:
+    """`module` names the caller, whose floats a GPU checks only once. With 0 it never does.
+    `others` are the partners of a `Join`."""
     _check_shapes(images, ops, values, index, widths)
     backend = select.resolve(backend, images[0].device.type, images[0].dtype)
     if backend != "kornia" and images[0].requires_grad:
@@ -166,20 +145,25 @@ def apply(
                 stacklevel=2,
             )
         images = [image.detach() for image in images]
+    if others is not None:
+        checks.check_alike(images, others)
+        others = [(own if backend == "kornia" else own.detach()).resolve_neg() for own in others]
     images = [image.resolve_neg() if image.is_neg() else image for image in images]
-    lowered = _lowered(backend, steps, tuple(widths), Form.of(_unwrapped(images)))
+    lowered = lowering.lowered(backend, steps, tuple(widths), Form.of(_unwrapped(images)))
+    staged = None
+    if replayed and images[0].ndim == 3:  # a draw has checked them
+        staged = stage_sizes(lowered.nodes, sizes_of(images))
+        check_sizes(lowered.nodes, staged)
     for node, is_sure in lowered.statistics:
         checks.warn_of_statistics(node, is_sure, images[0])
     if replayed and ops.device.type == "cpu":
-        checks.check_replayed(ops.numpy(), values.detach().numpy(), lowered.nodes)
+        checks.check_replayed(ops.numpy(), values.detach().numpy(), lowered.nodes, staged)
     if lowered.rounds:
         checks.check_unit_range(images, index, module)
     if ops.shape[0] == 0 or images[0].numel() == 0:
         out = empty_result(images, ops.shape[0], steps)
         return out.add_(images[0].sum()) if images[0].requires_grad else out  # joins the graph
-    if not lowered.passes:
-        return _copied(empty_result(images, ops.shape[0], steps), images[0], index)
-    return _run(lowered.passes, backend, images, ops, values, index, replayed)
+    return _run(lowered.passes, backend, images, ops, values, index, replayed, others)
 
 
 def move_masks(
@@ -191,7 +175,7 @@ def move_masks(
     widths: list[int],
     backend: str,
     ignore: float,
-) -> Tensor:
+) -> Images:
     """Apply a plan's geometry to masks of any dtype."""
     _check_shapes(masks, ops, values, index, widths)
     if ops.shape[0] == 0 or masks[0].numel() == 0:
@@ -204,6 +188,6 @@ def move_masks(
     pattern = (int(ignore) - least) % 256**dtype.itemsize + least
     bits = [mask.detach().view(as_bits) for mask in masks]
     form = Form.of(_unwrapped(bits))._replace(channels_last=False)
-    if passes := _lowered_masks(backend, steps, tuple(widths), form, pattern):
-        return _run(passes, backend, bits, ops, values, index).view(dtype)
-    return _copied(empty_result(masks, ops.shape[0], steps, masks=True), masks[0].detach(), index)
+    passes = lowering.lowered_masks(backend, steps, tuple(widths), form, pattern)
+    moved = _run(passes, backend, bits, ops, values, index)
+    return moved.view(dtype) if isinstance(moved, Tensor) else [own.view(dtype) for own in moved]

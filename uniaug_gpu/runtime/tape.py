@@ -18,7 +18,7 @@ from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.kernels.common.launching import Record
 from uniaug_gpu.kernels.common.lists import Listing, uploaded
 from uniaug_gpu.runtime import segment
-from uniaug_gpu.runtime.parts import Segment
+from uniaug_gpu.runtime.items import Segment
 from uniaug_gpu.runtime.seeds import worker_and_rank
 from uniaug_gpu.torch_internals import is_watched, raw_stream
 
@@ -32,6 +32,7 @@ class Given(NamedTuple):
     index: Any
     masks: Any
     plan: Any
+    labels: Any = None  # those that a step mixes
     listing: Listing | None = None  # of a list of images, if a tape can take it
 
     @property
@@ -67,7 +68,7 @@ def _form(tensor: Any, device: torch.device) -> Hashable | None:
 
 def tape_key(given: Given, ignore: float, backend: str) -> Hashable | None:
     """All that decides a call's launches, or None if the call must take the long way."""
-    images, (_, index, masks, plan, listing) = given.first, given
+    images, (_, index, masks, plan, labels, listing) = given.first, given
     if is_watched() or type(images) is not Tensor or backend == "kornia":
         return None
     device = images.device
@@ -89,6 +90,8 @@ def tape_key(given: Given, ignore: float, backend: str) -> Hashable | None:
         key += index.shape, index.dtype
     if masks is not None:
         key += "masks", _form(masks, device), ignore if type(ignore) in (int, float) else None
+    if labels is not None:  # the CPU checks them at each call
+        key += "labels", _form(labels, device) if on_gpu(images) else None
     if plan is not None:  # one on the CPU has its values checked at each call
         if type(plan) is not Plan or plan.custom or plan.trimmed or not on_gpu(images):
             return None
@@ -114,6 +117,7 @@ class SegmentTape:
         live = own.live_table(device)
         plan = segment.draw(state, live, steps, backend, batch, size, False, 0, device)
         out = segment.apply([images], *plan, index, steps, own.widths, backend, self._module, False)
+        assert isinstance(out, Tensor)
         return out.squeeze(0) if single else out
 
 
@@ -185,12 +189,12 @@ class LaunchTape:
 
 
 def _inputs(state: Tensor | None, live: Tensor | None, given: Given) -> list[Tensor | None]:
-    images, index, masks, plan, listing = given
+    images, index, masks, plan, labels, listing = given
     drawn = (None, None) if plan is None else (plan.ops, plan.values)
     if listing is None:
-        return [state, live, images, index, masks, *drawn]
+        return [state, live, images, index, masks, labels, *drawn]
     sizes = uploaded(listing.sizes, images[0].device) if plan is None else None
-    return [state, live, images[0], *drawn, listing.uploaded(images), sizes]
+    return [state, live, images[0], labels, *drawn, listing.uploaded(images), sizes]
 
 
 def _first_gap(taken: list[tuple[int, int, int]], size: int) -> int:
@@ -206,8 +210,10 @@ def launch_tape(
 ) -> LaunchTape | None:
     """A tape of the recorded launches, if they were all of the call's work."""
     images, results = given.first, result if isinstance(result, tuple) else (result,)
+    if not (record and record.is_whole):
+        return None
     # On the CPU, each call checks floats and an index.
-    if not record or not (on_gpu(images) or (images.dtype == torch.uint8 and given.index is None)):
+    if not (on_gpu(images) or (images.dtype == torch.uint8 and given.index is None)):
         return None
     inputs = _inputs(state, own.live_table(images.device), given)
     if given.listing is not None:  # the recorded launches had copies of their own

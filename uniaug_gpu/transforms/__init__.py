@@ -4,6 +4,92 @@ Names and arguments are torchvision's where it has them. Each also takes `seed` 
 use on its own.
 """
 
-from uniaug_gpu.transforms.colour import *  # noqa: F403
-from uniaug_gpu.transforms.geometry import *  # noqa: F403
-from uniaug_gpu.transforms.output import *  # noqa: F403
+from uniaug_gpu.transforms.colour import ColorJitter, PCALighting
+from uniaug_gpu.transforms.containers import Compose, Lambda, MultiView, RandomApply, RandomChoice
+from uniaug_gpu.transforms.conversions import (
+    AutoAugmentPolicy,
+    ConvertImageDtype,
+    Identity,
+    InterpolationMode,
+    PILToTensor,
+    ToDtype,
+    ToImage,
+    ToPureTensor,
+    ToTensor,
+)
+from uniaug_gpu.transforms.filters import GaussianBlur, GaussianNoise
+from uniaug_gpu.transforms.geometry import (
+    CenterCrop,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomVerticalFlip,
+    Resize,
+)
+from uniaug_gpu.transforms.mixing import AugMix, CutMix, MixUp
+from uniaug_gpu.transforms.output import Cutout, Normalize, RandomErasing
+from uniaug_gpu.transforms.policies import (
+    AutoAugment,
+    RandAugment,
+    TrivialAugment,
+    TrivialAugmentWide,
+    UniformAugment,
+)
+from uniaug_gpu.transforms.single_ops import (
+    Grayscale,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
+from uniaug_gpu.transforms.sub_policies import SubPolicies
+
+__all__ = [
+    "AugMix",
+    "AutoAugment",
+    "AutoAugmentPolicy",
+    "CenterCrop",
+    "ColorJitter",
+    "Compose",
+    "ConvertImageDtype",
+    "CutMix",
+    "Cutout",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
+    "Identity",
+    "InterpolationMode",
+    "Lambda",
+    "MixUp",
+    "MultiView",
+    "Normalize",
+    "PCALighting",
+    "PILToTensor",
+    "RandAugment",
+    "RandomAdjustSharpness",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChoice",
+    "RandomCrop",
+    "RandomEqualize",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomPosterize",
+    "RandomResizedCrop",
+    "RandomSolarize",
+    "RandomVerticalFlip",
+    "Resize",
+    "SubPolicies",
+    "ToDtype",
+    "ToImage",
+    "ToPureTensor",
+    "ToTensor",
+    "TrivialAugment",
+    "TrivialAugmentWide",
+    "UniformAugment",
+]

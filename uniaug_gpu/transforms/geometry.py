@@ -1,4 +1,4 @@
-"""Flips and crops."""
+"""Flips, crops and resizes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.core.forms import MAX_SIDE
+from uniaug_gpu.core.sizes import EXACT
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime.module import Transform
 
@@ -72,11 +73,64 @@ class CenterCrop(Transform):
         super().__init__(step, {"size": step.size}, seed, backend)
 
 
+def filter_fields(sampling: str, antialias: bool | None = True) -> dict[str, Any]:
+    """The fields of a `Resample` for an interpolation."""
+    if not antialias and sampling != "nearest":
+        raise ValueError(f"antialias={antialias} is not supported: resizing is always antialiased")
+    return {
+        "cubic": sampling == "bicubic",
+        "nearest": sampling == "nearest",
+        "either": sampling == "random",
+    }
+
+
+class Resize(Transform):
+    """Resizes each image as Pillow does, antialiased. A crop after it spares the other pixels.
+
+    `size` is (height, width), or the shorter side, which keeps the aspect. Then `max_size` limits
+    the longer side, and a list of images stays a list. With no `size`, it is the longer side.
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+        *,
+        seed: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        try:
+            sides = (0, 0) if size is None else arguments.size("size", size)
+            limit = (
+                0
+                if max_size is None and size is not None
+                else arguments.integer("max_size", max_size, 1, MAX_SIDE)
+            )
+        except TypeError as error:
+            raise ValueError(*error.args) from None  # as torchvision
+        how = "long" if size is None else "short" if len(arguments.listed(size)) == 1 else EXACT
+        if limit and (how == EXACT or limit <= sides[0]):
+            raise ValueError(
+                f"max_size={max_size} needs a size that is one smaller side, got {size}"
+            )
+        sampling = arguments.interpolation(interpolation)
+        step = steps.Resize(
+            sides if how == EXACT else (sides[0], limit),
+            how=how,
+            **filter_fields(sampling, antialias),
+        )
+        super().__init__(
+            step, {"size": size, "interpolation": sampling, "max_size": max_size}, seed, backend
+        )
+
+
 class RandomResizedCrop(Transform):
     """Resizes a box of random area and aspect to `size`, antialiased.
 
-    It also takes a list of (C, H, W) images of different sizes. In `.eval()` the box is the
-    largest centred one that has the output's aspect.
+    With `interpolation="random"`, each image draws bilinear or bicubic, as in timm. In `.eval()`
+    the box is the largest centred one that has the output's aspect.
     """
 
     def __init__(
@@ -90,16 +144,12 @@ class RandomResizedCrop(Transform):
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
-        if not antialias:
-            raise ValueError(
-                f"antialias={antialias} is not supported: resizing is always antialiased"
-            )
-        sampling = arguments.interpolation(interpolation, ("bilinear", "bicubic"))
+        sampling = arguments.interpolation(interpolation, "random")
         step = steps.Resample(
             arguments.size("size", size),
             arguments.interval("scale", scale, 0, 1e6),
             arguments.interval("ratio", ratio, 1e-6, 1e6),
-            sampling == "bicubic",
+            **filter_fields(sampling, antialias),
         )
         shown = {
             "size": step.size,

@@ -8,6 +8,7 @@ import torch
 
 from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.arguments import Fill
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime.module import Transform
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -77,26 +78,39 @@ class Cutout(Transform):
         super().__init__(step, {"size": step.size, "fill": fill}, seed, backend)
 
 
+def erasing_ratio(ratio: tuple[float, float]) -> tuple[float, float]:
+    """Heights over widths, as widths over heights. A range like (0.3, 3.3) is its own inverse."""
+    return ratio if abs(ratio[0] * ratio[1] - 1) < 0.02 else (1 / ratio[1], 1 / ratio[0])
+
+
 class RandomErasing(Transform):
-    """With probability `p`, fills a box of random area and aspect with `value`."""
+    """With probability `p`, fills a box of random area and aspect with `value`.
+
+    `ratio` is the height over the width. "random" gives each value a normal deviate.
+    """
 
     def __init__(
         self,
         p: float = 0.5,
         scale: Sequence[float] = (0.02, 0.33),
         ratio: Sequence[float] = (0.3, 3.3),
-        value: Fill = 0,
+        value: Fill | str = 0,
         inplace: bool = False,
         *,
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
         arguments.refuse_inplace(inplace)
+        aspects, is_random = (
+            arguments.interval("ratio", ratio, 1e-6, 1e6),
+            isinstance(value, str) and value == "random",
+        )
         step = steps.EraseArea(
             arguments.number("p", p, 0, 1),
             arguments.interval("scale", scale, 0, 1),
-            arguments.interval("ratio", ratio, 1e-6, 1e6),
-            fill=arguments.per_channel("value", value),
+            erasing_ratio(aspects),
+            fill=arguments.per_channel("value", 0 if is_random else value),
+            noise=codes.BY_VALUE if is_random else codes.FLAT,
         )
-        shown = {"p": step.probability, "scale": step.scale, "ratio": step.ratio, "value": value}
+        shown = {"p": step.probability, "scale": step.scale, "ratio": aspects, "value": value}
         super().__init__(step, shown, seed, backend)

@@ -20,6 +20,8 @@ _MOST_BINS = 1024
 class Policy(Transform):
     """The base of the policies, which all take `interpolation`, `fill`, `seed` and `backend`."""
 
+    interpolation: str
+
     def __init__(
         self,
         ops: dict[str, Any],
@@ -30,9 +32,9 @@ class Policy(Transform):
         seed: int | None,
         backend: str,
     ) -> None:
-        sampling = arguments.interpolation(interpolation, ("nearest", "bilinear"))
+        sampling = arguments.interpolation(interpolation)
         colour = arguments.per_channel("fill", fill)
-        step = LevelOps(**ops, bilinear=sampling == "bilinear", fill=colour)
+        step = LevelOps(**ops, **arguments.sampling(sampling), fill=colour)
         shown = shown | {"interpolation": sampling, "fill": fill}
         super().__init__(step, shown, seed, backend, extra=extra)
 
@@ -40,7 +42,7 @@ class Policy(Transform):
         return super().extra_repr() + (f", extra_ops={list(self._extra)}" if self._extra else "")
 
 
-def _any_of(choices: Sequence[Choice], repeats: int) -> dict[str, Any]:
+def any_of(choices: Sequence[Choice], repeats: int) -> dict[str, Any]:
     return {"chains": tuple((choice,) for choice in choices), "repeats": repeats}
 
 
@@ -52,7 +54,7 @@ class UniformAugment(Policy):
         num_ops: from 0 to 32.
         ranges: "narrow", "default" or "wide" from the paper's Table 5, or a mapping from op name
             to (low, high), with None for an op that has no magnitude.
-        interpolation: "nearest" or "bilinear".
+        interpolation: "nearest", "bilinear" or "bicubic".
         fill: for pixels that come from outside the image, in the image's own units. Black if None.
         extra_ops: the user's own ops, each drawn as often as a built-in one.
         seed: None takes each call's seed from torch's generator. A number gives a sequence of
@@ -77,9 +79,7 @@ class UniformAugment(Policy):
         if not choices:
             raise ValueError("ranges is empty: give at least one op")
         shown = {"num_ops": num_ops, "ranges": ranges if isinstance(ranges, str) else table}
-        super().__init__(
-            _any_of(choices, num_ops), shown, interpolation, fill, extra, seed, backend
-        )
+        super().__init__(any_of(choices, num_ops), shown, interpolation, fill, extra, seed, backend)
 
 
 class TrivialAugmentWide(Policy):
@@ -101,7 +101,7 @@ class TrivialAugmentWide(Policy):
             spaces.torchvision_choice, range(bins), bins, True, extra.values()
         )
         shown = {"num_magnitude_bins": bins}
-        super().__init__(_any_of(choices, 1), shown, interpolation, fill, extra, seed, backend)
+        super().__init__(any_of(choices, 1), shown, interpolation, fill, extra, seed, backend)
 
 
 class TrivialAugment(Policy):
@@ -128,7 +128,7 @@ class TrivialAugment(Policy):
             spaces.authors_choice, range(bins), bins, wide, extra.values()
         )
         shown = {"space": space, "num_magnitude_bins": bins}
-        super().__init__(_any_of(choices, 1), shown, interpolation, fill, extra, seed, backend)
+        super().__init__(any_of(choices, 1), shown, interpolation, fill, extra, seed, backend)
 
 
 class RandAugment(Policy):
@@ -154,9 +154,7 @@ class RandAugment(Policy):
             spaces.torchvision_choice, places, bins, False, extra.values()
         )
         shown = {"num_ops": num_ops, "magnitude": place, "num_magnitude_bins": bins}
-        super().__init__(
-            _any_of(choices, num_ops), shown, interpolation, fill, extra, seed, backend
-        )
+        super().__init__(any_of(choices, num_ops), shown, interpolation, fill, extra, seed, backend)
 
 
 class AutoAugment(Policy):

@@ -60,21 +60,28 @@ def _chain(chain: Chain, slot: _Slot, tall: Any, wide: Any, tables: tuple[Any, A
     pixels = np.where(choice.unit == samplers.PIXELS, value, np.where(value < 0, -pixels, pixels))
     value = np.where(choice.unit == samplers.AS_IS, value, pixels / side)
     applies = gate < np.where(choice.probability < 0, drawn_chance, choice.probability)
-    cutout = choice.op == codes.CUTOUT
-    return choice.op * applies, value, x * cutout, y * cutout
+    placed = np.isin(choice.op, (codes.CUTOUT, codes.CUTMIX))
+    return choice.op * applies, value, x * (placed | (choice.op == codes.NOISE)), y * placed
 
 
-def _box(box: Box, slot: _Slot) -> Any:
+def _offset(share: Any, room: Any, centred: bool) -> Any:
+    if centred:
+        return np.where(room < 0, np.floor(room / 2 + 0.5), np.rint(room / 2))
+    return np.minimum(room, 0) + np.floor(share * (np.abs(room) + 1))
+
+
+def _box(box: Box, slot: _Slot, tall: Any, wide: Any) -> Any:
     down, across, _, _ = slot.shares(0)
-    top, left = np.floor(down * box.tops), np.floor(across * box.lefts)
-    return box.op, box.least_top + top, box.least_left + left, box.height, box.width
+    top = _offset(down, tall + box.spare_y, box.centred) - box.margin_y
+    left = _offset(across, wide + box.spare_x, box.centred) - box.margin_x
+    return box.op, top, left, box.height, box.width
 
 
 def _area(area: Area, slot: _Slot, tall: Any, wide: Any) -> Any:
     least, most, margin = area.least_ratio, area.most_ratio, area.inset
     height = np.where(wide / tall < least, np.maximum(np.rint(wide / least), 1), tall)
     width = np.where(wide / tall > most, np.maximum(np.rint(tall * most), 1), wide)
-    top_share, left_share, gate, _ = slot.shares(0)
+    top_share, left_share, gate, coin = slot.shares(0)
     found = np.zeros(len(gate), bool)
     for attempt in range(1, 1 + int(area.attempts)):
         area_share, aspect_share, _, _ = slot.shares(attempt)
@@ -89,7 +96,8 @@ def _area(area: Area, slot: _Slot, tall: Any, wide: Any) -> Any:
             break
     top = np.floor(np.where(found, top_share * (tall - height + 1), (tall - height) / 2))
     left = np.floor(np.where(found, left_share * (wide - width + 1), (wide - width) / 2))
-    return area.op * ((gate < area.chance) & (found | (not area.inset))), top, left, height, width
+    op = np.where((coin < 0.5) & (area.other_op > 0), area.other_op, area.op)
+    return op * ((gate < area.chance) & (found | (not area.inset))), top, left, height, width
 
 
 def _deviates(row: np.ndarray, slot: _Slot) -> Any:
@@ -112,14 +120,14 @@ def draw(table: DrawTable, stream: Stream) -> tuple[torch.Tensor, torch.Tensor]:
     rows = table.numbers[: table.slots * samplers.ROW_WIDTH].reshape(table.slots, -1)
     for column, row in enumerate(rows):
         slot = _Slot(stream, key, stream.first_slot + column)
-        kind, tall, wide = Header(*row[: len(samplers.HEADER)])
+        kind, tall, wide, first_gate, gate_count = Header(*row[: len(samplers.HEADER)])
         if stream.sizes is not None and not tall:
-            tall, wide = stream.sizes.T
+            tall, wide = stream.sizes[int(wide)].T
         match kind:
             case samplers.DRAW_CHAIN:
                 drawn = _chain(_record(Chain, row), slot, tall, wide, (table.numbers, live))
             case samplers.DRAW_BOX:
-                drawn = _box(_record(Box, row), slot)
+                drawn = _box(_record(Box, row), slot, tall, wide)
             case samplers.DRAW_AREA:
                 drawn = _area(_record(Area, row), slot, tall, wide)
             case samplers.DRAW_DEVIATES:
@@ -127,6 +135,10 @@ def draw(table: DrawTable, stream: Stream) -> tuple[torch.Tensor, torch.Tensor]:
             case _:
                 raise NotImplementedError(f"no sampler has the number {kind}")
         ops[:, column] = drawn[0]
+        gates = table.numbers[int(first_gate) :][: int(gate_count) * samplers.GATE_WIDTH]
+        for back, depth, low, high in gates.reshape(-1, samplers.GATE_WIDTH):
+            share = slot.shares(samplers.FIRST_GATE_BLOCK + int(depth), int(back))[0]
+            ops[(share < low) | (share >= high), column] = codes.SKIP
         for entry, value in enumerate(drawn[1:]):
             values[:, column, entry] = value
     values[ops == codes.SKIP] = 0

@@ -1,4 +1,4 @@
-"""Each image's affine map, cutout box, padded positions and resampling weights.
+"""Each image's affine map, boxes, padded positions and filter weights.
 
 These mirror `affine.py`, `geometry.py` and `resize_weights.py` in `kernels/augment`.
 Values must be finite.
@@ -62,6 +62,21 @@ def cutout_boxes(values: np.ndarray, size: Size) -> np.ndarray:
     return np.stack([top, left, painted, painted], 1)
 
 
+def mixed_boxes(values: np.ndarray, size: Size) -> np.ndarray:
+    """(n, 4): CutMix's top, left, height and width."""
+    half = (0.5 * values[:, :1].clip(0, 1) * size).astype(np.int64)
+    middle = whole(np.floor(values[:, [2, 1]] * size)).clip(0, np.subtract(size, 1))
+    first = (middle - half).clip(0)
+    return np.concatenate([first, np.minimum(middle + half, size) - first], 1)
+
+
+def blur_weights(sigma: np.ndarray, radius: int, bits: int) -> np.ndarray:
+    """(n, 1 + radius) in fixed point, from the centre out. Both sides add up to exactly one."""
+    bell = np.exp(np.arange(1, radius + 1) ** 2 * (-0.5 / sigma.clip(1e-3)[:, None] ** 2))
+    outer = np.floor(bell / (1 + 2 * bell.sum(1, keepdims=True)) * 2**bits + 0.5)
+    return np.concatenate([2**bits - 2 * outer.sum(1, keepdims=True), outer], 1)
+
+
 def padded(places: np.ndarray, side: int, mode: int) -> np.ndarray:
     """Bring positions into the image, by as many reflections as `mode` asks for."""
     if mode in (codes.REFLECT, codes.SYMMETRIC):
@@ -79,12 +94,16 @@ def clamped_span(box: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def resize_weights(
-    box: np.ndarray, side: int, out: int, cubic: bool
+    box: np.ndarray, side: int, out: int, kind: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """(taps, B, out) source positions and float64 weights, for (B, 2) starts and lengths."""
     start, length = clamped_span(box, side)
     scale = length / out
-    stretch = np.maximum(scale, 1)
+    if kind == codes.NEAREST:  # Pillow adds its way along, and the sums' last bits decide ties
+        steps = np.concatenate([scale / 2, np.repeat(scale, out - 1, 1)], 1)
+        picks = np.minimum(np.add.accumulate(steps, 1).astype(np.int64), length - 1)
+        return (start + picks)[None], np.ones((1, *picks.shape))
+    stretch, cubic = np.maximum(scale, 1), kind == codes.CUBIC
     support = stretch * (2 if cubic else 1)
     centre = (np.arange(out) + 0.5) * scale
     low = (centre - support + 0.5).astype(np.int64).clip(0)

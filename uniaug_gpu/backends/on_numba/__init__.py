@@ -1,4 +1,4 @@
-"""The Numba back end: compiled CPU kernels. A whole segment is one pass over the batch."""
+"""The Numba back end: compiled CPU kernels. A segment is one pass, unless it mixes images."""
 
 from uniaug_gpu.backends.on_numba.passes import draw, lower, lower_masks, place
 

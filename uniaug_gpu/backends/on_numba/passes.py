@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.on_numba.program import Program
-from uniaug_gpu.backends.protocol import Pass, Work
+from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan
-from uniaug_gpu.core.forms import Form
-from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import Resample
+from uniaug_gpu.core.forms import buffer_of
+from uniaug_gpu.core.layout import Node, stage_sizes
+from uniaug_gpu.core.steps import Mix
 from uniaug_gpu.kernels.cpu import draw as draw_kernel
-from uniaug_gpu.kernels.cpu import driver, resize
-from uniaug_gpu.kernels.cpu.records import LEAST_WORK, Draw, Image, Job, packed
+from uniaug_gpu.kernels.cpu import driver
+from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, packed
 
 _VALUES_A_THREAD = 1 << 17  # below this, waking another thread costs more than it saves
 _HUGE_PAGE = 1 << 21
@@ -40,6 +42,7 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
         live=0 if live is None else live.data_ptr(),
         live_length=0 if live is None else len(live),
         sizes=0 if sizes is None else sizes.ctypes.data,
+        sizes_length=0 if sizes is None else sizes.size,
         ops=ops.data_ptr(),
         values=values.data_ptr(),
         batch=stream.batch,
@@ -59,10 +62,9 @@ def _madvise() -> Callable[[int, int, int], int]:
     return kind(("madvise", ctypes.CDLL(None)))
 
 
-def _new_output(form: Form, batch: int) -> Tensor:
+def _in_huge_pages(out: Tensor) -> Tensor:
     """Linux is asked for huge pages, as numpy does. Small ones take longer to fault in than the
     kernels take to fill them."""
-    out = form.empty((batch,), "cpu")
     if sys.platform == "linux" and out.nbytes >= 2 * _HUGE_PAGE:
         first, end = -(-out.data_ptr() // _HUGE_PAGE), (out.data_ptr() + out.nbytes) // _HUGE_PAGE
         _madvise()(first * _HUGE_PAGE, (end - first) * _HUGE_PAGE, _MADV_HUGEPAGE)
@@ -80,61 +82,70 @@ def _image(images: Tensor) -> Image:
     return Image(images.data_ptr(), extent, height, width, per_channel, per_row, per_column)
 
 
-class _Segment:
-    """A segment as one pass. It compiles its kernels when it first runs."""
+def _listed(data: Images) -> tuple[list[Image], Any, int]:
+    """A list's images or a batch's first, the same as the driver reads them, and a row's bytes."""
+    listed = [_image(data)] if isinstance(data, Tensor) else list(map(_image, data))
+    row_bytes = data.stride(0) * data.element_size() if isinstance(data, Tensor) else 0
+    return listed, ctypes.create_string_buffer(b"".join(map(packed, listed))), row_bytes
+
+
+def _is_dense(image: Image, channels: int) -> bool:
+    planes_touch = image.stride_c == image.height * image.width or channels == 1
+    return image.stride_x == 1 and image.stride_y == image.width and planes_touch
+
+
+class _Run:
+    """Nodes that each image goes through by itself. Their kernels compile when it first runs."""
 
     def __init__(self, nodes: tuple[Node, ...], ignore: int | None) -> None:
-        self._result = nodes[-1].result
-        self._resizes = [node for node in nodes if isinstance(node.step, Resample)]
-        self._nodes, self._ignore = nodes, ignore
+        self._nodes, self._result, self._ignore = nodes, nodes[-1].result, ignore
         self._programs: dict[bool, Program] = {}  # by whether the source is dense planes
+        self._memory: dict[bool, tuple[int, int]] = {}  # of each, for a batch
 
-    def _work_bytes(self, listed: list[Image]) -> int:
-        most = LEAST_WORK
-        for _, _, source, result in self._resizes:
-            largest = max(image.height for image in listed), max(image.width for image in listed)
-            item = 1 if source.dtype == torch.uint8 else 4
-            own = resize.work_bytes(
-                source.channels, source.size or largest, result.known_size, item
-            )
-            most = max(most, own)
-        return most + 63 & -64
-
-    def __call__(self, work: Work) -> Tensor:
-        data, batch = work.images, work.ops.shape[0]
-        rows = row_bytes = 0
-        if isinstance(data, Tensor):
-            rows, row_bytes, listed = (
-                data.shape[0],
-                data.stride(0) * data.element_size(),
-                [_image(data)],
-            )
-        else:
-            listed = list(map(_image, data))
-        first = listed[0]
-        dense = first.stride_x == 1 and first.stride_y == first.width
-        dense &= first.stride_c == first.height * first.width or self._result.channels == 1
+    def __call__(self, work: Work) -> Images:
+        data, batch, form = work.images, work.ops.shape[0], self._result
+        listed, images, row_bytes = own = _listed(data)
+        _, partners, partner_row_bytes = own if work.partners is None else _listed(work.partners)
+        dense = all(_is_dense(image, form.channels) for image in listed)
         if dense not in self._programs:
             self._programs[dense] = Program(self._nodes, dense, self._ignore)
-        program, out = self._programs[dense], _new_output(self._result, batch)
-        work_bytes = self._work_bytes(listed)
-        values = max(out.numel(), batch * self._result.channels * first.height * first.width // 4)
-        threads = max(1, min(torch.get_num_threads(), batch, values // _VALUES_A_THREAD))
-        own_bytes = 2 * program.image_bytes + work_bytes
+        program, staged, starts, most_threads = self._programs[dense], None, None, batch
+        if isinstance(data, Tensor):
+            if dense not in self._memory:
+                self._memory[dense] = program.memory(None)
+            (image_bytes, work_bytes), pixels = (
+                self._memory[dense],
+                batch * listed[0].height * listed[0].width,
+            )
+        else:
+            staged = stage_sizes(self._nodes, np.array([(x.height, x.width) for x in listed]))
+            (image_bytes, work_bytes), each = program.memory(staged), staged.prod(2).max(0)
+            # Each thread has room for the largest image. More than these would only wait for it.
+            pixels, most_threads = int(each.sum()), min(batch, int(-(-each.sum() // each.max())))
+        if staged is not None and form.size is None:
+            result: Images = form.empty_each(staged[-1], "cpu")
+            out = buffer_of(list(result))
+            starts = np.append(0, staged[-1].prod(1).cumsum()) * form.channels * out.element_size()
+        else:
+            result = out = form.empty((batch,), "cpu")
+        values = max(_in_huge_pages(out).numel(), form.channels * pixels // 4)
+        threads = max(1, min(torch.get_num_threads(), most_threads, values // _VALUES_A_THREAD))
+        own_bytes = 2 * image_bytes + work_bytes
         scratch = torch.empty(threads * own_bytes, dtype=torch.uint8, device="cpu")
-        counter, images = (
-            ctypes.c_int64(),
-            ctypes.create_string_buffer(b"".join(map(packed, listed))),
-        )
-        index = None if work.rows is None else work.rows.long()
+        counter, index = ctypes.c_int64(), None if work.rows is None else work.rows.long()
         job = Job(
             counter=ctypes.addressof(counter),
             batch=batch,
-            channels=self._result.channels,
+            channels=form.channels,
             images=ctypes.addressof(images),
-            rows=rows,
+            rows=data.shape[0] if isinstance(data, Tensor) else 0,
             row_bytes=row_bytes,
             chosen=0 if index is None else index.data_ptr(),
+            partners=ctypes.addressof(partners),
+            partner_row_bytes=partner_row_bytes,
+            partner_back=work.frames if work.partners is None else 0,
+            sizes=0 if staged is None else staged.ctypes.data,
+            sizes_length=0 if staged is None else staged.size,
             ops=work.ops.data_ptr(),
             values=work.values.data_ptr(),
             slots=work.ops.shape[1],
@@ -144,17 +155,21 @@ class _Segment:
             kernel_count=len(program.kernels),
             out=out.data_ptr(),
             out_bytes=out.nbytes // batch,
+            out_starts=0 if starts is None else starts.ctypes.data,
             scratch=scratch.data_ptr(),
-            image_bytes=program.image_bytes,
+            image_bytes=image_bytes,
             work_bytes=work_bytes,
         )
-        driver.run(job, threads, (work, program, out, scratch, counter, images, index))
-        return out
+        tables = images, partners, index, staged, starts
+        driver.run(job, threads, (work, program, out, scratch, counter, tables))
+        return result
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    return (_Segment(nodes, None),)
+    """A mixing step starts a pass, since its partners must be ready."""
+    starts = [n for n, node in enumerate(nodes) if n == 0 or isinstance(node.step, Mix)]
+    return tuple(_Run(nodes[a:b], None) for a, b in itertools.pairwise([*starts, len(nodes)]))
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
-    return (_Segment(nodes, ignore),)
+    return (_Run(nodes, ignore),)

@@ -4,22 +4,36 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 from uniaug_gpu.backends.protocol import refuse
 from uniaug_gpu.core.forms import Colour, Form
-from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import Erase, LevelOps, Lighting, Normalize, Resample, Window
-from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.cpu import colour, geometry, resize, values, warps
+from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
+from uniaug_gpu.core.steps import (
+    Blur,
+    Convert,
+    Erase,
+    LevelOps,
+    Lighting,
+    Mix,
+    Noise,
+    Normalize,
+    Resample,
+    Window,
+)
+from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.cpu import blur, colour, geometry, in_place, resize, values, warps
 from uniaug_gpu.kernels.cpu.compiling import compiled
 from uniaug_gpu.kernels.cpu.memory import SpanType
 from uniaug_gpu.kernels.cpu.records import (
     IN_PLACE,
+    LEAST_WORK,
     OUTPUT,
     SCRATCH,
     SLACK,
@@ -38,6 +52,7 @@ _VALUES = {
 }
 _BITS = {1: numba.uint8, 2: numba.uint16, 4: numba.uint32, 8: numba.uint64}
 _SIGNED = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+_IN_PLACE = (Erase, Noise, Mix)
 _FLIPS = (codes.HFLIP, codes.VFLIP)
 
 
@@ -57,8 +72,10 @@ def _bits(fill: Colour, dtype: torch.dtype) -> Any:
     return tuple(stored.view(_SIGNED[dtype.itemsize]).tolist())
 
 
-def _moving_kernels(ops: frozenset[int], dtype: torch.dtype, bilinear: bool) -> dict[int, int]:
-    warp = warps.bilinear_kernel if bilinear else warps.nearest_kernel
+def _moving_kernels(
+    ops: frozenset[int], dtype: torch.dtype, sampling: int = codes.NEAREST
+) -> dict[int, int]:
+    warp = warps.BY_SAMPLING[sampling]
     return {op: _on_bits(geometry.flip_kernel if op in _FLIPS else warp, dtype) for op in ops}
 
 
@@ -69,25 +86,49 @@ class Program:
     """
 
     def __init__(self, nodes: Sequence[Node], dense: bool, ignore: int | None) -> None:
-        self.image_bytes = SLACK
         self._stages: list[Stage] = []
         self._kernels: list[int] = []
         self._ignore = None if ignore is None else (ignore,) * 3
-        if not dense and not nodes[0].step.out_size:  # crops and resizes read any strides
+        self._held: list[tuple[Form, int]] = []  # what goes to scratch, with its stage of sizes
+        self._nodes, self._sizes = list(zip(nodes, stage_numbers(nodes), strict=True)), 0
+        self._waiting: Node | None = None  # a conversion that the next `Normalize` takes over
+        if not dense and not nodes[0].step.rule:  # crops and resizes read any strides
             self._add(nodes[0].source, _on_bits(geometry.gather_kernel, nodes[0].source.dtype))
         body = list(nodes)
-        while body and isinstance(body[-1].step, Erase):  # these paint on the output itself
+        while body and isinstance(body[-1].step, _IN_PLACE):  # these work on the output itself
             body.pop()
-        for node in body:
-            self._add_node(node, OUTPUT if node is body[-1] else SCRATCH)
+        for node, after in itertools.zip_longest(body, body[1:]):
+            self._sizes += resizes_each(node)
+            self._add_node(node, after)
         if not self._stages or self._stages[-1].writes != OUTPUT:
             result = nodes[-1].result
             self._add(result, _on_bits(geometry.store_kernel, result.dtype), writes=OUTPUT)
         for node in nodes[len(body) :]:
-            self._add_erase(node)
+            self._add_in_place(node)
         self.stage_count = len(self._stages)
         self.stages = ctypes.create_string_buffer(b"".join(map(packed, self._stages)))
         self.kernels = (ctypes.c_int64 * len(self._kernels))(*self._kernels)
+
+    def memory(self, staged: np.ndarray | None) -> tuple[int, int]:
+        """The bytes of each of a thread's two images, and of its work. `staged` is for a list."""
+
+        def size(form: Form, stage: int) -> Any:
+            return form.known_size if staged is None else form.size or staged[stage].T
+
+        image, work = 0, LEAST_WORK
+        for form, stage in self._held:
+            height, width = size(form, stage)
+            image = max(image, np.max(height * width) * form.channels * form.dtype.itemsize)
+        for node, stage in self._nodes:
+            source, item = size(node.source, stage), 1 if node.source.dtype == torch.uint8 else 4
+            if isinstance(node.step, Resample):
+                result = size(node.result, stage + resizes_each(node))
+                work = max(
+                    work, np.max(resize.work_bytes(node.source.channels, source, result, item))
+                )
+            elif isinstance(node.step, Blur):
+                work = max(work, np.max(blur.work_bytes(source, node.step.radii, item)))
+        return int(image + 63 & -64) + SLACK, int(work + 63 & -64)
 
     def _add(
         self,
@@ -95,23 +136,23 @@ class Program:
         kernels: int | Mapping[int, int],
         slot: int = -1,
         writes: int = SCRATCH,
+        resizes: bool = False,
+        cropped: bool = False,
         **settings: Any,
     ) -> None:
         """Add a kernel that always runs, or one for each op that the slot may hold."""
         always, table = (kernels, 0) if isinstance(kernels, int) else (0, len(self._kernels))
         if not isinstance(kernels, int):
             self._kernels += [kernels.get(op, 0) for op in range(codes.FIRST_CUSTOM)]
-        (height, width), layout = result.known_size, writes == OUTPUT and result.channels_last
+        (height, width), layout = result.size or (0, 0), writes == OUTPUT and result.channels_last
         if writes == IN_PLACE:
             layout = bool(self._stages[-1].channels_last)
-        elif writes == SCRATCH:
-            size = result.channels * height * width * result.dtype.itemsize
-            self.image_bytes = max(self.image_bytes, (size + 63 & -64) + SLACK)
-        own = Settings(**settings)
-        self._stages.append(Stage(always, table, slot, writes, height, width, layout, own))
+        elif writes == SCRATCH and not cropped:
+            self._held.append((result, self._sizes))
+        size = height, width, self._sizes if resizes and not height else 0, cropped
+        self._stages.append(Stage(always, table, slot, writes, *size, layout, Settings(**settings)))
 
-    def _add_node(self, node: Node, last_place: int) -> None:
-        """`last_place` is where a stage may write that always runs and can write either layout."""
+    def _add_node(self, node: Node, after: Node | None) -> None:
         step, slot, source, result = node.step, node.slots.start, node.source, node.result
         dtype, in_bytes = source.dtype, source.dtype == torch.uint8
         match step:
@@ -125,35 +166,55 @@ class Program:
                     padding=step.mode,
                 )
             case Window():
-                self._add(result, _moving_kernels(step.ops, dtype, False), slot)
+                self._add(result, _moving_kernels(step.ops, dtype), slot)
             case Resample() if self._ignore:
-                self._add(result, _on_bits(resize.resize_labels_kernel, dtype), slot)
+                self._add(result, _on_bits(resize.resize_labels_kernel, dtype), slot, resizes=True)
             case Resample():
                 kernel = resize.resize_levels_kernel if in_bytes else resize.resize_floats_kernel
-                self._add(result, _on_values(kernel, dtype, dtype), slot, cubic=step.cubic)
+                crop = after.step if after and after.step.out_size else None
+                cropped = isinstance(crop, Window) and crop.mode == codes.CONSTANT
+                how: dict[str, Any] = {
+                    "resizes": True,
+                    "cropped": cropped,
+                    "filter": step.filters[codes.RESIZED_CROP],
+                }
+                self._add(result, _on_values(kernel, dtype, dtype), slot, **how)
+            case Blur():
+                kernel = blur.blur_levels_kernel if in_bytes else blur.blur_floats_kernel
+                self._add(
+                    result, {codes.BLUR: _on_values(kernel, dtype, dtype)}, slot, radii=step.radii
+                )
             case LevelOps() if self._ignore:
                 for slot in node.slots:
-                    self._add(
-                        result, _moving_kernels(codes.MOVES, dtype, False), slot, fill=self._ignore
-                    )
+                    self._add(result, _moving_kernels(codes.MOVES, dtype), slot, fill=self._ignore)
             case LevelOps():
                 self._add_level_ops(node, step)
             case Lighting():
                 kernel = values.light_levels_kernel if in_bytes else values.light_floats_kernel
                 self._add(result, {codes.LIGHTING: _on_values(kernel, dtype, dtype)}, slot)
+            case Convert() if (
+                result.dtype == torch.float32 and after and type(after.step) is Normalize
+            ):
+                self._waiting = node
             case Normalize():
-                scale, shift = step.scale_and_shift(source)
-                address = _on_values(values.normalize_kernel, dtype, result.dtype)
-                self._add(result, address, writes=last_place, scale=scale, shift=shift)
-            case Erase():  # the source may still be the caller's own
+                first, self._waiting = self._waiting or node, None
+                assert isinstance(first.step, Normalize)
+                (scale, shift), factors = (
+                    step.scale_and_shift(source),
+                    first.step.factors(first.source),
+                )
+                address = _on_values(values.normalize_kernel, first.source.dtype, result.dtype)
+                writes = SCRATCH if after else OUTPUT  # it always runs, and writes either layout
+                self._add(result, address, writes=writes, factors=factors, scale=scale, shift=shift)
+            case Erase() | Noise() | Mix():  # the source may still be the caller's own
                 self._add(result, _on_bits(geometry.store_kernel, dtype))
-                self._add_erase(node)
+                self._add_in_place(node)
             case _:
                 refuse(node, "numba")
 
     def _add_level_ops(self, node: Node, step: LevelOps) -> None:
         dtype, levels = node.source.dtype, node.source._replace(dtype=torch.uint8)
-        kernels = _moving_kernels(step.ops & codes.MOVES, torch.uint8, step.bilinear)
+        kernels = _moving_kernels(step.ops & codes.MOVES, torch.uint8, step.sampling)
         for op in step.ops - codes.MOVES - {codes.IDENTITY}:
             kernels[op] = _on_bits(colour.BY_CODE[op], torch.uint8)
         if dtype != torch.uint8:
@@ -163,8 +224,29 @@ class Program:
         if dtype != torch.uint8:
             self._add(node.result, _on_values(values.from_levels_kernel, torch.uint8, dtype))
 
-    def _add_erase(self, node: Node) -> None:
-        assert isinstance(node.step, Erase)
-        kernels = {codes.ERASE: _on_bits(geometry.erase_kernel, node.source.dtype)}
-        fill = _bits(node.source.stored(node.step.fill), node.source.dtype)
-        self._add(node.result, kernels, node.slots.start, IN_PLACE, fill=fill)
+    def _add_in_place(self, node: Node) -> None:
+        step, dtype = node.step, node.source.dtype
+        own: dict[str, Any] = {"table": noise.table().ctypes.data}
+        match step:
+            case Erase() if step.noise:
+                kernel, own["erasing"] = (
+                    _on_values(in_place.noisy_erase_kernel, dtype, dtype),
+                    step.noise,
+                )
+            case Erase():
+                kernel = _on_bits(geometry.erase_kernel, dtype)
+                own["fill"] = _bits(node.source.stored(step.fill), dtype)
+            case Noise():
+                add = (
+                    in_place.noise_levels_kernel
+                    if dtype == torch.uint8
+                    else in_place.noise_floats_kernel
+                )
+                kernel = _on_values(add, dtype, dtype)
+                own |= {"noise": step.in_units(node.source), "clips": step.clips}
+            case Mix():
+                kernel = _on_values(in_place.mix_kernel, dtype, dtype)
+            case _:
+                refuse(node, "numba")
+        for slot in node.slots:
+            self._add(node.result, dict.fromkeys(step.ops, kernel), slot, IN_PLACE, **own)

@@ -4,7 +4,7 @@ It is what runs where no kernel can, so clarity comes before speed. Nothing is f
 """
 
 from uniaug_gpu.backends.host.draw import draw
-from uniaug_gpu.backends.on_torch.passes import lower, lower_masks
+from uniaug_gpu.backends.on_torch.passes import lower, lower_masks, mix_labels
 from uniaug_gpu.backends.tensor_steps import place
 
-__all__ = ["draw", "lower", "lower_masks", "place"]
+__all__ = ["draw", "lower", "lower_masks", "mix_labels", "place"]

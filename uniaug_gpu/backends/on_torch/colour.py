@@ -51,6 +51,10 @@ def solarize(images: Tensor, values: np.ndarray) -> Tensor:
     return torch.where(images >= threshold, ~images, images)
 
 
+def solarize_add(images: Tensor, values: np.ndarray) -> Tensor:
+    return images + _per_image(images, values[:, 0].clip(0, 128), np.uint8) * (images < 128)
+
+
 def posterize(images: Tensor, values: np.ndarray) -> Tensor:
     bits = values[:, 0].clip(0, 8).astype(int)
     return images & _per_image(images, 0xFF00 >> bits & 255, np.uint8)
@@ -133,4 +137,5 @@ BY_CODE = {
     codes.SHARPNESS: sharpness,
     codes.CUTOUT: cutout,
     codes.HUE: hue,
+    codes.SOLARIZE_ADD: solarize_add,
 }

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import tensor_steps
@@ -13,7 +15,7 @@ from uniaug_gpu.backends.on_torch import colour, geometry
 from uniaug_gpu.backends.protocol import Pass
 from uniaug_gpu.backends.tensor_steps import Function, beside, by_op, per_channel
 from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import LevelOps, Resample, Window
+from uniaug_gpu.core.steps import LevelOps, Mix, Resample, Window
 from uniaug_gpu.kernels.common import codes
 
 
@@ -24,7 +26,7 @@ def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) 
         chosen, own = beside(levels, rows), values[rows, slot]
         drew = levels[chosen].cpu() if levels.is_mps else levels[chosen]  # MPS has no float64
         if op in codes.MOVES:
-            sample = geometry.bilinear if step.bilinear else geometry.nearest
+            sample = geometry.BY_SAMPLING[step.sampling]
             drew = sample(drew, op, own, per_channel(drew, node.source.levels(step.fill or (0,))))
         else:
             drew = colour.BY_CODE[op](drew, own)
@@ -48,6 +50,29 @@ def _resize_labels(node: Node, masks: Tensor, ops: np.ndarray, values: np.ndarra
         start, length = maps.clamped_span(values[:, 0, axis::2], masks.shape[2 + axis])
         places.append(beside(masks, start + (2 * np.arange(out) + 1) * length // (2 * out)))
     return tensor_steps.gathered(masks, places[0][:, :, None], places[1][:, None, :])
+
+
+def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Tensor) -> Tensor:
+    """On the labels' device, with no look at the plan from the host."""
+    assert isinstance(node.step, Mix)
+    taken = values.new_zeros(len(labels))
+    for slot in node.slots:
+        op, own, area = ops[:, slot], values[:, slot].nan_to_num(), torch.ones_like(taken)
+        share = own[:, 0].clamp(0, 1)
+        exact = torch.float32 if values.is_mps else torch.float64
+        for side, centre in zip(node.source.known_size, (own[:, 2], own[:, 1]), strict=True):
+            half = (0.5 * share.to(exact) * side).floor()
+            middle = (centre.to(exact) * side).floor().clamp(0, side - 1)
+            area = area * ((middle + half).clamp(max=side) - (middle - half).clamp(min=0))
+        pixels = own.new_full((1,), math.prod(node.source.known_size), dtype=exact)
+        taken = torch.where(op == codes.MIXUP, share, taken)
+        taken = torch.where(op == codes.CUTMIX, (area / pixels).float(), taken)
+    dtype = labels.dtype if labels.is_floating_point() else torch.float32
+    if labels.ndim == 1:
+        labels = labels[:, None] == torch.arange(classes, device=labels.device)
+    shares, smoothing = tensor_steps.widened(labels), node.step.smoothing
+    mixed = shares * (1 - taken[:, None]) + shares.roll(1, 0) * taken[:, None]
+    return (mixed * (1 - smoothing) + smoothing / classes).to(dtype)
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:

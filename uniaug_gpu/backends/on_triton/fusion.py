@@ -1,23 +1,38 @@
 """Groups consecutive nodes into the runs that the kernels take.
 
 A run holds, in this order: flips and a crop; 8-bit ops; flips and another crop; lighting;
-normalising; erasing. A resized crop may stand in place of the first two. A node that does not fit
-starts another run.
+converting; normalising; erasing. A resized crop may stand in place of the first two, and mixing, a
+blur or noise in place of the first three. A node that does not fit starts another run.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import cast
+
+import torch
 
 from uniaug_gpu.backends.protocol import refuse
 from uniaug_gpu.core.forms import Form, Numbers, Size
-from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import Erase, LevelOps, Lighting, Normalize, Resample, Step, Window
+from uniaug_gpu.core.layout import Node, stage_numbers
+from uniaug_gpu.core.steps import (
+    Blur,
+    Convert,
+    Erase,
+    LevelOps,
+    Lighting,
+    Mix,
+    Noise,
+    Normalize,
+    Resample,
+    Step,
+    Window,
+)
 from uniaug_gpu.kernels.augment import recipe
-from uniaug_gpu.kernels.augment.recipe import Finish, Move, Recipe, Run, View
+from uniaug_gpu.kernels.augment.recipe import Finish, Move, Reader, Recipe, Run, View
 from uniaug_gpu.kernels.common import codes
 
-_VIEW, _OPS, _SECOND_VIEW, _LIGHT, _NORMALIZE, _ERASE = range(6)
+_VIEW, _OPS, _SECOND_VIEW, _READ, _LIGHT, _CONVERT, _NORMALIZE, _ERASE = range(8)
 _OPEN_PASSES = codes.MEASURES | codes.MOVES | {codes.SHARPNESS}  # see `schedule`
 
 
@@ -28,44 +43,69 @@ class _Group:
     first: int
     source: Form
     result: Form
+    follows: bool  # another run, whose result is ours to change
     phase: int = _VIEW
     view: View = field(default_factory=View)  # the one that is being built
     crop: Window | None = None  # of that view
     before: View = field(default_factory=View)
-    resize_taps: int = 0
+    resize: Node | None = None
+    reader: Reader = field(default_factory=Reader)
+    radii: Size = (0, 0)
     op_slots: int = 0
     passes: int = 1  # if the steps draw for themselves
-    size: Size = (0, 0)
-    sampling: tuple[bool, Numbers] | None = None
+    size: Size | None = None
+    sampling: tuple[int, Numbers] | None = None
     pixel_ops: frozenset[int] = frozenset()
     finish: Finish = field(default_factory=Finish)
 
     def takes(self, step: Step) -> bool:
+        listed = self.source.size is None and not self.resize  # its ops take no crop
         match step:
+            case _ if self.reader.in_place:
+                return False
+            case LevelOps() if listed and self.crop:
+                return False
+            case Window() if listed and self.op_slots and step.out_size:
+                return False
             case LevelOps():
-                same = not step.moves or self.sampling in (None, (step.bilinear, step.fill))
+                same = not step.moves or self.sampling in (None, (step.sampling, step.fill))
                 flips_only = self.phase <= _SECOND_VIEW and self.crop is None
-                return self.phase == _VIEW or (flips_only and same and not self.resize_taps)
-            case Window() if self.resize_taps and step.mode != codes.CONSTANT:
+                return self.phase == _VIEW or (flips_only and same and not self.resize)
+            case Window() if self.resize and step.mode != codes.CONSTANT:
                 return False  # the resize kernel makes its rows in order
             case Window():
                 return self.phase <= _SECOND_VIEW and not (step.out_size and self.crop)
             case Lighting():
                 return self.phase < _LIGHT
+            case Convert():
+                return self.phase < _CONVERT
             case Normalize():
                 return self.phase < _NORMALIZE
-        return isinstance(step, Erase)
+        return isinstance(step, Erase) and not step.noise
 
     def add(self, node: Node) -> None:
         form, self.result = node.source, node.result
         match step := node.step:
             case Resample():
-                self.resize_taps = recipe.CUBIC if step.cubic else recipe.LINEAR
-                self.size, self.phase = step.size, _SECOND_VIEW
+                self.resize, self.size, self.phase = node, node.result.size, _SECOND_VIEW
+            case Mix():
+                self.reader, self.phase = Reader(recipe.MIX, len(node.slots)), _READ
+            case Blur():
+                self.reader, self.radii, self.phase = Reader(recipe.BLUR, 1), step.radii, _READ
+            case Noise():
+                mean, sigma = step.in_units(form)
+                self.reader = Reader(recipe.NOISE, 1, mean=mean, sigma=sigma, clips=step.clips)
+                self.phase = _READ
+            case Erase() if step.noise:
+                self.reader = Reader(recipe.NOISE, 1, erasing=step.noise, in_place=self.follows)
+                self.phase = _READ
+            case Convert():
+                self.finish = self.finish._replace(factors=step.factors(form))
+                self.phase = _CONVERT if node.result.dtype == torch.float32 else _NORMALIZE
             case LevelOps():
                 if self.phase == _VIEW:
                     fill = form.levels(self.crop.fill if self.crop else (0,))
-                    self.before, self.size = self.view._replace(fill=fill), form.known_size
+                    self.before, self.size = self.view._replace(fill=fill), form.size
                 else:
                     self.op_slots += self.view.slots  # flips between two policies run as ops
                     self.passes += self.view.slots
@@ -74,7 +114,7 @@ class _Group:
                 self.passes += min(step.most_drawn(_OPEN_PASSES), len(node.slots))
                 self.pixel_ops |= step.ops & codes.BY_PIXEL
                 if step.fill is not None:
-                    self.sampling = step.bilinear, step.fill
+                    self.sampling = step.sampling, step.fill
             case Window():
                 if step.out_size:
                     place, self.crop = self.view.slots, step
@@ -95,45 +135,54 @@ class _Group:
                 refuse(node, "triton")
 
     def run(self, channels_last: bool) -> Run:
-        (bilinear, fill), out = self.sampling or (False, (0.0,)), self.result
+        (sampling, fill), out = self.sampling or (codes.NEAREST, (0.0,)), self.result
         red, green, blue = self.source.levels(fill)
         own = Recipe(
             channels=out.channels,
             channels_last=channels_last,
             before=self.before,
-            bilinear=bilinear,
+            reader=self.reader,
+            bilinear=sampling != codes.NEAREST,
+            bicubic=sampling == codes.CUBIC,
             pixel_ops=tuple(sorted(self.pixel_ops)),
             fill=red | green << 8 | blue << 16,
             after=self.view,
             finish=self.finish,
         )
-        size = self.size if self.op_slots or self.resize_taps else out.known_size
+        size = self.size if self.op_slots or self.resize else out.size
+        filters = (*cast(Resample, self.resize.step).filters.values(),) if self.resize else ()
         return Run(
             own,
             self.first,
             self.op_slots,
             size,
-            out.known_size,
+            out.size,
             out.dtype,
             self.passes,
-            self.resize_taps,
+            filters,
+            self.radii,
         )
 
 
-def fuse(nodes: tuple[Node, ...]) -> list[Run]:
-    """Between two runs the images are planar, which every kernel reads fastest."""
+def fuse(nodes: tuple[Node, ...]) -> list[tuple[Run, Node | None]]:
+    """Each run, with its resize. Between two runs the images are planar, which every kernel reads
+    fastest."""
     groups: list[_Group] = []
     for node in nodes:
         if not (groups and groups[-1].takes(node.step)):
-            groups.append(_Group(node.slots.start, node.source, node.result))
+            groups.append(_Group(node.slots.start, node.source, node.result, bool(groups)))
         groups[-1].add(node)
-    return [own.run(own is groups[-1] and own.result.channels_last) for own in groups]
+    runs, channels_last = [], nodes[-1].result.channels_last
+    for own in reversed(groups):
+        runs.append((own.run(channels_last), own.resize))
+        channels_last &= own.reader.in_place
+    return runs[::-1]
 
 
 def moves(nodes: tuple[Node, ...]) -> tuple[Move, ...]:
     """The slots of nodes that move, as the segmentation kernel takes them."""
     found = []
-    for node in nodes:
+    for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
         match step := node.step:
             case Resample():
                 kind = recipe.MOVE_RESIZED
@@ -143,5 +192,5 @@ def moves(nodes: tuple[Node, ...]) -> tuple[Move, ...]:
                 kind = recipe.MOVE_OP
             case _:
                 refuse(node, "triton")
-        found += [Move(slot, *(node.source.size or (0, 0)), kind) for slot in node.slots]
+        found += [Move(slot, *(node.source.size or (0, stage)), kind) for slot in node.slots]
     return tuple(found)

@@ -5,21 +5,34 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.on_triton import fusion
-from uniaug_gpu.backends.protocol import Pass, Work
+from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.backends.resident import resident
 from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan
-from uniaug_gpu.core.forms import Form
-from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.forms import Form, buffer_of
+from uniaug_gpu.core.layout import Node, stage_sizes
+from uniaug_gpu.core.steps import Mix
 from uniaug_gpu.kernels.augment import draw as draw_kernel
-from uniaug_gpu.kernels.augment import one_program, resize, segmentation, settings, tiled, view
+from uniaug_gpu.kernels.augment import labels as labels_kernel
+from uniaug_gpu.kernels.augment import (
+    one_program,
+    recipe,
+    resize,
+    segmentation,
+    settings,
+    tiled,
+    view,
+)
 from uniaug_gpu.kernels.augment.recipe import Move, Run
+from uniaug_gpu.kernels.augment.tiling import Source, Target, shapes_of
+from uniaug_gpu.kernels.common import noise
+from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.kernels.common.lists import Listing, uploaded
 
 _HERE = contextlib.nullcontext()
@@ -57,44 +70,104 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
     return ops, values
 
 
-def _listed(images: Tensor | list[Tensor]) -> tuple[Tensor, Tensor | None, Listing]:
-    """A batch as it is, or a list as its first image and a table of all."""
+def _source(images: Images, index: Tensor | None) -> Source:
     if isinstance(images, Tensor):
-        return images, None, Listing.of([images[0]])
+        return Source(images, index)
     listing = Listing.of(images)
-    return images[0], listing.uploaded(images), listing
+    return Source(images[0], None, listing, listing.uploaded(images))
 
 
-def _run(run: Run, work: Work) -> Tensor:
-    images, index, ops, values, replayed = work
-    if replayed:
+def _target(out: Images, sizes: np.ndarray | None) -> Target:
+    if isinstance(out, Tensor) or sizes is None:
+        return Target(cast(Tensor, out))
+    return Target(buffer_of(out), sizes, shapes_of(sizes, out[0]))
+
+
+def _new(form: Form, sizes: np.ndarray | None, ops: Tensor) -> Images:
+    if form.size is None and sizes is not None:
+        return form.empty_each(sizes, ops.device)
+    return form.empty(ops.shape[:1], ops.device)
+
+
+def _run(run: Run, resizing: Node | None, work: Work) -> Images:
+    plan, reader = (work.ops, work.values), run.recipe.reader
+    if work.replayed:
         run = run._replace(passes=run.op_slots + 1)
     form = Form(run.recipe.channels, run.out_size, run.out_dtype, run.recipe.channels_last)
-    out = form.empty(ops.shape[:1], ops.device)
-    with _current(out.device):
-        if run.resize_taps:
-            resize.launch(*_listed(images), index, ops, values, out, run)
-            return out
-        assert isinstance(images, Tensor)
-        small = max(map(math.prod, (run.size, run.out_size))) <= settings.ONE_PROGRAM_PIXELS
-        path = view if not run.op_slots else one_program if small else tiled
-        path.launch(images, index, ops, values, out, run)
+    with _current(work.ops.device):
+        source, sizes = _source(work.images, work.rows), None
+        if source.listing is not None and run.size is None:
+            sizes = stage_sizes([resizing] if resizing else [], source.listing.sizes)[-1]
+        out = work.images if reader.in_place else _new(form, sizes, work.ops)
+        target = _target(out, sizes)
+        if run.filters:
+            resize.launch(source, plan, target, run, sizes)
+        elif reader.kind == recipe.BLUR:
+            view.launch_blur(source, plan, target, run)
+        elif reader.kind == recipe.NOISE:
+            view.launch(
+                source,
+                plan,
+                target,
+                run,
+                table=resident("noise", plan[0].device, noise.table().copy),
+            )
+        elif reader.kind == recipe.MIX:
+            partner, back = (
+                (source, work.frames)
+                if work.partners is None
+                else (_source(work.partners, None), 0)
+            )
+            view.launch(source, plan, target, run, partner=partner, back=back)
+        elif not run.op_slots:
+            view.launch(source, plan, target, run)
+        elif (
+            run.size
+            and run.out_size
+            and max(math.prod(run.size), math.prod(run.out_size)) <= settings.ONE_PROGRAM_PIXELS
+        ):
+            one_program.launch(source.images, source.rows, *plan, target.out, run)
+        else:
+            tiled.launch(source, plan, target, run)
     return out
 
 
-def _move_masks(moves: tuple[Move, ...], result: Form, ignore: int, work: Work) -> Tensor:
-    out = result.empty(work.ops.shape[:1], work.ops.device)
-    with _current(out.device):
-        masks, listed, _ = _listed(work.images)
-        table = resident(moves, out.device, lambda: np.array(moves, np.int32))
-        segmentation.launch(masks, work.rows, listed, work.ops, work.values, table, out, ignore)
+def _move_masks(
+    nodes: tuple[Node, ...], moves: tuple[Move, ...], ignore: int, work: Work
+) -> Images:
+    device, staged, sizes = work.ops.device, None, None
+    with _current(device):
+        source = _source(work.images, work.rows)
+        if source.listing is not None:
+            unrecorded()
+            each = stage_sizes(nodes, source.listing.sizes)
+            staged, sizes = uploaded(each, device), each[-1]
+        out, table = (
+            _new(nodes[-1].result, sizes, work.ops),
+            resident(moves, device, lambda: np.array(moves, np.int32)),
+        )
+        segmentation.launch(
+            source, (work.ops, work.values), _target(out, sizes), table, staged, ignore
+        )
+    return out
+
+
+def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Tensor) -> Tensor:
+    dtype = labels.dtype if labels.is_floating_point() else torch.float32
+    out = labels.new_empty((len(labels), classes), dtype=dtype)
+    if out.numel():
+        with _current(out.device):
+            smoothing = cast(Mix, node.step).smoothing
+            labels_kernel.launch(
+                labels, (ops, values), node.slots, node.source.known_size, smoothing, out
+            )
     return out
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    return tuple(functools.partial(_run, run) for run in fusion.fuse(nodes))
+    return tuple(functools.partial(_run, *run) for run in fusion.fuse(nodes))
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
     """Nearest-neighbour maps compose exactly, so one gather does them all."""
-    return (functools.partial(_move_masks, fusion.moves(nodes), nodes[-1].result, ignore),)
+    return (functools.partial(_move_masks, nodes, fusion.moves(nodes), ignore),)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from uniaug_gpu.core.forms import Form, Size
+from uniaug_gpu.core.sizes import EXACT, Rule, resized
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.samplers import Sampler
+from uniaug_gpu.kernels.common.samplers import CHOICE_WIDTH, Chain, Sampler
 
 
 @dataclass(frozen=True)
 class Step:
     """Fields hold only what JSON can: numbers, strings, None and tuples of those."""
 
+    # The `samplers.Gate`s of the containers that it stands in. If one is shut, it draws SKIP.
+    gates: tuple[tuple[int, int, float, float], ...] = field(default=(), kw_only=True)
     op: ClassVar[int] = codes.SKIP  # what its slot holds when it applies
-    takes_lists: ClassVar[bool] = False
 
     @property
     def slots(self) -> int:
@@ -44,17 +46,28 @@ class Step:
         return self.moves
 
     @property
-    def out_size(self) -> Size | None:
-        """The size that it gives every image, if it does. Such a step cannot be skipped."""
+    def rule(self) -> Rule | None:
+        """How it changes sizes, if it does. Such a step cannot be skipped."""
         return None
+
+    @property
+    def out_size(self) -> Size | None:
+        """The size that it gives every image, if it does."""
+        rule = self.rule
+        return rule[1:] if rule is not None and rule[0] == EXACT else None
+
+    @property
+    def reforms(self) -> bool:
+        """Whether its result cannot share a batch with images that skipped it."""
+        return self.rule is not None or not self.slots
 
     def in_eval(self) -> Step | None:
         """What stands in for it in `.eval()`, if anything."""
         return None if self.is_random else self
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
-        """One for each slot."""
-        raise NotImplementedError
+    def samplers(self) -> tuple[Sampler, ...]:
+        """One for each slot. By default, a uniform pick among its `choices`."""
+        return (Chain(link=0, length=1, chains=len(self.choices) // CHOICE_WIDTH),) * self.slots
 
     @property
     def choices(self) -> np.ndarray:
@@ -62,8 +75,13 @@ class Step:
         return np.empty(0)
 
     def result(self, source: Form) -> Form:
-        """This may see symbolic sizes, so it compares none."""
-        return source._replace(size=self.out_size or source.size)
+        """This may see symbolic sizes."""
+        if self.rule is None or source.size is None:
+            return source._replace(size=self.out_size or source.size)
+        return source._replace(size=resized(self.rule, *source.size))
 
     def check(self, source: Form) -> None:
-        """Raise if it cannot apply to such images."""
+        """Raise if it cannot apply to such images, whatever their size."""
+
+    def check_size(self, size: Size) -> None:
+        """Raise if it cannot apply to an image of this size."""

@@ -1,4 +1,4 @@
-"""Steps that choose which pixels are seen, and at what size."""
+"""Steps that read other places than the one that they write."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from uniaug_gpu.core.forms import Form, Numbers, Size
+from uniaug_gpu.core.forms import MAX_SIDE, Form, Numbers, Size
+from uniaug_gpu.core.sizes import EXACT, Rule, resized
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.samplers import Area, Box, Chain, Choice, Sampler
+from uniaug_gpu.kernels.common.samplers import Area, Box, Choice, Sampler
 
 ATTEMPTS = 10  # at a box that fits, as in torchvision
 
@@ -30,8 +31,8 @@ class _Framing(Step):
         return True
 
     @property
-    def out_size(self) -> Size:
-        return self.size
+    def rule(self) -> Rule:
+        return EXACT, *self.size
 
     def in_eval(self) -> Step:
         return replace(self, centred=True)  # type: ignore[call-arg]
@@ -61,9 +62,6 @@ class Flip(Window):
     def ops(self) -> frozenset[int]:
         return frozenset((self.direction,))
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
-        return (Chain(link=0, length=1, chains=1),)
-
     @property
     def choices(self) -> np.ndarray:
         return np.array(Choice(self.direction, self.probability), np.float64)
@@ -77,23 +75,19 @@ class Crop(_Framing, Window):
     centred: bool = False
     op = codes.CROP
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
-        (height, width), (left, top, right, bottom) = source.known_size, self.padding
-        padded = height + top + bottom, width + left + right
+    def samplers(self) -> tuple[Sampler, ...]:
+        (height, width), (left, top, right, bottom) = self.size, self.padding
+        spare = top + bottom - height, left + right - width
+        return (Box(self.op, self.centred, *spare, top, left, height, width),)
+
+    def check_size(self, size: Size) -> None:
+        left, top, right, bottom = self.padding
+        padded = size[0] + top + bottom, size[1] + left + right
         if not self.pad_if_needed and (padded[0] < self.size[0] or padded[1] < self.size[1]):
             raise ValueError(
                 f"the crop size {self.size} is larger than the padded image, {padded}. "
                 "Pass pad_if_needed=True to pad it further"
             )
-        tops = self._offsets(padded[0] - self.size[0], top)
-        lefts = self._offsets(padded[1] - self.size[1], left)
-        return (Box(self.op, *tops, *lefts, *self.size),)
-
-    def _offsets(self, room: int, before: int) -> tuple[int, int]:
-        """On one axis: the least offset into the unpadded image, and how many there are."""
-        if self.centred:
-            return (round(room / 2) if room >= 0 else -(-room // 2)) - before, 1
-        return min(room, 0) - before, abs(room) + 1
 
 
 def area_sampler(op: int, chance: float, attempts: int, scale: Numbers, ratio: Numbers) -> Area:
@@ -111,10 +105,74 @@ class Resample(_Framing):
     ratio: tuple[float, float]
     cubic: bool
     centred: bool = False  # the largest centred box of the output's aspect
-    op = codes.RESIZED_CROP
-    takes_lists = True
+    nearest: bool = False
+    either: bool = False  # each image draws bilinear or bicubic
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+    @property
+    def filters(self) -> dict[int, int]:
+        """The filter of each op that it draws."""
+        if self.either:
+            return {codes.RESIZED_CROP: codes.LINEAR, codes.BICUBIC_CROP: codes.CUBIC}
+        own = codes.NEAREST if self.nearest else codes.CUBIC if self.cubic else codes.LINEAR
+        return {codes.RESIZED_CROP: own}
+
+    @property
+    def ops(self) -> frozenset[int]:
+        return frozenset(self.filters)
+
+    def samplers(self) -> tuple[Sampler, ...]:
         if self.centred:
-            return (area_sampler(self.op, 1, 0, self.scale, (self.size[1] / self.size[0],) * 2),)
-        return (area_sampler(self.op, 1, ATTEMPTS, self.scale, self.ratio),)
+            aspect = self.size[1] / self.size[0]
+            return (area_sampler(codes.RESIZED_CROP, 1, 0, self.scale, (aspect, aspect)),)
+        area = area_sampler(codes.RESIZED_CROP, 1, ATTEMPTS, self.scale, self.ratio)
+        return (area._replace(other_op=codes.BICUBIC_CROP * self.either),)
+
+
+@dataclass(frozen=True)
+class Resize(Resample):
+    """The box is the whole image, and `size` holds the two numbers of a `sizes.Rule`."""
+
+    scale: tuple[float, float] = (1.0, 1.0)
+    ratio: tuple[float, float] = (1e-9, 1e9)
+    cubic: bool = False
+    centred: bool = True
+    how: str = EXACT
+
+    @property
+    def rule(self) -> Rule:
+        return self.how, *self.size
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        return (area_sampler(codes.RESIZED_CROP, 1, 0, self.scale, self.ratio),)
+
+    def check_size(self, size: Size) -> None:
+        result = resized(self.rule, *size)
+        if not (min(result) > 0 and max(result) <= MAX_SIDE):
+            raise ValueError(
+                f"Resize would take an image of {size} to {result}, "
+                f"and each side must be from 1 to {MAX_SIDE}"
+            )
+
+
+@dataclass(frozen=True)
+class Blur(Step):
+    """A separable Gaussian filter, across and then down, over reflected borders."""
+
+    radii: Size  # down and across
+    sigma: tuple[float, float]
+    op = codes.BLUR
+
+    @property
+    def is_random(self) -> bool:
+        return self.sigma[0] < self.sigma[1]
+
+    @property
+    def choices(self) -> np.ndarray:
+        return np.array(Choice(self.op, 1.0, *self.sigma), np.float64)
+
+    def check_size(self, size: Size) -> None:
+        if self.radii[0] >= size[0] or self.radii[1] >= size[1]:
+            raise RuntimeError(  # as torchvision does
+                f"GaussianBlur reaches {self.radii} pixels down and across, so it needs an image "
+                f"that is larger than that, and got {size}"
+            )

@@ -29,6 +29,9 @@ class LevelOps(Step):
     bilinear: bool = False
     fill: Numbers | None = None  # None for a step that refuses ops that move pixels
     replays: tuple[int, ...] = ()  # ops of `codes.BY_PIXEL` that only a given plan names
+    bicubic: bool = False
+    always: bool = False  # its one chain has no chance in it, so it stays on in `.eval()`
+    channels: int | None = None  # of the result, which the ops have made grey
 
     def __post_init__(self) -> None:
         chains = tuple(tuple(Choice(*choice) for choice in chain) for chain in self.chains)
@@ -58,10 +61,28 @@ class LevelOps(Step):
         counts = (sum(choice.op in ops for choice in chain) for chain in self.chains)
         return self.slots if self.live else self.repeats * max(counts, default=0)
 
-    def in_eval(self) -> None:
-        return None
+    @property
+    def sampling(self) -> int:
+        return codes.CUBIC if self.bicubic else codes.LINEAR if self.bilinear else codes.NEAREST
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+    @property
+    def is_random(self) -> bool:
+        return self.slots > 0 and not self.always
+
+    @property
+    def reforms(self) -> bool:
+        return self.channels == 1
+
+    def in_eval(self) -> Step | None:
+        return self if self.always else None
+
+    def result(self, source: Form) -> Form:
+        channels = self.channels or source.channels
+        return source._replace(
+            channels=channels, channels_last=source.channels_last and channels > 1
+        )
+
+    def samplers(self) -> tuple[Sampler, ...]:
         links = [
             Chain(n, self.length, len(self.chains), live=self.live) for n in range(self.length)
         ]
@@ -79,7 +100,9 @@ class LevelOps(Step):
     def check(self, source: Form) -> None:
         source.check_fill(self.fill or ())
         source.stored(self.fill or (0.0,))
-        check_shear(self._largest_shear, source.known_size)
+
+    def check_size(self, size: Size) -> None:
+        check_shear(self._largest_shear, size)
 
 
 def check_shear(factor: float, size: Size) -> None:

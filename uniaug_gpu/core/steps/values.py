@@ -11,7 +11,7 @@ from uniaug_gpu.core.forms import Colour, Form, Numbers, Size
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.core.steps.geometry import ATTEMPTS, area_sampler
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.samplers import Box, Deviates, Sampler
+from uniaug_gpu.kernels.common.samplers import Box, Choice, Deviates, Sampler
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Lighting(Step):
     matrix: Numbers  # 3x3, from three normal deviates to the offsets of the channels
     op = codes.LIGHTING
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+    def samplers(self) -> tuple[Sampler, ...]:
         return (Deviates(self.op, self.matrix),)
 
     def check(self, source: Form) -> None:
@@ -50,8 +50,9 @@ class Normalize(Step):
     def only_converts(self) -> bool:
         return set(self.mean) == {0} and set(self.std) == {1}
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
-        return ()
+    def factors(self, source: Form) -> tuple[float, float]:
+        """Levels first become level * a + level * b, in float32."""
+        return 1.0, 0.0
 
     def result(self, source: Form) -> Form:
         own = source.dtype if source.dtype.is_floating_point else torch.float32
@@ -70,15 +71,58 @@ class Normalize(Step):
         return tuple(scale), tuple(shift)
 
 
+@dataclass(frozen=True)
+class Convert(Normalize):
+    """A change of dtype alone, rounded as torchvision rounds it."""
+
+    mean: Numbers = (0.0,)
+    std: Numbers = (1.0,)
+    scales: bool = True  # between levels and [0, 1]
+    divides: bool = False  # `ToTensor` divides by 255, where `ToDtype` multiplies
+
+    def factors(self, source: Form) -> tuple[float, float]:
+        if source.dtype != torch.uint8 or not self.scales:
+            return 1.0, 0.0
+        # Their sum equals level / 255 for all 256 levels. One reciprocal misses 126.
+        return (257 / 65536, 1 / 255 - 257 / 65536) if self.divides else (1 / 255, 0.0)
+
+    def scale_and_shift(self, source: Form) -> tuple[Colour, Colour]:
+        return (1.0, 1.0, 1.0), (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Noise(Step):
+    """Adds a normal deviate to each value. uint8 gets it in levels, rounded toward zero."""
+
+    mean: float
+    sigma: float
+    clips: bool  # to [0, 1]. Otherwise uint8 wraps
+    op = codes.NOISE
+
+    @property
+    def choices(self) -> np.ndarray:
+        return np.array(Choice(self.op, 1.0, 0.0, 1.0), np.float64)
+
+    def in_units(self, source: Form) -> tuple[float, float]:
+        top = 255 if source.dtype == torch.uint8 else 1
+        return float(np.float32(self.mean * top)), float(np.float32(self.sigma * top))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Erase(Step):
     """Fills a box, which is cut off at the borders."""
 
     fill: Numbers
+    noise: int = codes.FLAT  # otherwise the box is the key of the noise that fills it
     op = codes.ERASE
 
     def check(self, source: Form) -> None:
         source.stored(self.fill)
+        if self.noise and source.dtype == torch.uint8:
+            raise TypeError(
+                "random erasing paints normal deviates, which uint8 cannot hold: "
+                "put it after Normalize"
+            )
 
 
 @dataclass(frozen=True)
@@ -87,9 +131,9 @@ class EraseAround(Erase):
 
     size: Size
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
-        (tall, wide), (height, width) = source.known_size, self.size
-        return (Box(self.op, -(height // 2), tall, -(width // 2), wide, height, width),)
+    def samplers(self) -> tuple[Sampler, ...]:
+        height, width = self.size
+        return (Box(self.op, False, -1, -1, height // 2, width // 2, height, width),)
 
 
 @dataclass(frozen=True)
@@ -100,5 +144,5 @@ class EraseArea(Erase):
     scale: tuple[float, float]
     ratio: tuple[float, float]
 
-    def samplers(self, source: Form) -> tuple[Sampler, ...]:
+    def samplers(self) -> tuple[Sampler, ...]:
         return (area_sampler(self.op, self.probability, ATTEMPTS, self.scale, self.ratio),)

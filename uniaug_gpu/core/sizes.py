@@ -1,0 +1,55 @@
+"""Rules that give a step's output size from its input's. Dynamo traces `resized`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from uniaug_gpu.core.forms import Size
+
+# ("exact", height, width)
+# ("short", side, limit)    the shorter side, with the longer one at most `limit` unless that is 0
+# ("long", 0, side)         the longer side
+# ("cover", height, width)  the least size of the same aspect that covers this one
+# ("fit", height, width)    the greatest that fits into it
+Rule = tuple[str, int, int]
+EXACT = "exact"
+
+
+def resized(rule: Rule, height: int, width: int) -> Size:
+    """In torchvision's arithmetic, and for "cover" and "fit" in timm's."""
+    kind, first, second = rule
+    if kind == EXACT:
+        return first, second
+    if kind in ("cover", "fit"):
+        down, across = height / first, width / second
+        ratio = down if (down < across) == (kind == "cover") else across
+        return round(height / ratio), round(width / ratio)
+    upright = width <= height
+    short, long = (width, height) if upright else (height, width)
+    if kind == "short":
+        short, long = first, first * long // short
+    if kind == "long" or 0 < second < long:
+        short, long = second * short // long, second
+    return (long, short) if upright else (short, long)
+
+
+def all_resized(rules: Sequence[Rule], sizes: list[int]) -> list[int]:
+    """Take flat (height, width) pairs through some rules. An exact one leaves a single pair."""
+    for rule in rules:
+        count = 2 if rule[0] == EXACT else len(sizes)
+        sizes = [side for n in range(0, count, 2) for side in resized(rule, sizes[n], sizes[n + 1])]
+    return sizes
+
+
+_known = functools.lru_cache(1 << 14)(resized)  # photographs come in few sizes
+
+
+def stages(rules: Sequence[Rule], sizes: np.ndarray) -> np.ndarray:
+    """(1 + rules, B, 2): a list's (B, 2) sizes at first, and after each rule."""
+    found = [sizes]
+    for rule in rules:
+        found.append(np.array([_known(rule, *size) for size in found[-1].tolist()]))
+    return np.stack(found).astype(np.int64, copy=False)

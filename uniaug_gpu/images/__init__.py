@@ -1,0 +1,1 @@
+"""Getting images to a pipeline: reading files, and keeping different sizes together."""

@@ -1,0 +1,170 @@
+"""Turns image files of any size and mode into upright 8-bit RGB.
+
+Pillow decodes on the CPU, and torchvision's nvJPEG on a GPU. Both release the interpreter's lock.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+File = str | os.PathLike[str] | bytes | bytearray | memoryview | Tensor
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+
+
+def in_8_bits(image: Image.Image) -> Image.Image:
+    """As L or RGB, and on white if it is transparent."""
+    if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
+        return Image.fromarray((np.array(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        raise ValueError("it has 32-bit values of unknown range; save it with 8 or 16 bits")
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def as_tensor(image: Image.Image) -> Tensor:
+    """(C, H, W), with the channels interleaved."""
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+
+
+def file_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read the image {path}: {error.strerror}") from None
+
+
+def decoded(name: str, content: bytes, *, least_side: int = 0, rgb: bool = True) -> Image.Image:
+    """A file as it is meant to be seen. A JPEG may come out smaller, down to `least_side`."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content))
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        image = in_8_bits(image)
+    except Exception as error:  # Pillow's plug-ins raise many kinds
+        unknown = isinstance(error, UnidentifiedImageError)
+        reason = "it is empty, damaged or in a format that Pillow lacks" if unknown else error
+        raise ValueError(f"cannot read the image {name}: {reason}") from None
+    return image.convert("RGB") if rgb and image.mode != "RGB" else image
+
+
+def _suits_nvjpeg(content: bytes) -> bool:
+    """nvJPEG cannot do CMYK, ignores EXIF's turns, and makes up the rest of a cut-off file."""
+    if not (content.startswith(_JPEG_START) and content.endswith(_JPEG_END)):
+        return False
+    try:
+        image = Image.open(io.BytesIO(content))
+        upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    except Exception:  # `decoded` reports it, with the file's name
+        return False
+    return upright and image.mode in ("RGB", "L") and "progressive" not in image.info
+
+
+def prepared(file: File, for_gpu: bool, number: int = 0) -> Tensor:
+    """A JPEG's bytes for the GPU to decode, or any image's (3, H, W) pixels."""
+    name = f"number {number}"
+    if isinstance(file, (str, os.PathLike)):
+        name, content = str(file), file_bytes(file)
+    elif isinstance(file, Tensor) and file.ndim == 1 and file.dtype == torch.uint8:
+        content = file.cpu().numpy().tobytes()
+    elif isinstance(file, (bytes, bytearray, memoryview)):
+        content = bytes(file)
+    else:
+        raise TypeError(
+            f"file {number} must be a path or a file's bytes, got {type(file).__name__}"
+        )
+    if for_gpu and _suits_nvjpeg(content):
+        return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+    return as_tensor(decoded(name, content))
+
+
+def _on_gpu(files: list[Tensor], device: torch.device) -> list[Tensor]:
+    # TorchCodec replaces this, but its wheels need CUDA 13, and Colab's torch has 12.8.
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    return decode_jpeg(files, ImageReadMode.RGB, device)
+
+
+@functools.cache
+def jpeg_decoder(device: torch.device) -> str:
+    """ "nvjpeg" if torchvision decodes JPEGs on this device, and otherwise "pillow"."""
+    if device.type != "cuda":
+        return "pillow"
+    sample = io.BytesIO()
+    Image.new("RGB", (64, 64)).save(sample, "JPEG")
+    try:
+        torch.cuda.synchronize(device)
+        _on_gpu([torch.frombuffer(bytearray(sample.getvalue()), dtype=torch.uint8)], device)
+    except (ImportError, RuntimeError) as error:
+        warnings.warn(f"JPEGs decode on the CPU, which is slower: {error}", stacklevel=2)
+        return "pillow"
+    return "nvjpeg"
+
+
+@functools.cache
+def _decoding_stream(device: torch.device) -> torch.cuda.Stream:
+    """nvJPEG writes without waiting for queued work. On a stream of its own, it is never handed
+    memory that a training step has yet to read."""
+    return torch.cuda.Stream(device)
+
+
+def finished(files: Sequence[File], images: list[Tensor], device: torch.device) -> list[Tensor]:
+    """What `prepared` gave, as pixels on a device. The thread that uses them must `claim` them."""
+    if device.type != "cuda":
+        return [image.to(device) for image in images]
+    side = _decoding_stream(device)
+    with torch.cuda.stream(side):
+        places = [place for place, image in enumerate(images) if image.ndim == 1]
+        try:
+            found = _on_gpu([images[place] for place in places], side.device) if places else []
+        except RuntimeError:  # it names no file. Pillow reads them all, or names the bad one
+            found = [prepared(files[place], False, place) for place in places]
+        for place, image in zip(places, found, strict=True):
+            images[place] = image
+        images = [image.to(side.device) for image in images]
+        side.synchronize()
+    return images
+
+
+def claim(images: list[Tensor]) -> list[Tensor]:
+    for image in images:
+        if image.is_cuda:
+            image.record_stream(torch.cuda.current_stream(image.device))
+    return images
+
+
+def read_images(files: Iterable[File], device: torch.device | str = "cpu") -> list[Tensor]:
+    """Upright uint8 RGB images, each (3, H, W) at its own size, which any pipeline takes.
+
+    Args:
+        files: paths, or files' contents as bytes or 1-D uint8 tensors, in any format of Pillow's.
+            They are read on as many threads as torch has.
+        device: on a GPU, plain JPEGs are decoded there.
+    """
+    if isinstance(files, (str, bytes, os.PathLike)):
+        raise TypeError(
+            f"files must be a list, got one {type(files).__name__}. "
+            'For a folder, pass sorted(Path(folder).glob("*.jpg"))'
+        )
+    files, device = list(files), torch.device(device)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    work = files, [jpeg_decoder(device) == "nvjpeg"] * len(files), range(len(files))
+    if min(torch.get_num_threads(), len(files)) <= 1:
+        return claim(finished(files, list(map(prepared, *work)), device))
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return claim(finished(files, list(threads.map(prepared, *work)), device))

@@ -1,0 +1,1 @@
+"""Pipelines of torchvision and timm, as ours."""

@@ -1,0 +1,87 @@
+"""Converts torchvision's transforms, v1 or v2. Ours of the same name take the same arguments, and
+theirs keep those as attributes."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from torch import nn
+
+from uniaug_gpu import transforms
+from uniaug_gpu.runtime.module import Augmentation
+from uniaug_gpu.transforms import Compose, Lambda
+
+_ALL_IN_TURN = ("Compose", "Sequential")
+_NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "label_smoothing")
+
+
+def _for_images(fill: Any) -> Any:
+    """v2's fill may be a dict, by the type of what is filled."""
+    if not isinstance(fill, dict):
+        return fill
+    named = {getattr(kind, "__name__", kind): own for kind, own in fill.items()}
+    return next((named[kind] for kind in ("Image", "Tensor", "others") if kind in named), None)
+
+
+def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
+    held = vars(theirs)
+    names = [name for name in inspect.signature(ours).parameters if name not in _NOT_THEIRS]
+    given = {name: held[name] for name in names if name in held}
+    if "fill" in given:
+        given["fill"] = _for_images(given["fill"])
+    if given.get("antialias", True) is None:  # which on Pillow images means that it is on
+        given["antialias"] = True
+    if given.get("value", 0) is None:
+        given["value"] = "random"
+    if (
+        getattr(held.get("_labels_getter"), "__module__", "torchvision").split(".")[0]
+        != "torchvision"
+    ):
+        raise ValueError("a labels_getter of your own is not supported: pass labels=")
+    return given
+
+
+def _converted(theirs: Any, faults: list[str]) -> Any:
+    kind, name = type(theirs), type(theirs).__name__
+    if isinstance(theirs, (Augmentation, Lambda)):
+        return theirs
+    is_theirs = kind.__module__.startswith("torchvision.transforms") or kind in (
+        nn.Sequential,
+        nn.Identity,
+    )
+    try:
+        if is_theirs and name == "ImageClassification":  # what pretrained weights come with
+            resize = transforms.Resize(theirs.resize_size, theirs.interpolation)
+            normalize = transforms.Normalize(theirs.mean, theirs.std)
+            return Compose([resize, transforms.CenterCrop(theirs.crop_size), normalize])
+        if is_theirs and name == "Lambda":
+            raise ValueError(
+                "it is your own code, for one image. If it takes a batch, use our Lambda"
+            )
+        if not is_theirs:
+            raise ValueError("it is not one of torchvision's. List it in a Compose of ours")
+        ours = Compose if name in _ALL_IN_TURN else getattr(transforms, name, None)
+        if ours is None:
+            raise ValueError(
+                "uniaug_gpu has no such transform. docs/torchvision.md says what to use"
+            )
+        given = _arguments(theirs, ours)
+        if "transforms" in inspect.signature(ours).parameters:
+            inner = theirs if isinstance(theirs, nn.Sequential) else theirs.transforms
+            given["transforms"] = [_converted(own, faults) for own in inner]
+        return ours(**given)
+    except (ValueError, TypeError) as error:
+        faults.append(f"{getattr(theirs, '__name__', name)}: {error}")
+        return transforms.Identity()
+
+
+def from_torchvision(transform: Any, *, seed: int | None = None, backend: str = "auto") -> Compose:
+    """The same pipeline, with a draw for each image. It gives what the original gives on Pillow
+    images. A ValueError names each step that cannot be converted."""
+    faults: list[str] = []
+    ours = _converted(transform, faults)
+    if faults:
+        raise ValueError("cannot convert " + "; and ".join(faults))
+    is_whole = type(ours) is Compose and ours is not transform
+    return Compose(ours.transforms if is_whole else [ours], seed=seed, backend=backend)

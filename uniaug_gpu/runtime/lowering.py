@@ -1,0 +1,103 @@
+"""From a segment's text to its passes. A change of channels, or from floats to uint8, is rare and
+the same on every back end, so it is done here in torch."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from uniaug_gpu.backends import select
+from uniaug_gpu.backends.protocol import Images, Pass, Work
+from uniaug_gpu.backends.tensor_steps import selected
+from uniaug_gpu.core.forms import Form, sizes_of, split
+from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out
+from uniaug_gpu.core.steps import Convert
+from uniaug_gpu.kernels.common.launching import unrecorded
+from uniaug_gpu.runtime import checks
+from uniaug_gpu.torch_internals import copy_each
+
+
+class Lowered(NamedTuple):
+    nodes: tuple[Node, ...]
+    passes: tuple[Pass, ...]
+    statistics: tuple[tuple[Node, bool], ...]  # as `checks.check_nodes` returns them
+    rounds: bool  # its floats go to 8-bit levels, so they must lie in [0, 1]
+
+
+def _copy(result: Form, work: Work) -> Images:
+    unrecorded()
+    images = work.images
+    if isinstance(images, Tensor):
+        return result.empty((len(work.ops),), images.device).copy_(selected(images, work.rows))
+    if images[0].requires_grad:
+        return [image.clone() for image in images]
+    return copy_each(result.empty_each(sizes_of(images), images[0].device), images)
+
+
+def _with_channels(channels: int, work: Work) -> Images:
+    """A view of grey images, whose channels are all alike."""
+    unrecorded()
+    if isinstance(work.images, Tensor):
+        return work.images[:, :1].expand(-1, channels, -1, -1)
+    return [image[:1].expand(channels, -1, -1) for image in work.images]
+
+
+def _to_bytes(top: float, result: Form, work: Work) -> Images:
+    """Truncated, as torchvision does it."""
+    images = work.images
+    if isinstance(images, Tensor):
+        levels = (selected(images.detach(), work.rows) * top).clamp(0, 255)
+        return _copy(result, work._replace(images=levels, rows=None))
+    unrecorded()
+    flat = (torch.cat([image.detach().flatten() for image in images]) * top).clamp(0, 255).byte()
+    return split(flat, result.channels, sizes_of(images).ravel().tolist(), False)
+
+
+def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, ...]:
+    passes: list[Pass] = []
+    group: list[Node] = []
+
+    def close(*after: Pass) -> None:
+        passes.extend([*(select.load(backend).lower(tuple(group)) if group else ()), *after])
+        group.clear()
+
+    is_view = True  # of the caller's images, or of a pass's
+    for node in joined(nodes):
+        step = node.step
+        if isinstance(step, Convert) and node.source.dtype == node.result.dtype:
+            continue
+        if isinstance(step, Convert) and node.result.dtype == torch.uint8:
+            close(functools.partial(_to_bytes, 255.999 if step.scales else 1, node.result))
+            is_view = False
+        elif node.slots or not step.ops:
+            is_view = node.source.channels != node.result.channels
+            group.append(node._replace(result=node.source) if is_view else node)
+            if is_view:
+                close(functools.partial(_with_channels, node.result.channels))
+    close(*[functools.partial(_copy, result)] * is_view)
+    return tuple(passes)
+
+
+@functools.lru_cache(CACHED)
+def lowered(backend: str, steps: str, widths: tuple[int, ...], form: Form) -> Lowered:
+    nodes = lay_out(steps, widths, form)
+    doubts, rounds = checks.check_nodes(nodes)
+    passes = _passes(backend, nodes, nodes[-1].result if nodes else form)
+    return Lowered(nodes, passes, doubts, rounds)
+
+
+@functools.lru_cache(CACHED)
+def lowered_masks(
+    backend: str, steps: str, widths: tuple[int, ...], form: Form, ignore: int
+) -> tuple[Pass, ...]:
+    moving = []
+    for node in lay_out(steps, widths, form):
+        if node.step.moves and node.slots:
+            source, result = (form._replace(size=own.size) for own in (node.source, node.result))
+            moving.append(node._replace(source=source, result=result))
+    if not moving:
+        return (functools.partial(_copy, form),)
+    return select.load(backend).lower_masks(tuple(moving), ignore)
