@@ -1,15 +1,35 @@
-"""Regenerates the pictures of ops.md: `python docs/gallery.py [FOLDER]`."""
+"""Regenerates the manual's pictures: `python docs/gallery.py [FOLDER]`."""
 
+import re
 import sys
 from pathlib import Path
 
+import torch
+
 import uniaug_gpu as ua
+from uniaug_gpu.benchmarks.rivals.recipes import IMAGENET
 from uniaug_gpu.cli.demo import Cell, contact_sheet, label
 from uniaug_gpu.pictures import photograph, read_picture
 from uniaug_gpu.reference import from_pillow, to_pillow
 
 
+def recipes(folder: Path) -> None:
+    """Run each example that a picture follows, and show its `views` or its `batch`."""
+    folder.mkdir(exist_ok=True)
+    text = Path(__file__).with_name("recipes.md").read_text(encoding="utf-8")
+    mean, std = torch.tensor(IMAGENET).view(2, 3, 1, 1)
+    for code, name in re.findall(r"```python\n([^`]*)```\s+!\[.*\]\(recipes/(.*)\)", text):
+        exec(code, names := {})
+        images = [image for view in names.get("views") or [names["batch"]] for image in view]
+        if images[0].is_floating_point():
+            images = [((x * std + mean) * 255).round().clamp(0, 255).byte() for x in images]
+        sides = [max(image.shape[1] * 5 // 8, 64) for image in images]
+        cells = [(to_pillow(x).resize((n, n)), []) for x, n in zip(images, sides, strict=True)]
+        contact_sheet([cells[n : n + 6] for n in range(0, len(cells), 6)]).save(folder / name)
+
+
 def main(folder: Path) -> None:
+    recipes(folder / "recipes")
     picture = read_picture(photograph()).resize((192, 144), box=(0, 30, 512, 414))
     image = from_pillow(picture)
 

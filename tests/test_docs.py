@@ -8,7 +8,8 @@ from PIL import Image
 from support.process import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia")  # others test their own
+# The other pages test their own.
+WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia", "recipes")
 
 
 def examples():
@@ -40,5 +41,5 @@ def test_links(page):
 
 def test_the_gallery_regenerates(tmp_path):
     python("docs/gallery.py", tmp_path)
-    for name in ("ops.jpg", "policies.jpg"):
+    for name in (own.relative_to(ROOT / "docs") for own in (ROOT / "docs").rglob("*.jpg")):
         assert Image.open(tmp_path / name).size == Image.open(ROOT / "docs" / name).size

@@ -1,5 +1,7 @@
 """The path for small images: one program holds one image in registers through a whole run."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -26,21 +28,6 @@ def _luma(image: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _bicubic(image: tl.tensor, u: tl.tensor, v: tl.tensor, size: tl.tuple) -> tl.tensor:
-    r, g, b = tl.zeros_like(image), tl.zeros_like(image), tl.zeros_like(image)
-    for tap in range(16):
-        line, down = affine.cubic_tap(v, size[0], tap // 4)
-        column, across = affine.cubic_tap(u, size[1], tap % 4)
-        pixel, weight = tl.gather(image, line * size[1] + column, 0), down * across
-        r, g, b = (
-            r + byte(pixel, 0) * weight,
-            g + byte(pixel, 1) * weight,
-            b + byte(pixel, 2) * weight,
-        )
-    return affine.cubic_level(r) | affine.cubic_level(g) << 8 | affine.cubic_level(b) << 16
-
-
-@triton.jit
 def _move(
     image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tl.tuple, RECIPE: tl.constexpr
 ) -> tl.tensor:
@@ -49,9 +36,6 @@ def _move(
     if RECIPE.bilinear:
         matrix = affine.matrix_of(op, value, (height, width), affine.BILINEAR)
         u, v, inside = affine.sampled(matrix, (op, value), x, y, (height, width))
-    if RECIPE.bicubic:
-        moved = _bicubic(image, u, v, (height, width))
-    elif RECIPE.bilinear:
         taps, weights = affine.bilinear_taps(u, v, (height, width))
         left, right, top, bottom = taps[0], taps[1], taps[2] * width, taps[3] * width
         a, b = tl.gather(image, top + left, 0), tl.gather(image, top + right, 0)
@@ -247,6 +231,13 @@ def one_program_kernel(
         stored = memory.stored(result, channel, dtype, out_ptr, RECIPE)
         place = out_flat, out_x, out_y, out_pixels, shown
         memory.store_channel(out_ptr, stored, place, finish, channel, dtype, RECIPE)
+
+
+def takes(run: Run) -> bool:
+    """Bicubic sampling would not fit into its registers."""
+    if run.size is None or run.out_size is None or run.recipe.bicubic:
+        return False
+    return max(math.prod(run.size), math.prod(run.out_size)) <= settings.ONE_PROGRAM_PIXELS
 
 
 def launch(

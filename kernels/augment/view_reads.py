@@ -33,11 +33,17 @@ def _widened(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _share_of(share: tl.tensor, side: tl.tensor) -> tl.tensor:
+    """Exactly floor(share * side), in integers."""
+    bits = clamp(share, 0.0, 1.0).to(tl.int32, bitcast=True)
+    product = (bits & 0x7FFFFF | 0x800000).to(tl.int64) * side
+    return (product >> tl.minimum(150 - (bits >> 23), 63).to(tl.int64)).to(tl.int32)
+
+
+@triton.jit
 def cut(share: tl.tensor, centre: tl.tensor, side: tl.tensor) -> tl.tuple:
     """The start and length of CutMix's box on one axis."""
-    half = (clamp(share, 0.0, 1.0).to(tl.float64) * 0.5 * tl.cast(side, tl.float64)).to(tl.int32)
-    middle = (clamp(centre, 0.0, 1.0).to(tl.float64) * tl.cast(side, tl.float64)).to(tl.int32)
-    middle = tl.minimum(middle, side - 1)
+    half, middle = _share_of(share, side) >> 1, tl.minimum(_share_of(centre, side), side - 1)
     first = tl.maximum(middle - half, 0)
     return first, tl.minimum(middle + half, side) - first
 
@@ -203,6 +209,7 @@ def noisy(
             tl.load(plan[1] + 1).to(tl.int32, bitcast=True),
         )
         changed = tl.load(plan[0]) == codes.NOISE
+    top_value: tl.constexpr = 255 if values[0].dtype == tl.uint8 else 1
     out: tl.tuple = ()
     for channel in tl.static_range(len(values)):
         own = _widened(values[channel])
@@ -212,7 +219,6 @@ def noisy(
             value = _deviates(table_ptr, keys, channel * size[2] + read[0])
         if not READER.erasing:
             value = own + (READER.mean + value * READER.sigma).to(own.dtype)
-            top_value: tl.constexpr = 255 if own.dtype.is_int() else 1
             if READER.clips:
                 value = tl.where(value < 0, 0, tl.where(value > top_value, top_value, value))
         out += (tl.where(changed, value, own),)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from typing import Any, cast
 
 import numpy as np
@@ -25,7 +24,6 @@ from uniaug_gpu.kernels.augment import (
     recipe,
     resize,
     segmentation,
-    settings,
     tiled,
     view,
 )
@@ -121,11 +119,7 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
             view.launch(source, plan, target, run, partner=partner, back=back)
         elif not run.op_slots:
             view.launch(source, plan, target, run)
-        elif (
-            run.size
-            and run.out_size
-            and max(math.prod(run.size), math.prod(run.out_size)) <= settings.ONE_PROGRAM_PIXELS
-        ):
+        elif one_program.takes(run):
             one_program.launch(source.images, source.rows, *plan, target.out, run)
         else:
             tiled.launch(source, plan, target, run)
