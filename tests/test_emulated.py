@@ -97,6 +97,7 @@ def test_compiled_kernels_match_their_references():
 
 def taped_by_address():
     from support import emulator
+    from uniaug_gpu.benchmarks.rivals import recipes
     from uniaug_gpu.runtime import segment, tape
 
     machine, live, play = emulator.install(80), [], tape.LaunchTape.play
@@ -112,6 +113,11 @@ def taped_by_address():
         steps = [ua.RandomResizedCrop(72), ua.UniformAugment(), ua.Normalize(0.5, 0.2)]
         return ua.Compose(steps, seed=0, backend=backend)
 
+    def mixing(backend):
+        after = ua.RandomApply([ua.GaussianBlur(5)]), ua.RandomErasing(value="random")
+        steps = [pipeline("auto").transforms[0], ua.ToTensor(), *after, recipes.mixing(ua, 9)]
+        return ua.Compose(steps, seed=0, backend=backend)
+
     calls = []
     for images in mixed(12, size=(90, 100)).split(4):
         plan, index = pipeline("torch").sample(images), torch.randint(4, (3,))
@@ -120,11 +126,18 @@ def taped_by_address():
     fast, plain = pipeline("triton"), pipeline("torch")
     expected = [plain(images, **own) for images, own in calls]
 
+    labelled = [(images, torch.randint(9, (4,))) for images, _ in calls[::4]]
+    mixer, reference = mixing("triton"), mixing("torch")
+    expected[4:4] = [reference(*labelled[0])]
+    expected += [reference(*own) for own in labelled[1:]]
+
     allow, machine.allow = machine.allow, lambda arguments: allow([*arguments, *live])
     tape.on_gpu, tape.LaunchTape.play = lambda _: True, playing
-    found = [fast(images, **own) for images, own in calls[:4]]
+    found = [fast(images, **own) for images, own in calls[:4]] + [mixer(*labelled[0])]
     segment.apply, torch.empty, torch.empty_strided = None, *map(kept, ALLOCATORS)
-    found += [fast(images, **own) for images, own in calls[4:]]
+    found += [fast(images, **own) for images, own in calls[4:]] + [
+        mixer(*own) for own in labelled[1:]
+    ]
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     return len(fast._tapes)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import float32, int32, int64, uint8, uint32
+from numba.extending import overload
 
 from uniaug_gpu.kernels.common import codes, noise
 from uniaug_gpu.kernels.cpu.compiling import inlined
@@ -30,45 +33,38 @@ def _deviates(task: Task, keys: tuple[int, int], first: int, count: int, step: i
     return out
 
 
-@inlined
-def _keys(task: Task) -> tuple[int, int]:
-    return int64(bits_of(task.values[0])), int64(bits_of(task.values[1]))
+def _noisy_level(stored: int, added: float, clips: int, target: Span) -> int:
+    level = int32(stored + int32(added))
+    return uint8(min(max(level, 0), 255) if clips else level)
 
 
-def noise_levels_kernel(source: Span, target: Span, task: Task) -> None:
-    pixels, mean, sigma = (
-        task.height * task.width,
-        float32(task.settings.noise[0]),
-        float32(task.settings.noise[1]),
-    )
+def _noisy_float(stored: Any, added: float, clips: int, target: Span) -> Any:
+    value = decoded(stored) + added
+    if clips:
+        value = float32(0) if value < 0 else float32(1) if value > 1 else value
+    return encoded(value, target)
+
+
+def _noisy(stored: Any, added: float, clips: int, target: Span) -> Any:
+    raise NotImplementedError("only kernels call this")
+
+
+@overload(_noisy, jit_options={"forceinline": True}, strict=False)
+def _noisy_by_type(stored: Any, added: Any, clips: Any, target: Any) -> Any:
+    return _noisy_level if stored == uint8 else _noisy_float
+
+
+def noise_kernel(source: Span, target: Span, task: Task) -> None:
+    pixels, (mean, sigma) = task.height * task.width, task.settings.noise
+    keys = int64(bits_of(task.values[0])), int64(bits_of(task.values[1]))
     for channel in range(task.channels):
         for first in range(0, pixels, _RUN):
             count = min(_RUN, pixels - first)
-            own = _deviates(task, _keys(task), channel * pixels + first, count, 1)
+            own = _deviates(task, keys, channel * pixels + first, count, 1)
             row = target + (channel * task.stride_c + first * task.stride_x)
             for x in range(count):
-                level = int32(row[x * task.stride_x] + int32(mean + own[x] * sigma))
-                row[x * task.stride_x] = uint8(
-                    min(max(level, 0), 255) if task.settings.clips else level
-                )
-
-
-def noise_floats_kernel(source: Span, target: Span, task: Task) -> None:
-    pixels, mean, sigma = (
-        task.height * task.width,
-        float32(task.settings.noise[0]),
-        float32(task.settings.noise[1]),
-    )
-    for channel in range(task.channels):
-        for first in range(0, pixels, _RUN):
-            count = min(_RUN, pixels - first)
-            own = _deviates(task, _keys(task), channel * pixels + first, count, 1)
-            row = target + (channel * task.stride_c + first * task.stride_x)
-            for x in range(count):
-                value = decoded(row[x * task.stride_x]) + (mean + own[x] * sigma)
-                if task.settings.clips:
-                    value = float32(0) if value < 0 else float32(1) if value > 1 else value
-                row[x * task.stride_x] = encoded(value, target)
+                at, added = x * task.stride_x, float32(mean) + own[x] * float32(sigma)
+                row[at] = _noisy(row[at], added, task.settings.clips, target)
 
 
 def noisy_erase_kernel(source: Span, target: Span, task: Task) -> None:

@@ -89,7 +89,9 @@ def test_eval_draws_nothing(name):
     }
     pipeline, expected = ua.Compose(PIPELINES[name]()).eval(), call(ua.Compose(plain.get(name, [])))
     assert_all_same(call(pipeline), expected)
-    assert_all_same(call(pipeline, plan=pipeline.sample(mixed(6, 3, (14, 16)))), expected)
+    plan = pipeline.sample(mixed(6, 3, (14, 16)))
+    for mode in (False, True):
+        assert_all_same(call(pipeline.train(mode), plan=plan), expected)
 
 
 def test_gates_are_drawn_for_each_image_and_apart():
@@ -217,6 +219,37 @@ def test_a_random_step_of_torchvision_warns_once():
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("name", ["blur", "noise", "mixup", "solarize_add"])
+def test_an_op_of_ones_own_may_have_a_later_built_in_name(name):
+    own = ua.CustomOp(name, None, lambda images, _: 1 - images)
+    policy = ua.SubPolicies([[(name, 1, 0)]], extra_ops=[own])
+    pipeline = ua.Compose([policy, ua.GaussianBlur(3), ua.GaussianNoise(), ua.MixUp()])
+    plan = pipeline.sample(IMAGES)
+    again = ua.Plan.from_list(plan.tolist(), custom=[name])
+    assert policy(IMAGES).equal(~IMAGES)
+    assert pipeline(IMAGES, plan=again).equal(pipeline(IMAGES, plan=plan))
+
+
+def test_labels_are_smoothed_alike_whether_or_not_the_branch_fuses():
+    for steps in ([], [ua.RandomInvert()]):
+        maybe = ua.RandomApply([*steps, ua.MixUp(1, 300, 0.3)])
+        shares = maybe(mixed(9), torch.full((9,), 100, dtype=torch.uint8))[1]
+        assert shares[:, 100].tolist() == pytest.approx([0.701] * 9)
+
+
+@pytest.mark.parametrize("mode", [True, False])
+def test_labels_are_a_list_only_where_a_view_mixes(mode):
+    views = ua.MultiView([ua.Identity()] * 3)
+    before, after = ua.Compose([ua.MixUp(1, 4), views]), ua.Compose([views, ua.MixUp(1, 4)])
+    found = [own.train(mode)(IMAGES, LABELS)[1] for own in (before, after)]
+    assert [(type(own), len(own)) for own in found] == [(torch.Tensor, 2), (list, 3)]
+
+
+def test_a_list_of_one_size_can_be_mixed():
+    batch = ua.collate(list(zip(IMAGES, LABELS, strict=True)))
+    assert_all_same(ua.CutMix(1, 2, seed=0)(batch), ua.CutMix(1, 2, seed=0)(IMAGES, LABELS))
+
+
 IMAGES, LABELS = mixed(2), torch.tensor([0, 1])
 
 
@@ -229,7 +262,7 @@ IMAGES, LABELS = mixed(2), torch.tensor([0, 1])
         (lambda: ua.RandomChoice([ua.Identity()], [1, 2]), ValueError, "1 weights"),
         (lambda: ua.RandomApply([ua.MultiView([abs])]), ValueError, "only in a plain Compose"),
         (lambda: ua.RandomApply([ua.Grayscale()])(IMAGES), ValueError, "same shape"),
-        (lambda: ua.Compose([ua.Normalize(1, 2), ua.AugMix()]), ValueError, "before Normalize"),
+        (lambda: ua.Compose([ua.Normalize(1, 2), ua.AugMix()]), ValueError, "AugMix needs"),
         (lambda: ua.AugMix(severity=11), ValueError, "severity"),
         (lambda: ua.AugMix()(IMAGES, masks=IMAGES), ValueError, "masks cannot follow"),
         (lambda: ua.MixUp(0), ValueError, "alpha"),
@@ -240,6 +273,13 @@ IMAGES, LABELS = mixed(2), torch.tensor([0, 1])
         (lambda: ua.CutMix(1, 3)(IMAGES, LABELS + 2), RuntimeError, "label 3 is not"),
         (lambda: ua.CutMix()(IMAGES[0]), ValueError, "need a batch"),
         (lambda: ua.Identity()(IMAGES, IMAGES), TypeError, "only labels"),
+        (lambda: ua.Identity()(IMAGES[0], IMAGES[0, 0]), TypeError, "only labels"),
+        (
+            lambda: ua.Compose([ua.Resize(None, max_size=8), ua.Resize(7)])(IMAGES[..., :1]),
+            ValueError,
+            "each side",
+        ),
+        (lambda: ua.RandomSolarize(300), TypeError, "threshold"),
         (lambda: ua.GaussianBlur(4), ValueError, "odd"),
         (lambda: ua.GaussianBlur(3, (2, 1)), ValueError, "sigma"),
         (lambda: ua.GaussianNoise(sigma=-1), ValueError, "sigma"),

@@ -7,6 +7,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
+from uniaug_gpu.benchmarks.suites.recipes import deit
 from uniaug_gpu.kernels.common import devices
 
 pytestmark = pytest.mark.gpu
@@ -59,6 +60,32 @@ def test_a_captured_graph_follows_a_new_policy():
     assert torch.equal(replay(), images)
     policy.set_policy([[("invert", 1)]] * 2)
     assert torch.equal(replay(), ~images)
+
+
+def whole_recipe():
+    branches = ua.RandomChoice([ua.AugMix(), ua.GaussianBlur(9), ua.GaussianNoise()])
+    return ua.Compose([branches, deit()], seed=0)
+
+
+def test_a_whole_recipe_replays_with_its_labels():
+    module, images, labels = whole_recipe(), mixed(8, 3, (90, 120)), torch.arange(8)
+    there = images.cuda(), labels.cuda()
+    replay = captured(lambda: torch.cat([own.flatten(1) for own in module(*there)], 1))
+    twin = copy.deepcopy(module).cpu()
+    for _ in range(2):
+        assert_same(replay(), torch.cat([own.flatten(1) for own in twin(images, labels)], 1))
+
+
+def test_lists_and_labels_make_no_sync():
+    module, labels = whole_recipe(), torch.arange(3, device="cuda")
+    images = [mixed(1, 3, size)[0].cuda() for size in ((90, 120), (3000, 4000), (77, 50))]
+    module(images, labels)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found, shares = module(images, labels)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (found.shape, shares.shape) == ((3, 3, 224, 224), (3, 1000))
 
 
 def test_reduce_overhead():

@@ -194,6 +194,11 @@ def test_pillow_images_of_any_mode():
     assert ua.Compose([ua.ToImage(), ua.CenterCrop(32)])(array).equal(from_pillow(picture))
     _, mask = ua.RandomHorizontalFlip(1)(picture, masks=modes[2])
     assert np.array_equal(mask, np.array(modes[2])[:, ::-1])
+    for labels in (ua.PILToTensor()(modes[2]), ua.collate([(picture, modes[2])])[1][0]):
+        assert np.array_equal(labels[0], np.array(modes[2]))
+    with pytest.raises(TypeError, match="uint16"):
+        ua.PILToTensor()(Image.new("I;16", (2, 2)))
+    assert ua.ToTensor()(picture).is_contiguous()
 
 
 def test_collate_keeps_sizes_through_workers():

@@ -66,6 +66,21 @@ def test_lists_of_other_sizes_only_launch(kernels, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "build",
+    [
+        lambda: [ua.Resize(14), ua.CenterCrop(12)],
+        lambda: [ua.RandomResizedCrop(9), ua.Resize(7), ua.Grayscale(), ua.ToTensor()],
+        lambda: [ua.Resize((8, 8)), ua.ToTensor(), ua.ToDtype(torch.uint8, True), ua.Cutout(2)],
+    ],
+)
+def test_work_that_is_more_than_launches_is_not_repeated_from_a_tape(device, build):
+    taped, plain = (ua.Compose(build(), seed=0, backend=own) for own in ("triton", "torch"))
+    for n in range(2):
+        images = as_list(mixed(2, 3, (20 + n, 30 - 5 * n), n))
+        assert_same(taped([x.to(device) for x in images]), plain(images))
+
+
+@pytest.mark.parametrize(
     ("second", "message"),
     [
         (lambda x: x[:1], "agree in channels"),

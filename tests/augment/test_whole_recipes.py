@@ -235,6 +235,14 @@ def test_blur_and_conversions_equal_torchvision():
             assert ua.ToDtype(dtype, True)(given).equal(v2.ToDtype(dtype, True)(given))
 
 
+def test_statistics_may_be_tensors():
+    theirs, images = (
+        v2.Normalize(torch.tensor([0.5, 0.4, 0.3]), torch.full((3,), 0.2)),
+        mixed(2) / 255,
+    )
+    torch.testing.assert_close(ua.from_torchvision(theirs)(images), theirs(images))
+
+
 def test_from_torchvision_names_every_step_that_it_cannot_convert():
     steps = [
         v2.JPEG(50),

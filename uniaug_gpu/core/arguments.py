@@ -59,7 +59,8 @@ def number(name: str, value: Any, low: float, high: float) -> float:
 def listed(value: Any) -> list[Any]:
     if isinstance(value, (np.ndarray, torch.Tensor)):
         return value.flatten().tolist()
-    return list(value) if isinstance(value, (list, tuple)) else [value]
+    items = value if isinstance(value, (list, tuple)) else [value]
+    return [own.item() if isinstance(own, torch.Tensor) and own.ndim == 0 else own for own in items]
 
 
 def per_channel(name: str, value: Any) -> Numbers:

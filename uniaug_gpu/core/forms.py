@@ -72,7 +72,8 @@ class Form(NamedTuple):
     def colour(self, name: str, numbers: Numbers) -> Colour:
         if len(numbers) not in (1, self.channels):
             raise ValueError(
-                f"{name} has {len(numbers)} values, and the images have {self.channels} channel"
+                f"{name} has {len(numbers)} values, and the images have {self.channels} channel. "
+                "If they are grey by chance, load them as RGB"
             )
         return numbers[0], numbers[1 % len(numbers)], numbers[-1]
 

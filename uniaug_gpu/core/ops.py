@@ -13,6 +13,8 @@ from uniaug_gpu.kernels.common.codes import FLOAT32_MAX, Value
 MAX_OPS = 32  # for one image in one policy
 OPS = {op.name: op for op in codes.TABLE.values()}
 NAMES = {op.code: name for name, op in OPS.items()}
+# A user's op may have the name of any later one, so that a new op breaks no program.
+RESERVED = frozenset(name for name, op in OPS.items() if op.code <= codes.LIGHTING)
 POLICY_OPS = tuple(name for name, op in OPS.items() if op.code in codes.LEVEL_OPS)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from uniaug_gpu.core.ops import MAX_OPS, NAMES, OPS, check_magnitudes, unknown_op
+from uniaug_gpu.core.ops import MAX_OPS, OPS, check_magnitudes, unknown_op
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.codes import Op, Value
 
@@ -131,7 +131,8 @@ class Plan:
             steps = [step.tolist() for step in self.steps] if self.widths else []
             return [[step[image] for step in steps] for image in range(len(self))]
         known = _known(self.custom)
-        names = NAMES | {codes.FIRST_CUSTOM + n: name for n, name in enumerate(self.custom)}
+        names = {op.code: name for name, op in known.items()}
+        names |= {codes.FIRST_CUSTOM + n: name for n, name in enumerate(self.custom)}
 
         def entry(code: int, values: list[float]) -> tuple[Any, ...]:
             if code not in names:
@@ -227,8 +228,9 @@ def _special(ops: torch.Tensor) -> tuple[int, ...]:
 
 
 def _known(custom: Sequence[str]) -> dict[str, Op]:
+    """A built-in op gets a prefix where one of the user's has its name."""
     own = {name: Op(codes.FIRST_CUSTOM + n, name, _CUSTOM_VALUES) for n, name in enumerate(custom)}
-    return OPS | own
+    return {f"ua.{name}" if name in own else name: op for name, op in OPS.items()} | own
 
 
 def _encode(

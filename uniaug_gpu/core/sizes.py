@@ -26,9 +26,11 @@ def resized(rule: Rule, height: int, width: int) -> Size:
     if kind in ("cover", "fit"):
         down, across = height / first, width / second
         ratio = down if (down < across) == (kind == "cover") else across
-        return round(height / ratio), round(width / ratio)
+        return round(height / (ratio or 1)), round(width / (ratio or 1))
     upright = width <= height
     short, long = (width, height) if upright else (height, width)
+    if short == 0:  # an earlier step's fault, which its check will name
+        return height, width
     if kind == "short":
         short, long = first, first * long // short
     if kind == "long" or 0 < second < long:

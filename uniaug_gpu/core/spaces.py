@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from uniaug_gpu.core import arguments
-from uniaug_gpu.core.ops import OPS, POLICY_OPS, check_magnitudes, unknown_op
+from uniaug_gpu.core.ops import OPS, POLICY_OPS, RESERVED, check_magnitudes, unknown_op
 from uniaug_gpu.core.units import warn_of_units
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.codes import FLOAT32_MAX
@@ -43,7 +43,7 @@ class CustomOp:
     function: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name or self.name in OPS:
+        if not isinstance(self.name, str) or not self.name or self.name in RESERVED:
             raise ValueError(
                 f"an op's name must be text that no built-in op has, got {self.name!r}"
             )

@@ -72,13 +72,21 @@ class ImageList:
         return self.packed.is_pinned()
 
 
-def _converted(image: Any, arrays: bool, masks: bool) -> Any:
+def _may_be_labels(image: Any) -> bool:
+    return (
+        isinstance(image, Image.Image)
+        and image.mode.startswith(("L", "P", "I", "F"))
+        and len(image.getbands()) == 1
+    )
+
+
+def _converted(image: Any, arrays: bool, masks: bool, as_stored: bool) -> Any:
     if isinstance(image, Tensor):
         return image
     if isinstance(image, Image.Image):
-        if masks:  # a palette's indices are the labels
+        if masks:
             return as_tensor(image).squeeze(0)
-        return as_tensor(in_8_bits(image))
+        return as_tensor(image if as_stored and _may_be_labels(image) else in_8_bits(image))
     if arrays and isinstance(image, np.ndarray) and image.ndim >= 2:
         return torch.tensor(np.ascontiguousarray(np.atleast_3d(image))).movedim(-1, -3)
     return image
@@ -87,15 +95,17 @@ def _converted(image: Any, arrays: bool, masks: bool) -> Any:
 def as_tensors(images: Any, *, arrays: bool = False, masks: bool = False) -> Any:
     """An image or a list of them, with tensors in place of Pillow's. Anything else stays.
 
-    `arrays` also takes numpy's (H, W, C). Grey Pillow images among coloured ones become RGB.
+    `arrays` also takes numpy's (H, W, C). Pillow images of one band keep their values, as in
+    torchvision, so a palette's indices stay labels. Among coloured images they become RGB.
     """
     if isinstance(images, ImageList):
         return images.unbind()
     if not isinstance(images, (list, tuple)):
-        return _converted(images, arrays, masks)
+        return _converted(images, arrays, masks, True)
     if all(type(image) is Tensor for image in images):
         return images
-    found = [_converted(image, arrays, masks) for image in images]
+    as_stored = all(map(_may_be_labels, images))
+    found = [_converted(image, arrays, masks, as_stored) for image in images]
     if not masks and all(isinstance(image, Image.Image) for image in images):
         channels = max([image.shape[0] for image in found])
         return [image.expand(channels, -1, -1) for image in found]
@@ -108,6 +118,8 @@ def collate(samples: Sequence[Any]) -> Any:
     Pillow images and (C, H, W) tensors become an `ImageList`, and so do other tensors that differ
     in shape. Files' bytes and paths stay lists, for `read_images`. The rest is stacked as usual.
     """
+    if len(samples) == 0:
+        raise ValueError("collate needs at least one sample")
     first = samples[0]
     if isinstance(first, Mapping):
         return {key: collate([sample[key] for sample in samples]) for key in first}

@@ -27,7 +27,7 @@ def in_8_bits(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
         return Image.fromarray((np.array(image) >> 8).astype(np.uint8))
     if image.mode in ("I", "F"):
-        raise ValueError("it has 32-bit values of unknown range; save it with 8 or 16 bits")
+        raise ValueError("the image has 32-bit values of unknown range; save it with 8 or 16 bits")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from uniaug_gpu.runtime.inputs import Batch, Held
 from uniaug_gpu.runtime.items import Callee, Fork, Item, Segment, callees, grouped
 from uniaug_gpu.runtime.labels import chosen_labels
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
-from uniaug_gpu.runtime.parts import Part, check_order, leaves, special_ops
+from uniaug_gpu.runtime.parts import Part, check_order, leaves, mixing, special_ops
 from uniaug_gpu.runtime.segment import draw
 
 Sizes = tuple[list[int], bool]  # flat heights and widths, and whether they are a list's
@@ -193,24 +194,32 @@ class Call:
             batch.hold(source)
             self.run(branch, batch)
             if join is not None:
-                self._join(join, results.pop(), batch)
+                earlier, later = results.pop(), batch.labels
+                takes = self._join(join, earlier, batch)
+                if earlier.labels is not later:
+                    facts: Any = mixing([fork.part])[0].facts
+                    pair = earlier.labels, later
+                    batch.labels = chosen_labels(pair, takes(), source.labels, facts.smoothing)
             results.append(batch.held())
         if fork.part.is_views:
             batch.views = results
 
-    def _join(self, join: Segment, earlier: Held, batch: Batch) -> None:
-        """Take each image's share of the branch that `batch` holds into the earlier ones."""
+    def _join(self, join: Segment, earlier: Held, batch: Batch) -> Callable[[], Tensor]:
+        """Take each image's share of the branch that `batch` holds into the earlier ones.
+        The result tells which images took it."""
         (ops, values), later = self._slots(join, batch), batch.held()
         batch.hold(earlier if later.backend != "kornia" else earlier._replace(backend="kornia"))
         how: dict[str, Any] = {"replayed": self.plan is not None, "others": later.images}
         operators.apply_to(batch, ops, values, join.text, join.widths, **how)
-        if batch.masks or earlier.labels is not later.labels:
-            takes = ((ops[:, 0] == codes.BRANCH) & (values[:, 0, 0] > 0.5)).to(batch.device)
-            each = takes.unbind() if batch.listed else [takes.view(-1, 1, 1, 1)]
-            masks = zip(each, later.masks, earlier.masks, strict=False)
+
+        def takes() -> Tensor:
+            return ((ops[:, 0] == codes.BRANCH) & (values[:, 0, 0] > 0.5)).to(batch.device)
+
+        if batch.masks:
+            each = takes().unbind() if batch.listed else [takes().view(-1, 1, 1, 1)]
+            masks = zip(each, later.masks, earlier.masks, strict=True)
             batch.masks = [torch.where(own, second, first) for own, second, first in masks]
-            if earlier.labels is not later.labels:
-                batch.labels = chosen_labels(earlier.labels, later.labels, takes)
+        return takes
 
     def _mix_labels(self, segment: Segment, batch: Batch, ops: Tensor, values: Tensor) -> None:
         if batch.single:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from uniaug_gpu.core.layout import gated_text, segment_text
-from uniaug_gpu.runtime.parts import Part, leaves
+from uniaug_gpu.runtime.parts import Part, leaves, reforms
 
 
 class Segment:
@@ -49,24 +49,19 @@ Item = Segment | Callee | Fork
 
 def _fork(part: Part, widths: list[int], replayed: bool, number: int) -> Fork:
     fork = Fork(part)
+    is_joined = not part.is_views and widths[number + len(leaves([part])) - 1] > 0
     for place, branch in enumerate(part.branches or []):
         end = number + len(leaves(branch))
         if part.is_views or place == 0:
-            is_shut = len(branch) > 0 and branch[0].shut and sum(widths[number:end]) == 0
-            fork.branches.append((grouped(branch, widths, replayed, number), None))
-            if is_shut and not part.is_views and not _joins(part, widths, number):
-                fork.branches[0] = [], None
+            # With nothing joined, as in `.eval()`, the first branch runs only if it has to.
+            runs = part.is_views or is_joined or reforms(branch)
+            fork.branches.append((grouped(branch, widths, replayed, number) if runs else [], None))
         elif widths[end - 1]:
             (join,) = grouped(branch[-1:], widths, replayed, end - 1)
             assert isinstance(join, Segment)
             fork.branches.append((grouped(branch[:-1], widths, replayed, number), join))
         number = end
     return fork
-
-
-def _joins(part: Part, widths: list[int], first: int) -> bool:
-    """Whether a fork's last branch is joined, as all are but in `.eval()`."""
-    return widths[first + len(leaves([part])) - 1] > 0
 
 
 def grouped(parts: list[Part], widths: list[int], replayed: bool, number: int = 0) -> list[Item]:

@@ -11,19 +11,21 @@ from uniaug_gpu.backends import select
 from uniaug_gpu.core.forms import Form, Size
 from uniaug_gpu.core.layout import Node, joined, lay_out, read_steps
 from uniaug_gpu.core.steps import Mix
+from uniaug_gpu.images.lists import ImageList
 
 
 def unpacked(images: Any, targets: tuple[Any, ...], labels: Any) -> tuple[Any, Any]:
     """The images and labels of a call, which may be torchvision's: (images, labels), or a pair."""
     if not targets and isinstance(images, (tuple, list)) and len(images) == 2:
-        is_batch = getattr(images[0], "ndim", 0) > 3 or hasattr(images[0], "packed")
+        is_batch = getattr(images[0], "ndim", 0) > 3 or isinstance(images[0], (list, ImageList))
         if is_batch and getattr(images[1], "ndim", 3) < 3:
             images, targets = images[0], (images[1],)
     if not targets:
         return images, labels
     (given, *others), kind = targets, type(targets[0])
     is_labels = not (kind.__module__.startswith(("torchvision", "PIL", "uniaug")) or kind is dict)
-    if others or labels is not None or not is_labels or getattr(given, "ndim", 0) > 2:
+    is_one = not isinstance(images, (list, tuple, ImageList)) and getattr(images, "ndim", 3) == 3
+    if others or labels is not None or not is_labels or getattr(given, "ndim", 0) > 2 - is_one:
         got = ", ".join([type(own).__name__ for own in targets])
         raise TypeError(
             f"only labels may follow the images, once, and got {got}. Pass masks and a plan by name"
@@ -34,7 +36,7 @@ def unpacked(images: Any, targets: tuple[Any, ...], labels: Any) -> tuple[Any, A
 def gathered(labels: Any, index: Any) -> Tensor:
     if not isinstance(labels, Tensor):
         raise TypeError(f"with index, labels must be a tensor, got {type(labels).__name__}")
-    rows = torch.as_tensor(index).to(labels.device).long()
+    rows = torch.as_tensor(index).to(labels.device, non_blocking=labels.is_cuda).long()
     return labels[rows if labels.is_cpu else rows.clamp(0, len(labels) - 1)]
 
 
@@ -93,19 +95,24 @@ def mix_labels(
         assert isinstance(node.step, Mix)
         node.step.check(node.source)
         classes = _classes(labels, node.step)
-        if labels.ndim == 1 and labels.is_cpu and ((labels < 0) | (labels >= classes)).any():
-            wrong = labels[(labels < 0) | (labels >= classes)][0].item()
-            raise RuntimeError(f"the label {wrong} is not one of {classes} classes")  # as one_hot
+        if labels.ndim == 1 and labels.is_cpu:
+            for wrong in labels[(labels < 0) | (labels.long() >= classes)].tolist():
+                raise RuntimeError(
+                    f"the label {wrong} is not one of {classes} classes"
+                )  # as one_hot
         labels = own.mix_labels(node, labels, classes, ops.contiguous(), values.contiguous())
     return labels
 
 
-def chosen_labels(first: Tensor, second: Tensor, takes: Tensor) -> Tensor:
-    """Each image's labels from the branch that it took, of which one at least has mixed them."""
-    shares = first if first.ndim == 2 else second
-    classes = torch.arange(shares.shape[1], device=shares.device)
-    first, second = [
-        own.to(shares) if own.ndim == 2 else (own.to(shares.device)[:, None] == classes).to(shares)
-        for own in (first, second)
-    ]
-    return torch.where(takes.to(shares.device)[:, None], second, first)
+def chosen_labels(
+    pair: tuple[Tensor, Tensor], takes: Tensor, given: Tensor, smoothing: float
+) -> Tensor:
+    """Each image's labels from the branch that it took. One may have left them as they were
+    `given`. They are smoothed all the same, as those that skip a fused step are."""
+    mixed = pair[pair[0] is given]
+    if pair[0] is given or pair[1] is given:
+        classes, own = mixed.shape[1], given.to(mixed.device)
+        own = own if own.ndim == 2 else own[:, None] == torch.arange(classes, device=own.device)
+        own = own.to(mixed.dtype) * (1 - smoothing) + smoothing / classes
+        pair = (own, mixed) if pair[0] is given else (mixed, own)
+    return torch.where(takes.to(mixed.device)[:, None], pair[1], pair[0])

@@ -67,7 +67,7 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
     is_view = True  # of the caller's images, or of a pass's
     for node in joined(nodes):
         step = node.step
-        if isinstance(step, Convert) and node.source.dtype == node.result.dtype:
+        if isinstance(step, Convert) and node.source == node.result:
             continue
         if isinstance(step, Convert) and node.result.dtype == torch.uint8:
             close(functools.partial(_to_bytes, 255.999 if step.scales else 1, node.result))

@@ -21,11 +21,27 @@ from uniaug_gpu.runtime import seeds
 from uniaug_gpu.runtime.call import Call, ambient
 from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
 from uniaug_gpu.runtime.items import Segment
-from uniaug_gpu.runtime.parts import Facts, Part, leaves
+from uniaug_gpu.runtime.parts import Facts, Part, mixing
 from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, listing_of, tape_key
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
+
+
+def _stacked_to_mix(images: Any, parts: list[Part]) -> Any:
+    """Mixing needs a batch. A list of one size is as good, unless a first step makes it one."""
+    if not isinstance(images, (list, tuple)) or not images or not mixing(parts):
+        return images
+    if parts[0].facts is not None and parts[0].facts.tapes_lists:
+        return images
+    first = images[0]
+    alike = all(
+        isinstance(own, Tensor)
+        and own.ndim == 3
+        and (own.shape, own.dtype, own.device) == (first.shape, first.dtype, first.device)
+        for own in images
+    )
+    return torch.stack(list(images)) if alike else images
 
 
 class Augmentation(nn.Module):
@@ -125,15 +141,19 @@ class Augmentation(nn.Module):
         if loan is not None and masks is None and index is None and labels is None:
             if loan.is_for(self):
                 return loan.forward(images, plan)
-        parts, given = self._parts(), Given(images, index, masks, plan)
+        parts = self._parts()
+        given = Given(_stacked_to_mix(images, parts), index, masks, plan)
         if labels is None:
             return self._augment(parts, given, ignore_index)
         labels = labels if index is None else label_rules.gathered(labels, index)
-        mixing = [own for own in leaves(parts) if own.facts is not None and own.facts.mixes]
-        if any(own.drawn_slots > 0 or plan is not None for own in mixing):
-            return self._augment(parts, given._replace(labels=labels), ignore_index)
-        out = self._augment(parts, given, ignore_index)
-        return (out, labels) if masks is None else (*out, labels)
+        is_views = len(parts) > 0 and parts[-1].is_views
+        if any(own.drawn_slots > 0 or plan is not None for own in mixing(parts)):
+            *out, labels = self._augment(parts, given._replace(labels=labels), ignore_index)
+        else:
+            found = self._augment(parts, given, ignore_index)
+            out = [found] if masks is None else list(found)
+            labels = [labels] * len(out[0]) if is_views else labels
+        return *out, labels[0] if is_views and not mixing(parts[-1:]) else labels
 
     def _augment(self, parts: list[Part], given: Given, ignore_index: float) -> Any:
         (images, index, masks, plan, labels, _), loan = given, ambient.loan
@@ -163,7 +183,7 @@ class Augmentation(nn.Module):
         that precedes it, to learn the size that it returns.
         """
         parts = self._parts()
-        images = as_tensors(images, arrays=self._takes_arrays())
+        images = _stacked_to_mix(as_tensors(images, arrays=self._takes_arrays()), parts)
         batch = Batch(images, "kornia", index=index)  # it takes any floats
         batch.backend = self.backend
         if (loan := ambient.loan) is not None and loan.is_for(self):

@@ -32,6 +32,7 @@ class Facts:
         self.is_live = isinstance(step, LevelOps) and step.live
         self.normalizes = isinstance(step, Normalize) and not step.only_converts
         self.blends = isinstance(step, Mix) and step.beta is not None  # masks cannot follow
+        self.smoothing = step.smoothing if isinstance(step, Mix) else 0.0
         self.mixes, self.needs_labels = "", False  # the first says what it makes of labels
         if isinstance(step, Mix) and not isinstance(step, Join):
             self.mixes, self.needs_labels = repr((step.classes, step.smoothing)), bool(step.classes)
@@ -48,6 +49,7 @@ class Part:
         self.module, self.facts, self.inner = module, facts, inner
         self.gates: tuple[Gate, ...] = ()
         self.shut = False  # a container in `.eval()` leaves it out
+        self.is_optional = False  # it is in a branch, so a plan may leave it out
         self.branches: list[list[Part]] | None = None
         self.is_views = False  # if not, each branch but the first ends with the part that joins it
 
@@ -101,7 +103,18 @@ def check_order(parts: list[Part], normalised: bool = False, nested: bool = Fals
 def forked(module: Any, branches: list[list[Part]], *, views: bool = False) -> Part:
     part = Part(module, None, [own for branch in branches for own in branch])
     part.branches, part.is_views = branches, views
+    for own in [] if views else leaves([part]):
+        own.is_optional = True
     return part
+
+
+def mixing(parts: list[Part]) -> list[Part]:
+    return [own for own in leaves(parts) if own.facts is not None and own.facts.mixes != ""]
+
+
+def reforms(parts: list[Part]) -> bool:
+    """Whether later steps may count on the size or the dtype that these give."""
+    return any(own.facts is not None and own.facts.reforms for own in leaves(parts))
 
 
 def chained(children: list[list[Part]]) -> list[Part]:
@@ -155,6 +168,8 @@ def chosen(module: Any, branches: list[list[Part]], bounds: list[str], join: Any
 
     Gates fuse with the steps around them. Otherwise every branch runs on the whole batch.
     """
+    if len(branches) != len(bounds):
+        raise ValueError(f"this choice has {len(bounds)} weights, and now {len(branches)} steps")
     if len(branches) == 1:
         return branches[0]
     if _gates_will_do(branches):
@@ -174,7 +189,6 @@ def chosen(module: Any, branches: list[list[Part]], bounds: list[str], join: Any
         each += [""] * len(leaves(branch)) + [own]
     fork = forked(module, joined)
     gate(leaves([fork]), each, 0)
-    if not module.training:  # the first branch stays if later steps count on its size or dtype
-        stays = any(own.facts is not None and own.facts.reforms for own in leaves(branches[0]))
-        shut([own for branch in joined[int(stays) :] for own in branch])
+    if not module.training:
+        shut([own for branch in joined[int(reforms(branches[0])) :] for own in branch])
     return [fork]

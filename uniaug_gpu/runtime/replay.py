@@ -39,7 +39,7 @@ def fitted(plan: Plan, batch: Batch, parts: list[Part]) -> tuple[Plan, list[int]
     else:
         widths = list(plan.widths)
     for part, width, own in zip(parts, widths, most, strict=True):
-        least = int(part.facts is not None and part.facts.resizes and not part.shut)
+        least = int(part.facts is not None and part.facts.resizes and not part.is_optional)
         if not least <= width <= own:
             raise ValueError(f"the plan has {width} op(s) for {part.module!r}, which takes {own}")
     if plan.trimmed:  # a policy rounds floats even where every image skipped its ops

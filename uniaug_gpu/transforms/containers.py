@@ -19,9 +19,12 @@ Steps = Iterable[Callable[..., Any]]
 
 
 class Lambda(nn.Module):
-    """Lets a function stand among modules. It gets the whole batch, or each image of a list."""
+    """Lets a function stand among modules. It gets the whole batch, or each image of a list.
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    torchvision's `types` change nothing, since it gets only the images, as tensors.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], *types: type) -> None:
         super().__init__()
         if not callable(function):
             raise TypeError(f"Lambda needs a function, got {function!r}")

@@ -53,10 +53,10 @@ class ToImage(Identity):
 
 
 class ToTensor(Transform):
-    """uint8 becomes float32 in [0, 1], and floats stay. As a first step it takes arrays too."""
+    """Gives contiguous floats, with levels in [0, 1]. As a first step it takes arrays too."""
 
     def __init__(self, *, seed: int | None = None, backend: str = "auto") -> None:
-        super().__init__(steps.Convert(divides=True), {}, seed, backend)
+        super().__init__(steps.Convert(channels_last=False, divides=True), {}, seed, backend)
 
     def _takes_arrays(self) -> bool:
         return True

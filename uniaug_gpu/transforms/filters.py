@@ -30,6 +30,8 @@ class GaussianBlur(Transform):
             raise ValueError(
                 f"kernel_size must be odd and at most {_LARGEST_KERNEL}, got {kernel_size}"
             )
+        if isinstance(sigma, str):
+            raise ValueError(f"sigma must be a number or a pair, got {sigma!r}")  # as torchvision
         ends = arguments.listed(sigma)
         ends = list(arguments.interval("sigma", ends * 2 if len(ends) == 1 else ends, 1e-30, 1e6))
         step = steps.Blur((height // 2, width // 2), (ends[0], ends[1]))

@@ -56,6 +56,10 @@ class CutMix(_Mixing):
     _kind = codes.CUTMIX
 
 
+class _AugMix(Policy):
+    """The ops of a chain. An error that names it drops the underscore."""
+
+
 class AugMix(Augmentation):
     """torchvision's `AugMix`: each image is blended with `mixture_width` chains of ops on it.
 
@@ -80,7 +84,7 @@ class AugMix(Augmentation):
         depth = arguments.integer("chain_depth", chain_depth, -1, 32)
         alpha = arguments.number("alpha", alpha, *_ALPHAS)
         ops = any_of(spaces.augmix_choices(severity, bool(all_ops)), max(depth, 1))
-        policy = Policy(ops, {}, interpolation, fill, {}, None, "auto")
+        policy = _AugMix(ops, {}, interpolation, fill, {}, None, "auto")
         shown: dict[str, Any] = {
             "severity": severity,
             "mixture_width": width,

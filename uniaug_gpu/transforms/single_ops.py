@@ -74,13 +74,15 @@ class RandomPosterize(_OneOp):
 
 
 class RandomSolarize(_OneOp):
-    """Inverts what reaches `threshold`: a level, or if it is at most 1.0, a share of the range."""
+    """Inverts what reaches `threshold`: a level, or if it is at most 1, a share of the range."""
 
     def __init__(
         self, threshold: float, p: float = 0.5, *, seed: int | None = None, backend: str = "auto"
     ) -> None:
-        level = arguments.number("threshold", threshold, 0, 256)
-        if level <= 1 and not isinstance(threshold, int):
+        level = arguments.number("threshold", threshold, 0, FLOAT32_MAX)
+        if level > 256:
+            raise TypeError(f"threshold must be at most 256, got {threshold}")  # as torchvision
+        if level <= 1:
             level = math.ceil(255 * level - 1e-4)
         super().__init__(codes.SOLARIZE, level, p, {"threshold": threshold}, seed, backend)
 

@@ -237,12 +237,7 @@ class Program:
                 kernel = _on_bits(geometry.erase_kernel, dtype)
                 own["fill"] = _bits(node.source.stored(step.fill), dtype)
             case Noise():
-                add = (
-                    in_place.noise_levels_kernel
-                    if dtype == torch.uint8
-                    else in_place.noise_floats_kernel
-                )
-                kernel = _on_values(add, dtype, dtype)
+                kernel = _on_values(in_place.noise_kernel, dtype, dtype)
                 own |= {"noise": step.in_units(node.source), "clips": step.clips}
             case Mix():
                 kernel = _on_values(in_place.mix_kernel, dtype, dtype)
