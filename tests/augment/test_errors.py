@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-from PIL import Image
 from torchvision.transforms import InterpolationMode
 
 import uniaug_gpu as ua
@@ -19,9 +18,8 @@ def zeros(*shape, dtype=torch.uint8):
     [
         (zeros(2, 8, 8, 3), r"images\.permute\(0, 3, 1, 2\)"),
         (zeros(8, 8, 3), r"images\.permute\(2, 0, 1\)"),
-        (Image.new("RGB", (8, 8)), "pil_to_tensor"),
         (zeros(2, 8, 8, 3).numpy(), "from_numpy"),
-        ([zeros(3, 8, 8)], "torch.stack"),
+        ([zeros(3, 8, 8), zeros(1, 8, 8)], "agree in channels"),
         (zeros(2, 4, 8, 8), "1 or 3 channels"),
         (zeros(8, 8), r"images\[None\]"),
         (zeros(2, 3, 8, 8, dtype=torch.int64), "int64"),
@@ -108,12 +106,12 @@ def test_plans_that_do_not_fit():
         (lambda: ua.UniformAugment(backend="cuda"), "backend='cuda'"),
         (lambda: ua.UniformAugment(seed=1.5), "seed"),
         (lambda: ua.UniformAugment(fill=(1, 2)), "fill"),
-        (lambda: ua.RandAugment(interpolation=InterpolationMode.BICUBIC), "'bicubic'"),
+        (lambda: ua.RandAugment(interpolation=InterpolationMode.LANCZOS), "'lanczos'"),
         (lambda: ua.RandAugment(2, 31), "magnitude must be from 0 to 30"),
         (lambda: ua.RandAugment(fill={torch.Tensor: 3}), "fill=.* not supported"),
         (lambda: ua.AutoAugment("mnist"), "policy='mnist'"),
         (lambda: ua.RandomResizedCrop(8, antialias=False), "antialias=False"),
-        (lambda: ua.RandomErasing(value="random"), "value='random' is not supported"),
+        (lambda: ua.RandomErasing(value="noise"), "value='noise' is not supported"),
         (lambda: ua.RandomErasing(inplace=True), "inplace=True"),
         (lambda: ua.RandomCrop(8, padding_mode="wrap"), "padding_mode='wrap'"),
         (lambda: ua.RandomHorizontalFlip(2), "p must be"),

@@ -159,7 +159,7 @@ print(torch.equal(torch.export.load("own.pt2").module()(images), expected))
 
 def test_steps_from_a_newer_release_are_named():
     images, plan = mixed(1), ua.Plan.from_list([[]])
-    for text in ({"version": 2, "steps": []}, {"version": 1, "steps": [["Blur", {}]]}):
+    for text in ({"version": 2, "steps": []}, {"version": 1, "steps": [["Melt", {}]]}):
         with pytest.raises(ValueError, match="newer uniaug_gpu"):
             torch.ops.uniaug.apply(
                 [images], plan.ops, plan.values, None, json.dumps(text), [1], "auto", 0, False
