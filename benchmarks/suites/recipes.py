@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import importlib
 import io
+import random
+import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torch import Tensor
 from torchvision.transforms import v2
 
@@ -40,6 +42,7 @@ class _Recipe:
     albumentations: Callable[[Any], list[Any]] | None = None
     mixes: bool = False
     from_files: bool = False
+    blurring: Callable[[Any], list[Any]] | None = None  # its views, if they blur
 
 
 def _views(views: Callable[[Any], list[Any]]) -> tuple[Any, Any]:
@@ -51,10 +54,23 @@ _DEIT = deit, lambda pillow: [recipes.like_deit(v2, "bicubic" if pillow else "bi
 RECIPES = (
     _Recipe("Evaluation", *_EVALUATION, {}, recipes_in_albumentations.evaluation),
     _Recipe("DeiT", *_DEIT, recipes.DEIT, mixes=True),
-    _Recipe("SimCLR", *_views(recipes.simclr), None, recipes_in_albumentations.simclr),
-    _Recipe("DINO", *_views(recipes.dino), None, recipes_in_albumentations.dino),
+    _Recipe(
+        "SimCLR",
+        *_views(recipes.simclr),
+        None,
+        recipes_in_albumentations.simclr,
+        blurring=recipes.simclr,
+    ),
+    _Recipe(
+        "DINO", *_views(recipes.dino), None, recipes_in_albumentations.dino, blurring=recipes.dino
+    ),
     _Recipe("DeiT, from JPEG files", *_DEIT, recipes.DEIT, mixes=True, from_files=True),
 )
+
+
+def _pillow_blur(_: int, sigma: tuple[float, float]) -> Callable[[Image.Image], Image.Image]:
+    """DINO's own code blurs in this way, which is many times quicker than torchvision's."""
+    return lambda image: image.filter(ImageFilter.GaussianBlur(random.uniform(*sigma)))
 
 
 def _jpeg(image: Tensor) -> bytes:
@@ -146,6 +162,12 @@ class _Job:
         outside: dict[str, Any] = {"uses_torch_memory": False}
         yield Rival("uniaug", self.ours)
         yield Rival("Pillow, torchvision v2", functools.partial(self.torchvision, True), **outside)
+        if self.recipe.blurring is not None:
+            views = self.recipe.blurring(
+                types.SimpleNamespace(**vars(v2) | {"GaussianBlur": _pillow_blur})
+            )
+            prepare = functools.partial(self._one_by_one, "Pillow", views, True, None)
+            yield Rival("Pillow, with its own blur", prepare, "torchvision v2 otherwise", **outside)
         if not self.recipe.from_files:
             yield Rival(
                 "torchvision, per image",
