@@ -113,7 +113,7 @@ def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, mon
     page = (tmp_path / "out" / "check.md").read_text("utf-8")
     for text in (
         *("| MISMATCH | a \\| b |", "    RuntimeError: bad address", "stopped after 1 seconds"),
-        *("| Augmentation | passed 13 |", "| Quick benchmark | cut short at 0 rows |"),
+        *("| Augmentation | passed 18 |", "| Quick benchmark | cut short at 0 rows |"),
     ):
         assert text in page
     assert page.count("skipped, since there is no GPU") == 3 * (not torch.cuda.is_available())

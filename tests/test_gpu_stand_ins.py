@@ -20,6 +20,7 @@ from uniaug_gpu.benchmarks.suites import augment
 from uniaug_gpu.experiments.data import streaming
 from uniaug_gpu.experiments.training import Runtime
 from uniaug_gpu.experiments.training.graphs import capturing
+from uniaug_gpu.images import reading
 from uniaug_gpu.kernels.common import devices
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 1)
@@ -36,10 +37,11 @@ def test_new_threads_open_only_their_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", lambda d: setattr(current, "index", d.index))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
     monkeypatch.setattr(torch.cuda, "stream", enter)
+    monkeypatch.setattr(reading, "_decoding_stream", lambda _: stream)
     assert resident._upload(torch.arange(3), CPU).tolist() == [0, 1, 2]
     (read := Future()).set_result(SimpleNamespace(ndim=3, to=lambda device: device))
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(streaming._finish, ["a"], [read], stream).result() == [CUDA]
+        assert pool.submit(streaming._finish, ["a"], [read], CUDA).result() == [CUDA]
     assert opened == [1, 1]
 
 

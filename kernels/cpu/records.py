@@ -16,7 +16,7 @@ from numba import types
 from uniaug_gpu.kernels.common.samplers import flat_fields
 
 SLACK = 64
-LEAST_WORK = 16384  # bytes that every kernel has to work in
+LEAST_WORK = 8192  # bytes that every kernel has to work in
 SCRATCH, OUTPUT, IN_PLACE = range(3)  # where a stage writes
 
 

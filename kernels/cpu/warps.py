@@ -14,7 +14,7 @@ from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 
 Matrix = tuple[float, float, float, float, float, float]
-_RUN = 256  # pixels of a row that are interpolated at a time
+_RUN = 128  # pixels of a row that are interpolated at a time. Their tables fit into LEAST_WORK
 _BITS, _PIXEL = codes.POSITION_BITS, 1 << codes.POSITION_BITS
 
 
