@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from support.steps import CASES, LAST, PLANAR, bound
+from support.steps import CASES, LAST, ONE_OP, PLANAR, bound
 from uniaug_gpu.core import steps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.reference import pillow_labels, pillow_step
@@ -81,7 +81,7 @@ def forms(path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_steps(engine, name):
-    for dtype, layout in forms(engine):
+    for dtype, layout in forms(engine)[: 1 if engine.interpreted and name in ONE_OP else None]:
         if (name, layout) != ("lighting", "grey") and (name, dtype) != (
             "random erasing",
             torch.uint8,

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from support.steps import CASES, bound
+from support.steps import ALIKE, CASES, bound
 from uniaug_gpu.benchmarks.harness.timing import cpu_peak_bytes
 from uniaug_gpu.kernels.common.launching import Launch
 from uniaug_gpu.reference import from_pillow, pillow_labels, pillow_step, to_pillow
@@ -34,10 +34,12 @@ def assert_each_same(found, expected, within=0):
         assert_same(own[None], other[None], within=within)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("mixup", "cutmix")])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in (*ALIKE, "mixup", "cutmix")]
+)
 def test_every_step_treats_each_image_as_the_reference_does(engine, name):
     forms = [(torch.uint8, "interleaved"), (torch.float16, "planar"), (torch.float32, "mixed")]
-    if engine.interpreted:  # which is slow, so each step takes one form
+    if engine.interpreted:  # which is slow, so each kind of step takes one form
         forms = [forms[list(CASES).index(name) % 3 if name != "random erasing" else 1]]
     for dtype, layout in forms[name == "random erasing" and not engine.interpreted :]:
         module, images = (

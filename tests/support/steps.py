@@ -60,6 +60,10 @@ CASES = {
 }
 
 
+ONE_OP = "grey", "invert", "equalize", "autocontrast", "posterize", "solarize", "sharpen"
+ALIKE = *ONE_OP, "trivial", "wide", "auto"  # the policies that remain run the same kernels
+
+
 def bound(step, dtype):
     """Float arithmetic rounds to the dtype once, after a few roundings in float32."""
     if getattr(step, "sampling", codes.NEAREST):  # within one level of Pillow

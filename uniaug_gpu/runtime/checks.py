@@ -53,7 +53,7 @@ def check_nodes(nodes: tuple[Node, ...]) -> tuple[tuple[tuple[Node, bool], ...],
 
 def check_alike(images: list[torch.Tensor], others: list[torch.Tensor]) -> None:
     """That two branches of a container can give one batch."""
-    for first, second in zip(images, others, strict=False):
+    for first, second in zip(images, others, strict=True):
         if (first.shape, first.dtype, first.device) != (second.shape, second.dtype, second.device):
             raise ValueError(
                 "each image draws its own branch, so all branches must give the same shape and "

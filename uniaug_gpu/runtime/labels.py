@@ -12,6 +12,7 @@ from uniaug_gpu.core.forms import Form, Size
 from uniaug_gpu.core.layout import Node, joined, lay_out, read_steps
 from uniaug_gpu.core.steps import Mix
 from uniaug_gpu.images.lists import ImageList
+from uniaug_gpu.kernels.common import codes
 
 
 def unpacked(images: Any, targets: tuple[Any, ...], labels: Any) -> tuple[Any, Any]:
@@ -84,6 +85,8 @@ def mix_labels(
     backend: str,
 ) -> Tensor:
     """Take labels through a segment whose images had this size, or [] for a list."""
+    if ops.shape != (len(labels), sum(widths)) or values.shape != (*ops.shape, codes.VALUES):
+        raise ValueError(f"a plan of {tuple(ops.shape)} does not fit these steps and labels")
     device = labels.device
     is_plain = not labels.requires_grad and labels.dtype not in (torch.float64, torch.bool)
     on_triton = (

@@ -151,7 +151,7 @@ def apply(
     images = [image.resolve_neg() if image.is_neg() else image for image in images]
     lowered = lowering.lowered(backend, steps, tuple(widths), Form.of(_unwrapped(images)))
     staged = None
-    if replayed and images[0].ndim == 3:  # a draw has checked them
+    if images[0].ndim == 3:
         staged = stage_sizes(lowered.nodes, sizes_of(images))
         check_sizes(lowered.nodes, staged)
     for node, is_sure in lowered.statistics:
