@@ -1,3 +1,5 @@
+import ast
+
 """What gets installed."""
 
 import shutil
@@ -64,3 +66,24 @@ def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(tmp_pat
     )
     assert read_result(tmp_path / "run")["backends"]["augmentation"] == "numba"
     assert (tmp_path / "out" / "contact_sheet.png").stat().st_size > 100_000
+
+
+def test_no_kernel_unpacks_into_a_nested_tuple():
+    """Triton 3.8 takes that, and 3.6 then compiles nothing that can reach it."""
+    trees = [ast.parse(path.read_bytes()) for path in (ROOT / "kernels").rglob("*.py")]
+    functions = [own for tree in trees for own in tree.body if isinstance(own, ast.FunctionDef)]
+    kernels = [
+        own for own in functions if "triton.jit" in str([*map(ast.unparse, own.decorator_list)])
+    ]
+    targets = [
+        (own.name, node.targets[0])
+        for own in kernels
+        for node in ast.walk(own)
+        if isinstance(node, ast.Assign)
+    ]
+    assert len(kernels) > 100
+    assert [
+        name
+        for name, own in targets
+        if any(isinstance(x, ast.Tuple) for x in getattr(own, "elts", ()))
+    ] == []

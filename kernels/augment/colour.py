@@ -145,7 +145,8 @@ def by_pixel(
         if CHANNELS == 3:
             levels = shift_hue(levels[0], levels[1], levels[2], value)
     elif OP == codes.SOLARIZE_ADD:
-        added, (r, g, b) = clamp(value, 0.0, 128.0).to(tl.int32), levels
+        added = clamp(value, 0.0, 128.0).to(tl.int32)
+        r, g, b = levels
         levels = r + added * (r < 128), g + added * (g < 128), b + added * (b < 128)
     else:
         tl.static_assert(False, "this op of codes.BY_PIXEL has no branch in colour.by_pixel")
