@@ -1,7 +1,6 @@
-import ast
-
 """What gets installed."""
 
+import ast
 import shutil
 import subprocess
 import tomllib

@@ -53,7 +53,8 @@ class Settings(NamedTuple):
         crops = max(recipe.before.crop, recipe.after.crop) >= 0
         arithmetic = recipe.bilinear + recipe.bicubic + bool(recipe.pixel_ops)
         if arithmetic + (crops or not fixed_side or (recipe.bilinear and not first)) > 1:
-            return replace(self.unaligned_pass, pixels=max(self.unaligned_pass.pixels // 2, 256))
+            half = replace(self.unaligned_pass, pixels=max(self.unaligned_pass.pixels // 2, 256))
+            return replace(half, registers=168) if recipe.bicubic and not first else half
         if arithmetic or not word_rows:
             return self.unaligned_pass
         ladder = self.first_pass, self.later_pass, self.unaligned_pass
