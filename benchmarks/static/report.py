@@ -37,6 +37,7 @@ machine code is taken to run as often as the PTX that it came from. Instructions
 each output value; float64 ones are a warp's, for the batch. The bound is the least time that the
 busiest unit or the memory needs for each launch, added up. It leaves out launches, latency and
 conflicts in shared memory, so a real call is slower. A copy moves the bytes that the case must.
+For evaluation that counts whole images, though only their centres are read.
 
 {executed}
 ## Compiled kernels
