@@ -8,9 +8,9 @@ import torch
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.rivals.recipes import IMAGENET
-from uniaug_gpu.cli.demo import Cell, contact_sheet, label
 from uniaug_gpu.pictures import photograph, read_picture
 from uniaug_gpu.reference import from_pillow, to_pillow
+from uniaug_gpu.sheets import Cell, label, laid_out
 
 
 def recipes(folder: Path) -> None:
@@ -24,8 +24,8 @@ def recipes(folder: Path) -> None:
         if images[0].is_floating_point():
             images = [((x * std + mean) * 255).round().clamp(0, 255).byte() for x in images]
         sides = [max(image.shape[1] * 5 // 8, 64) for image in images]
-        cells = [(to_pillow(x).resize((n, n)), []) for x, n in zip(images, sides, strict=True)]
-        contact_sheet([cells[n : n + 6] for n in range(0, len(cells), 6)]).save(folder / name)
+        cells = [Cell(to_pillow(x).resize((n, n)), []) for x, n in zip(images, sides, strict=True)]
+        laid_out([cells[n : n + 6] for n in range(0, len(cells), 6)]).save(folder / name)
 
 
 def main(folder: Path) -> None:
@@ -35,19 +35,19 @@ def main(folder: Path) -> None:
 
     def cell(row: list) -> Cell:
         result = ua.apply(image, ua.Plan.from_list([row]))
-        return to_pillow(result), [label(op) for op in row] or ["no op"]
+        return Cell(to_pillow(result), [label(op) for op in row] or ["no op"])
 
     cells = [cell([])]
     for name, ends in ua.RANGES["default"].items():
         shown = {"solarize": (128,), "posterize": (4,), "cutout": (0.2,)}.get(name, ends)
         centre = (0.5, 0.5) if name == "cutout" else ()
         cells += [cell([(name, end, *centre)]) for end in shown] if shown else [cell([(name,)])]
-    contact_sheet([cells[n : n + 5] for n in range(0, len(cells), 5)]).save(folder / "ops.jpg")
+    laid_out([cells[n : n + 5] for n in range(0, len(cells), 5)]).save(folder / "ops.jpg")
 
     policies = ua.UniformAugment, ua.TrivialAugmentWide, ua.RandAugment, ua.AutoAugment
     drawn = {p.__name__: p(seed=1).sample(image.expand(4, -1, -1, -1)).tolist() for p in policies}
-    rows = [[(picture, [name]), *map(cell, own)] for name, own in drawn.items()]
-    contact_sheet(rows).save(folder / "policies.jpg")
+    rows = [[Cell(picture, [name]), *map(cell, own)] for name, own in drawn.items()]
+    laid_out(rows).save(folder / "policies.jpg")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from uniaug_gpu.interop.of_torchvision import from_torchvision
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.runtime.functional import apply, chosen_backend
+from uniaug_gpu.runtime.targets import visible
+from uniaug_gpu.sheets import contact_sheet
 from uniaug_gpu.transforms import *  # noqa: F403
 
 # The first release kept its public names in these modules too.
@@ -30,10 +32,12 @@ __all__ = [
     "apply",
     "chosen_backend",
     "collate",
+    "contact_sheet",
     "create_transform",
     "from_torchvision",
     "masked_attention",
     "read_images",
     "scaled_dot_product_attention",
+    "visible",
 ]
 __all__ += transforms.__all__

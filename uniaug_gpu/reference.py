@@ -14,6 +14,7 @@ import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from uniaug_gpu.core import steps
+from uniaug_gpu.core.forms import INTEGERS
 from uniaug_gpu.core.ops import OPS
 from uniaug_gpu.core.sizes import resized
 from uniaug_gpu.kernels.common import codes, noise
@@ -140,13 +141,55 @@ def _window(step: steps.Window, planes: np.ndarray, row: Sequence[Any], fill: An
     for name, *box in row:
         if name == "crop":
             planes = _cropped(planes, box, step.mode, fill)
+        elif name == "pad" and step.rule:
+            size = resized(step.rule, *planes.shape[1:])
+            planes = _cropped(planes, (*box, *size), step.mode, fill)
         else:
             planes = np.flip(planes, {"vflip": 1, "hflip": 2}[name])
     return planes
 
 
+def _box_and_size(op: Sequence[Any], step: steps.Resample, size: Any) -> tuple[int, ...]:
+    """What is resized, and to what."""
+    if op[0] == "scaled_crop":
+        return 0, 0, *size, int(op[3]), int(op[4])
+    return *map(int, op[1:]), *resized(step.rule, *size)
+
+
+def _kept(planes: np.ndarray, op: Sequence[Any], step: steps.Resample, fill: Any) -> np.ndarray:
+    is_cropped = op[0] == "scaled_crop"
+    return _cropped(planes, (*op[1:3], *step.size), codes.CONSTANT, fill) if is_cropped else planes
+
+
+def _warped(
+    planes: np.ndarray, row: Sequence[Any], step: steps.Warp, sampling: int, fill: Any
+) -> np.ndarray:
+    from torchvision.transforms.v2 import functional
+
+    if not row:
+        return planes
+    (name, *own), rest, found = row[0], [value for op in row[1:] for value in op[1:]], []
+    (_, tall, wide), centre = planes.shape, step.centre and list(step.centre)
+    for plane, outside in zip(planes, np.resize(fill, len(planes)).tolist(), strict=True):
+        picture = Image.fromarray(plane)
+        how = {"interpolation": _FILTERS[sampling], "fill": outside}
+        if name == "rotate":
+            picture = functional.rotate(picture, own[0], center=centre, **how)
+        elif name == "affine":
+            shift = rest or [0, 0]
+            picture = functional.affine(
+                picture, own[0], shift, own[1], own[2:], center=centre, **how
+            )
+        else:
+            corners = [[0, 0], [wide - 1, 0], [wide - 1, tall - 1], [0, tall - 1]]
+            ends = np.reshape(own + rest, (4, 2)).tolist()
+            picture = functional.perspective(picture, corners, ends, **how)
+        found.append(np.array(picture))
+    return np.stack(found)
+
+
 def _resized(plane: np.ndarray, op: Sequence[Any], step: steps.Resample) -> np.ndarray:
-    (top, left, height, width), (tall, wide) = map(int, op[1:]), resized(step.rule, *plane.shape)
+    top, left, height, width, tall, wide = _box_and_size(op, step, plane.shape)
     picture = Image.fromarray(plane).crop((left, top, left + width, top + height))
     sampling = _FILTERS[step.filters[OPS[op[0]].code]]
     for size in ((wide, height), (wide, tall)):  # Pillow 13 may choose the other order
@@ -179,6 +222,27 @@ def _mixed(planes: np.ndarray, partner: np.ndarray, op: Sequence[Any]) -> np.nda
     return planes
 
 
+def _result_dtype(step: steps.Normalize, dtype: torch.dtype) -> torch.dtype:
+    return (
+        getattr(torch, step.dtype) if step.dtype else torch.float32 if dtype in INTEGERS else dtype
+    )
+
+
+def _converted(step: steps.Convert, image: torch.Tensor) -> torch.Tensor:
+    from torchvision.transforms.v2.functional import to_dtype
+
+    dtype = _result_dtype(step, image.dtype)
+    scales = step.scales and not (step.divides and image.dtype != torch.uint8)
+    if dtype.is_floating_point:
+        most = INTEGERS[image.dtype][1] if scales and image.dtype in INTEGERS else 1
+        return (image.double() / most).to(dtype)
+    if image.is_floating_point():  # where torchvision would wrap, we saturate
+        (low, top), is_wide = INTEGERS[dtype], dtype != torch.uint8
+        image = (image.float() if is_wide else image) * (top + 0.999 if scales else 1)
+        return image.clamp(low, top).to(dtype)
+    return to_dtype(image, dtype, scales)
+
+
 def pillow_step(
     step: steps.Step, image: torch.Tensor, row: Sequence[Any], partner: torch.Tensor | None = None
 ) -> torch.Tensor:
@@ -194,6 +258,9 @@ def pillow_step(
             planes = _window(step, planes, row, step.fill)
         case steps.Resample():
             planes = np.stack([_resized(plane, row[0], step) for plane in planes])
+            planes = _kept(planes, row[0], step, step.fill)
+        case steps.Warp():
+            planes = _warped(planes, row, step, step.sampling, step.fill)
         case steps.LevelOps():
             levels = torch.from_numpy(np.rint(planes.clip(0, top) * np.float32(255 / top))).byte()
             fill = np.rint(np.resize(step.fill or 0, len(planes)) * 255 / top).astype(int).tolist()
@@ -206,34 +273,24 @@ def pillow_step(
         case steps.Noise():
             for _, *keys in row:
                 deviates = _noise(np.array(keys, np.float32).view(np.int32), planes.shape)
-                added = np.float32(step.mean * top) + deviates * np.float32(step.sigma * top)
+                low, high = INTEGERS.get(dtype, (0, 1))
+                added = np.float32(step.mean * high) + deviates * np.float32(step.sigma * high)
                 planes = planes + (added.astype(int) if top == 255 else added)
                 planes = (
-                    planes.clip(0, top) if step.clips else planes % 256 if top == 255 else planes
+                    planes.clip(low, high) if step.clips else planes % 256 if top == 255 else planes
                 )
         case steps.Mix():
             for op in row if partner is not None else ():
                 planes = _mixed(planes, partner.cpu().float().numpy(), op)  # type: ignore[union-attr]
         case steps.Convert():
-            dtype = (
-                getattr(torch, step.dtype) if step.dtype else torch.float32 if top > 1 else dtype
-            )
-            if dtype == torch.uint8 and top == 1:
-                planes = (
-                    (image.cpu() * (255.999 if step.scales else 1)).clamp(0, 255).byte().numpy()
-                )
-            elif dtype != torch.uint8 and step.scales:
-                planes = planes / top
+            return _converted(step, image.cpu())
         case steps.Lighting():
             for _, *offsets in row:
                 planes = planes + np.reshape(offsets, (3, 1, 1)) * top
             planes = np.floor(planes + 0.5).clip(0, 255) if top == 255 else planes
         case steps.Normalize():
             mean, std = (np.reshape(own, (-1, 1, 1)) for own in (step.mean, step.std))
-            planes = (planes / top - mean) / std
-            dtype = (
-                getattr(torch, step.dtype) if step.dtype else torch.float32 if top > 1 else dtype
-            )
+            planes, dtype = (planes / top - mean) / std, _result_dtype(step, dtype)
         case steps.Erase():
             planes = planes.copy()
             for y, x, height, width in (map(int, box) for _, *box in row):
@@ -247,7 +304,8 @@ def pillow_step(
                 planes[box] = np.broadcast_to(paint, planes.shape)[box]
         case _:
             raise NotImplementedError(f"the reference does not say {type(step).__name__}")
-    return torch.from_numpy(np.rint(planes) if dtype == torch.uint8 else planes.copy()).to(dtype)
+    planes = np.rint(planes).clip(*INTEGERS[dtype]) if dtype in INTEGERS else planes.copy()
+    return torch.from_numpy(planes).to(dtype)
 
 
 def pillow_labels(
@@ -258,14 +316,13 @@ def pillow_labels(
     if isinstance(step, steps.Window):
         planes = _window(step, planes, row, ignore)
     elif isinstance(step, steps.Resample):  # the pixel in which each centre falls
-        (top, left, height, width), (tall, wide) = (
-            map(int, row[0][1:]),
-            resized(step.rule, *planes.shape[1:]),
-        )
+        top, left, height, width, tall, wide = _box_and_size(row[0], step, planes.shape[1:])
         rows, columns = (
             np.arange(1, 2 * n, 2) * m // (2 * n) for n, m in ((tall, height), (wide, width))
         )
-        planes = planes[:, top + rows][:, :, left + columns]
+        planes = _kept(planes[:, top + rows][:, :, left + columns], row[0], step, ignore)
+    elif isinstance(step, steps.Warp):
+        planes = _warped(planes, row, step, codes.NEAREST, ignore)
     for op in (
         op for op in row if isinstance(step, steps.LevelOps) and OPS[op[0]].code in codes.MOVES
     ):

@@ -5,10 +5,12 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment.affine import cos_sin
-from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common import codes, matrices, samplers
+from uniaug_gpu.kernels.common.intrinsics import jitted
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 64
+_is_convex = jitted(matrices.is_convex)
 
 
 @triton.jit
@@ -160,6 +162,57 @@ def _deviates(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor) -> tl.tuple
 
 
 @triton.jit
+def _ranges(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, size: tl.tuple) -> tl.tuple:
+    bits, in_pixels = _bits(stream, slot, 0), tl.load(row_ptr + samplers.RANGES.in_pixels) != 0
+    op = tl.zeros(stream[1].shape, tl.int32) + tl.load(row_ptr + samplers.RANGES.op).to(tl.int32)
+    out: tl.tuple = (op,)
+    for entry in tl.static_range(4):
+        ends_ptr = row_ptr + samplers.RANGES.ends + 2 * entry
+        value = tl.load(ends_ptr) + _share(bits[entry]) * tl.load(ends_ptr + 1)
+        pixels = _rounded(tl.abs(value * size[1 - entry % 2]))
+        out += (tl.where(in_pixels, tl.where(value < 0, 0.0 - pixels, pixels), value),)
+    return out
+
+
+@triton.jit
+def _corners(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, size: tl.tuple) -> tl.tuple:
+    link = tl.load(row_ptr + samplers.CORNERS.link).to(tl.int32)
+    distortion = tl.load(row_ptr + samplers.CORNERS.distortion)
+    corners: tl.tuple = ()
+    for entry in tl.static_range(8):
+        if entry % 4 == 0:
+            bits = _bits(stream, slot - link, entry // 4)
+        side = size[1 - entry % 2]
+        inward = _below(bits[entry % 4], tl.floor(distortion * tl.floor(side * 0.5)) + 1.0)
+        corners += (side - 1.0 - inward if 0b10110100 >> entry & 1 else inward,)
+    gate = _share(_bits(stream, slot - link, 2)[0]) < tl.load(row_ptr + samplers.CORNERS.chance)
+    op = tl.load(row_ptr + samplers.CORNERS.op).to(tl.int32)
+    out: tl.tuple = (tl.where(gate & _is_convex(corners), op, codes.SKIP),)
+    for entry in tl.static_range(4):
+        out += (tl.where(link == 0, corners[entry], corners[4 + entry]),)
+    return out
+
+
+@triton.jit
+def _scaled(stream: tl.tuple, slot: tl.tensor, row_ptr: tl.tensor, size: tl.tuple) -> tl.tuple:
+    bits, of = _bits(stream, slot, 0), tl.load(row_ptr + samplers.SCALED.of).to(tl.int32)
+    factor = _share(bits[2]) * tl.load(row_ptr + samplers.SCALED.span)
+    factor, zero = tl.load(row_ptr + samplers.SCALED.least) + factor, tl.zeros_like(factor)
+    below = zero + 1.0
+    if of == samplers.FITTED:
+        down = tl.load(row_ptr + samplers.SCALED.fit_height) / size[0]
+        factor *= tl.minimum(down, tl.load(row_ptr + samplers.SCALED.fit_width) / size[1])
+    elif of == samplers.SHORT_SIDE:
+        factor, below = tl.floor(factor), zero + tl.minimum(size[0], size[1])
+    tall = tl.minimum(tl.maximum(tl.floor(size[0] * factor / below + 1e-9), 1.0), 65536.0)
+    wide = tl.minimum(tl.maximum(tl.floor(size[1] * factor / below + 1e-9), 1.0), 65536.0)
+    centred = tl.load(row_ptr + samplers.SCALED.centred) != 0
+    top = _offset(bits[0], tall - tl.load(row_ptr + samplers.SCALED.height), centred)
+    left = _offset(bits[1], wide - tl.load(row_ptr + samplers.SCALED.width), centred)
+    return (zero + tl.load(row_ptr + samplers.SCALED.op)).to(tl.int32), top, left, tall, wide
+
+
+@triton.jit
 def _is_open(stream: tl.tuple, slot: tl.tensor, gate_ptr: tl.tensor) -> tl.tensor:
     first = slot - tl.load(gate_ptr + samplers.GATE.slots_back).to(tl.int32)
     block = samplers.FIRST_GATE_BLOCK + tl.load(gate_ptr + samplers.GATE.depth).to(tl.int32)
@@ -231,6 +284,12 @@ def draw_kernel(
         op, a, b, c, d = _area(stream, slot, row_ptr, size)
     elif kind == samplers.DRAW_DEVIATES:
         op, a, b, c, d = _deviates(stream, slot, row_ptr)
+    elif kind == samplers.DRAW_RANGES:
+        op, a, b, c, d = _ranges(stream, slot, row_ptr, size)
+    elif kind == samplers.DRAW_CORNERS:
+        op, a, b, c, d = _corners(stream, slot, row_ptr, size)
+    elif kind == samplers.DRAW_SCALED:
+        op, a, b, c, d = _scaled(stream, slot, row_ptr, size)
     gate_ptr = table_ptr + tl.load(row_ptr + samplers.HEADER.gates).to(tl.int32)
     gates = tl.load(row_ptr + samplers.HEADER.gate_count).to(tl.int32)
     while gates > 0:

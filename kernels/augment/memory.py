@@ -16,6 +16,8 @@ PLANAR, INTERLEAVED, STRIDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 BY_STEP = {1: PLANAR.value, 3: INTERLEAVED.value, 0: STRIDED.value}  # of a `lists.Listing`
 DTYPES = {
     torch.uint8: tl.uint8,
+    torch.uint16: tl.uint16,
+    torch.int16: tl.int16,
     torch.float16: tl.float16,
     torch.bfloat16: tl.bfloat16,
     torch.float32: tl.float32,
@@ -86,13 +88,18 @@ def to_level(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """Cast a float32 or a level, rounding half to even."""
+    """Cast a float32 or a level, rounding half to even. 16-bit integers saturate."""
     if DTYPE == tl.bfloat16:  # by hand, since the interpreter's cast truncates
         bits = value.to(tl.int32, bitcast=True)
         bits = tl.where(value == value, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         out = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
     elif DTYPE == tl.uint8 and value.dtype.is_floating():
         out = (value + 8388608.0).to(tl.int32, bitcast=True).to(tl.uint8)
+    elif DTYPE == tl.uint16 or DTYPE == tl.int16:
+        least: tl.constexpr = -32768.0 if DTYPE == tl.int16 else 0.0
+        out = (
+            (clamp(value, least, least + 65535.0) + 12582912.0).to(tl.int32, bitcast=True).to(DTYPE)
+        )
     else:
         out = value.to(DTYPE)
     return out
@@ -140,8 +147,33 @@ def read_finish(plan: tl.tuple, RECIPE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _like(value: tl.tensor, NUMBER: tl.constexpr) -> tl.tensor:
-    return tl.full([], NUMBER, tl.float32).to(value.dtype)
+def of_channel(
+    NUMBERS: tl.constexpr, FIRST: tl.constexpr, CHANNEL: tl.constexpr, RECIPE: tl.constexpr
+) -> tl.tensor:
+    """One channel's float32, of a colour that starts at `FIRST`. A plane picks its own."""
+    number = tl.full([], NUMBERS[FIRST + CHANNEL], tl.float32)
+    for plane in tl.static_range(1, tl.constexpr(RECIPE.planes)):
+        if NUMBERS[FIRST + plane] != NUMBERS[FIRST]:
+            own = tl.full([], NUMBERS[FIRST + plane], tl.float32)
+            number = tl.where(tl.program_id(1) == plane, own, number)
+    return number
+
+
+@triton.jit
+def plane_of(RECIPE: tl.constexpr) -> tl.tensor:
+    """The first channel that this program takes."""
+    return tl.program_id(1).to(tl.int64) if RECIPE.planes > 1 else 0
+
+
+@triton.jit
+def result_at(
+    out_ptr: tl.tensor, before: tl.tensor, pixels: tl.tensor, RECIPE: tl.constexpr
+) -> tl.tensor:
+    """Where `store_channel` writes an image that has so many pixels `before` it."""
+    out_ptr += RECIPE.channels * RECIPE.planes * before
+    if RECIPE.planes > 1:
+        out_ptr += plane_of(RECIPE) * (1 if RECIPE.channels_last else pixels)
+    return out_ptr
 
 
 @triton.jit
@@ -160,7 +192,9 @@ def store_channel(
     """
     flat, x, y, pixels, shown = place
     if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
-        value = tl.where(shown, value, _like(value, RECIPE.after.fill[CHANNEL]))
+        value = tl.where(
+            shown, value, of_channel(RECIPE.after.fill, 0, CHANNEL, RECIPE).to(value.dtype)
+        )
     if RECIPE.finish.lighting:
         if DTYPE == tl.uint8:
             value = clamp(value + tl.floor(finish[CHANNEL] * 255.0 + 0.5), 0.0, 255.0)
@@ -171,14 +205,17 @@ def store_channel(
     elif RECIPE.finish.factors[0] != 1:
         value *= RECIPE.finish.factors[0]
     if RECIPE.finish.normalize:
-        value = value * RECIPE.finish.scale[CHANNEL] + RECIPE.finish.shift[CHANNEL]
+        value *= of_channel(RECIPE.finish.scale, 0, CHANNEL, RECIPE)
+        value += of_channel(RECIPE.finish.shift, 0, CHANNEL, RECIPE)
+    length: tl.constexpr = RECIPE.planes if RECIPE.planes > 3 else 3  # of a colour
     for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):
         erased = within(y - finish[3 + 4 * erase], finish[5 + 4 * erase])
         erased &= within(x - finish[4 + 4 * erase], finish[6 + 4 * erase])
-        value = tl.where(
-            erased, _like(value, RECIPE.finish.erase_fills[3 * erase + CHANNEL]), value
-        )
-    if RECIPE.channels_last:
+        fill = of_channel(RECIPE.finish.erase_fills, length * erase, CHANNEL, RECIPE)
+        value = tl.where(erased, fill.to(value.dtype), value)
+    if RECIPE.channels_last and RECIPE.planes > 1:
+        out_ptr += RECIPE.planes * flat.to(tl.int64)
+    elif RECIPE.channels_last:
         out_ptr += RECIPE.channels * flat + CHANNEL
     else:
         out_ptr += CHANNEL * pixels + flat

@@ -1,8 +1,8 @@
 """What the Triton kernels are told to do. They take a `Recipe` as a compile-time value.
 
 A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. A
-resized crop may stand in place of the first two, or a `Reader` in place of the first three. A run's
-slots follow each other in that order.
+resized crop may stand in place of the first two, a warp in place of the ops, or another `Reader` in
+place of the first three. A run's slots follow each other in that order.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.samplers import offsets
 
 Size = tuple[int, int]
-Colour = tuple[float, float, float]
+Colour = tuple[float, ...]  # one for each channel, and at least three
 
 
 class View(NamedTuple):
@@ -27,7 +27,7 @@ class View(NamedTuple):
     fill: Colour = (0.0, 0.0, 0.0)  # 8-bit levels before the ops, the image's units after them
 
 
-VIEW, MIX, BLUR, NOISE = range(4)
+VIEW, MIX, BLUR, NOISE, WARP = range(5)
 
 
 class Reader(NamedTuple):
@@ -41,6 +41,10 @@ class Reader(NamedTuple):
     mean: float = 0.0
     sigma: float = 1.0
     clips: bool = False
+    op: int = codes.SKIP  # these four are a warp's
+    sampling: int = codes.NEAREST
+    centre: tuple[float, ...] = ()
+    fill: Colour = ()
 
 
 class Finish(NamedTuple):
@@ -52,12 +56,14 @@ class Finish(NamedTuple):
     scale: Colour = (1.0, 1.0, 1.0)
     shift: Colour = (0.0, 0.0, 0.0)
     erases: int = 0
-    erase_fills: tuple[float, ...] = (0.0,)  # three for each erase
+    erase_fills: tuple[float, ...] = (0.0,)  # a colour for each erase
 
 
 class Recipe(NamedTuple):
-    channels: int
+    channels: int  # that a program takes: 1 or 3
     channels_last: bool  # of the output
+    planes: int = 1  # for any other count of channels, each has programs of its own
+    scaled: bool = False  # its resize takes its size from the plan, and is the crop of `after`
     before: View = View()
     reader: Reader = Reader()
     bilinear: bool = False  # or bicubic
@@ -86,8 +92,8 @@ class Move(NamedTuple):
     slot: int
     height: int  # 0 where each image has its own
     width: int  # then the stage of their sizes
-    kind: int  # a crop's padding, MOVE_OP or MOVE_RESIZED
+    kind: int  # a crop's padding, or one of the kinds below
 
 
-MOVE_OP, MOVE_RESIZED = -1, -2
+MOVE_OP, MOVE_RESIZED, MOVE_SCALED, MOVE_WARP = -1, -2, -3, -4
 MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)  # the fields' places in a table of them

@@ -3,7 +3,7 @@
 A thread owns one output column, and walks down its image's box. It filters each row across, with
 its weights in registers, and keeps only the few values that unfinished output rows still need.
 So nothing lies in memory between the two directions, and each row ends in the common store.
-uint8 is rounded after each direction. Floats are not.
+uint8 is rounded after each direction. Other dtypes are not.
 """
 
 from typing import Any
@@ -26,8 +26,8 @@ MORE_HELD = tl.constexpr(5)
 
 @triton.jit
 def _weighed(value: tl.tensor, weight: tl.tensor) -> tl.tensor:
-    if value.dtype.is_int():
-        out = value.to(tl.int32) * weight
+    if value.dtype == tl.int32:  # levels
+        out = value * weight
     else:
         out = value.to(tl.float32) * weight.to(tl.float32, bitcast=True)
         out = tl.where(tl.broadcast_to(weight, out.shape) == ABSENT, 0.0, out)
@@ -226,9 +226,11 @@ def resize_kernel(
         if (tl.load(plan[0]) == codes.BICUBIC_CROP) != (TAPS == codes.CUBIC):
             return
     before = number * out_height * out_width
+    held, skipped = (height, width), (0, 0)
     if sized_ptr is not None:
         shape, earlier = tiling.shape_of(sized_ptr, number, ())
         height, width = shape[0], shape[1]
+        held = height, width
         if tiles_ptr is not None:
             out_height, out_width, before = height, width, earlier
     strips = tl.cdiv(out_width, COLUMNS)
@@ -243,9 +245,21 @@ def resize_kernel(
     source_height, source_width = tiling.source_size(
         list_ptr, number, (source_height, source_width)
     )
-    box_top, box_height = geometry.clamped_span(plan[1], source_height)
-    span = resize_weights.span(geometry.clamped_span(plan[1] + 1, source_width)[1], width, TAPS)
-    size, plan = (height, width), memory.plan_from(plan, 1)
+    if RECIPE.scaled:
+        down, across = (
+            resize_weights.kept(plan[1], height, TAPS),
+            resize_weights.kept(plan[1] + 1, width, TAPS),
+        )
+        height, width = down[0], across[0]
+        held, skipped = (down[2], across[2]), (down[1], across[1])
+        box_top, box_height, box_width = 0, source_height, source_width
+    else:
+        box_top, box_height = geometry.clamped_span(plan[1], source_height)
+        box_width, plan = (
+            geometry.clamped_span(plan[1] + 1, source_width)[1],
+            memory.plan_from(plan, 1),
+        )
+    span, size = resize_weights.span(box_width, width, TAPS), (height, width)
     x_sign, left, y_sign, top = geometry.window(
         plan, (out_height, out_width), size, RECIPE.after.slots, RECIPE.after.crop
     )
@@ -254,23 +268,27 @@ def resize_kernel(
     x = strip * COLUMNS + tl.arange(0, COLUMNS)
     column = x_sign * x + left
     shown, column = geometry.within(column, width), tl.minimum(tl.maximum(column, 0), width - 1)
-    own = resize_weights.parts(table_ptr + number * table_stride, steps, size, TAPS)
+    if RECIPE.scaled:
+        column = tl.minimum(tl.maximum(column - skipped[1], 0), held[1] - 1)
+    own = resize_weights.parts(table_ptr + number * table_stride, steps, held, TAPS)
+    source_ptr += memory.plane_of(RECIPE) * stride_c
     source_ptr += box_top * stride_y + tl.load(own[2] + column) * stride_x
     count = tl.minimum(band_rows, out_height - y)
     line = top + tl.minimum(y_sign * y, y_sign * (y + count - 1))
 
-    source, columns = (source_ptr, stride_c, stride_y), (own[3] + column, width, span, stride_x)
-    lines = own[0], own[1], line, line + count, height
+    source, columns = (source_ptr, stride_c, stride_y), (own[3] + column, held[1], span, stride_x)
+    ends_ptr = own[1] - skipped[0]
     out_pixels = out_height * out_width
-    out_ptr += RECIPE.channels * before
+    out_ptr = memory.result_at(out_ptr, before, out_pixels, RECIPE)
     x = tl.where(x < out_width, x, out_pixels)  # past the image, so that the store skips it
     target = out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish
-    work = source, columns, lines, target
     least: tl.constexpr = TAPS + MORE_HELD + 1 if LAYOUT == memory.STRIDED else TAPS
     if box_height > height:
-        _by_span(work, True, least, TAPS, RECIPE)
+        lines = own[0], ends_ptr, line, line + count, height
+        _by_span((source, columns, lines, target), True, least, TAPS, RECIPE)
     else:
-        _by_span(work, False, least, TAPS, RECIPE)
+        lines = own[0] - skipped[0] * TAPS, ends_ptr, line, line + count, height
+        _by_span((source, columns, lines, target), False, least, TAPS, RECIPE)
 
 
 def launch(
@@ -287,6 +305,10 @@ def launch(
     if sizes is not None and sized is None:
         sized = tiling.shapes_of(sizes, target.out)
     height, width = run.size or (0, 0) if sizes is None else sizes.max(0).tolist()
+    if (
+        run.recipe.scaled
+    ):  # the rows before a crop's first, and the one after its last, are read too
+        height, width = height + codes.CUBIC + 1, width + codes.CUBIC + 1
     columns, (out_height, out_width) = 32 * how.warps, target.size
     band_rows = how.pixels // columns or 1
     if target.sizes is None:
@@ -313,12 +335,13 @@ def launch(
             LEAST=1 if layout == memory.STRIDED.value else taps,
             NEAREST=kind == codes.NEAREST,
             FIXED=source.images.dtype == torch.uint8,
+            SCALED=run.recipe.scaled,
             BLOCK=32,
             warps=1,
         )
         launch_exact(
             resize_kernel,
-            (programs,),
+            (programs, run.recipe.planes),
             **shared,
             **source.arguments(),
             **tiles,

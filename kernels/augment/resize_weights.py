@@ -8,9 +8,11 @@ uint8 gets Pillow's 22-bit weights, and floats get float32. A table is int32, in
     columns  (span, width): the weights across
 
 TAPS is the filter's width, and two for nearest sampling, which gives one of them all the weight.
- Where the rows shrink, each row of the box is a step, with its weights
+Where the rows shrink, each row of the box is a step, with its weights
 in the TAPS resized rows that are then unfinished. Otherwise each resized row is a step, with the
 weights of the TAPS rows before its end. Either way, a step's work is the same at any scale.
+
+A scaled crop's size comes from its plan, so its table has only the rows and columns that it keeps.
 """
 
 import triton
@@ -32,6 +34,15 @@ def span(length: tl.tensor, out: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
 def parts(table_ptr: tl.tensor, steps: tl.tensor, size: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
     ends_ptr = table_ptr + steps * TAPS
     return table_ptr, ends_ptr, ends_ptr + size[0], ends_ptr + size[0] + size[1]
+
+
+@triton.jit
+def kept(slot_ptr: tl.tensor, room: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
+    """One axis of a scaled crop: its resized length, the first place in its table, and how many
+    places that holds."""
+    out = tl.maximum(geometry.whole(tl.load(slot_ptr + 2)), 1)
+    skipped = tl.minimum(tl.maximum(geometry.whole(tl.load(slot_ptr)) - TAPS, 0), out - 1)
+    return out, skipped, tl.minimum(out, room)
 
 
 @triton.jit
@@ -79,6 +90,7 @@ def weights_kernel(
     LEAST: tl.constexpr,
     NEAREST: tl.constexpr,
     FIXED: tl.constexpr,
+    SCALED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program weighs BLOCK resized rows (axis 0) or columns (axis 1) of one image."""
@@ -91,9 +103,15 @@ def weights_kernel(
         side = memory.listed(list_ptr, number, lists.LISTED.height + axis).to(tl.int32)
     box_ptr = values_ptr + (number * slots + first) * codes.VALUES
     start, length = geometry.clamped_span(box_ptr + axis, side)
+    held, skipped = out, 0
+    if SCALED:
+        start, length = side * 0, side
+        out, skipped, held = kept(box_ptr + axis, out, TAPS)
+        height, width = kept(box_ptr, height, TAPS)[2], kept(box_ptr + 1, width, TAPS)[2]
     table = parts(table_ptr + number * table_stride, steps, (height, width), TAPS)
-    place = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    mask = place < out
+    index = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    place = skipped + index
+    mask = (index < held) & (place < out)
 
     scale = length.to(tl.float64) / out.to(tl.float64)
     stretch = tl.maximum(scale, 1.0)
@@ -104,7 +122,7 @@ def weights_kernel(
     high = tl.minimum(high, low + most)  # rounding may add one more, whose weight is 0
     if NEAREST:  # Pillow adds its way along, and the sums' last bits decide ties
         position = tl.zeros_like(centre) + scale * 0.5
-        for step in range(tl.minimum((tl.program_id(1) + 1) * BLOCK, out)):
+        for step in range(tl.minimum(skipped + (tl.program_id(1) + 1) * BLOCK, out)):
             position += tl.where(step < place, scale, 0.0)
         low = tl.minimum(position.to(tl.int32), length - 1)
         high, centre = low + 1, low.to(tl.float64) + 0.5
@@ -119,8 +137,8 @@ def weights_kernel(
     if axis == 1:
         most = tl.maximum(most, LEAST)
         at = tl.minimum(low, side - start - most)  # it slides left, so that no load needs a mask
-        end, entry, pitch = at + most, steps * TAPS + height + width + place, width
-        tl.store(table[2] + place, start + at, mask)
+        end, entry, pitch = at + most, steps * TAPS + height + width + index, width
+        tl.store(table[2] + index, start + at, mask)
     elif length > out:
         at, end = (
             _reach(place - TAPS, scale, support, length),
@@ -131,8 +149,8 @@ def weights_kernel(
         for back in tl.static_range(1, 4):
             earlier += (_reach(place - back, scale, support, length) if back < TAPS else at,)
     else:
-        at, end, most, entry, pitch = high - TAPS, high, axis * 0 + TAPS, place * TAPS, axis * 0 + 1
-    tl.store(table[1] + place, end, mask & (axis == 0))
+        at, end, most, entry, pitch = high - TAPS, high, axis * 0 + TAPS, index * TAPS, axis * 0 + 1
+    tl.store(table[1] + index, end, mask & (axis == 0))
     scatters = (axis == 0) & (length > out)
     for _ in range(most):
         weight = _filter((at.to(tl.float64) - centre + 0.5) * shrink, TAPS) / total

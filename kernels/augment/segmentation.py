@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, tiling, traits
+from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, tiling, traits, warp
 from uniaug_gpu.kernels.augment.geometry import clamped_span, whole, within
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
@@ -24,6 +24,8 @@ BLOCK = 512
             "slots",
             "moves",
             "batch",
+            "warp_rows",
+            "warp_pitch",
             "ignore",
         ),
     ],
@@ -39,6 +41,7 @@ def segmentation_kernel(
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
     moves_ptr: tl.tensor,
+    warps_ptr: tl.tensor,
     out_ptr: tl.tensor,
     rows: tl.tensor,
     stride_n: tl.int64,
@@ -55,7 +58,10 @@ def segmentation_kernel(
     tiles: tl.tensor,
     slots: tl.tensor,
     moves: tl.tensor,
+    warp_rows: tl.tensor,
+    warp_pitch: tl.tensor,
     ignore: tl.int64,
+    WARP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program follows BLOCK output pixels of one mask back through every slot that moves."""
@@ -78,7 +84,19 @@ def segmentation_kernel(
             if tall == 0:
                 size_ptr = sizes_ptr + 2 * (wide * batch + number)
                 tall, wide = tl.load(size_ptr).to(tl.int32), tl.load(size_ptr + 1).to(tl.int32)
-        if kind == recipe.MOVE_RESIZED:
+        if kind == recipe.MOVE_WARP:
+            if warps_ptr is not None:
+                warp_rows -= batch
+                x, y = warp.nearest(
+                    warps_ptr + (warp_rows + number) * warp_pitch, x, y, (tall, wide), WARP
+                )
+        elif kind == recipe.MOVE_SCALED:
+            x, y = x + whole(tl.load(own_ptr + 1)), y + whole(tl.load(own_ptr))
+            down = tl.maximum(whole(tl.load(own_ptr + 2)), 1)
+            across = tl.maximum(whole(tl.load(own_ptr + 3)), 1)
+            inside &= within(x, across) & within(y, down)
+            x, y = (2 * x + 1) * wide // (2 * across), (2 * y + 1) * tall // (2 * down)
+        elif kind == recipe.MOVE_RESIZED:
             top, down = clamped_span(own_ptr, tall)
             left, across = clamped_span(own_ptr + 1, wide)
             x, y = (
@@ -113,8 +131,22 @@ def launch(
     moves: torch.Tensor,
     sizes: torch.Tensor | None,
     ignore: int,
+    warps: list[tuple[recipe.Move, recipe.Reader]],
+    largest: tuple[int, int],
 ) -> None:
-    """The masks are integers. `moves` holds `Move`s, and `sizes` a list's at each stage."""
+    """The masks are integers. `moves` holds `Move`s, and `sizes` a list's at each stage. No warp
+    gets masks larger than `largest`."""
+    table, batch, ops = None, target.batch, {reader.op for _, reader in warps}
+    if warps:
+        length = max(warp.row_length(reader, largest) for _, reader in warps)
+        table = plan[0].new_empty((len(warps) * batch, length), dtype=torch.int64)
+        for number, (move, reader) in enumerate(warps):
+            size = (
+                (move.height, move.width)
+                if move.height or sizes is None
+                else (sizes, 2 * move.width * batch, 2)
+            )
+            warp.launch_matrices(plan, move.slot, reader, size, table, number * batch)
     height, width = target.size
     programs, tiles = target.programs(-(-height * width // BLOCK))
     launch_exact(
@@ -131,7 +163,11 @@ def launch(
         planes=source.images.shape[-3],
         batch=target.batch,
         moves=moves.shape[0],
+        warps_ptr=table,
+        warp_rows=len(warps) * batch,
+        warp_pitch=0 if table is None else table.shape[1],
         ignore=ignore,
+        WARP=ops.pop() if len(ops) == 1 else None,
         BLOCK=BLOCK,
         warps=4,
     )

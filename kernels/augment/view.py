@@ -1,6 +1,6 @@
 """Runs with no 8-bit op: a reader, and then the store that lights, normalises and erases.
 
-The reader is a view, which crops and flips, or one of `view_reads`.
+The reader is a view, which crops and flips, a `warp`, or one of `view_reads`.
 """
 
 from typing import Any
@@ -9,9 +9,10 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, recipe, tiling, view_reads
+from uniaug_gpu.kernels.augment import geometry, memory, recipe, tiling, view_reads, warp
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target
+from uniaug_gpu.kernels.common import lists
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 1024
@@ -21,7 +22,7 @@ _PARTNER = "images_ptr", "list_ptr", "stride_n", "stride_c", "stride_y", "stride
 @triton.jit(
     do_not_specialize=[
         *("rows", "stride_y", "stride_x", "source_height", "source_width", "height", "width"),
-        *("magic", "shift", "tiles", "slots", "first", "batch", "back"),
+        *("magic", "shift", "tiles", "slots", "first", "batch", "back", "table_pitch"),
         *("partner_stride_y", "partner_stride_x"),
     ],
     do_not_specialize_on_alignment=["index_ptr", "ops_ptr", "values_ptr"],
@@ -59,13 +60,15 @@ def view_kernel(
     first: tl.tensor,
     batch: tl.tensor,
     back: tl.tensor,
+    table_pitch: tl.tensor,
     DTYPE: tl.constexpr,
     LAYOUT: tl.constexpr,
     PARTNER_LAYOUT: tl.constexpr,
     BLOCK: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> None:
-    """One program writes BLOCK consecutive pixels of one output image, in all channels."""
+    """One program writes BLOCK consecutive pixels of one output image, in all channels or in
+    one plane."""
     C: tl.constexpr = RECIPE.channels
     READER: tl.constexpr = RECIPE.reader
     number, tile = tiling.tile_of(tiles_ptr, tiles)
@@ -78,18 +81,25 @@ def view_kernel(
     y = geometry.row_of(flat, size[3], size[4])
     x = flat - y * size[1]
     if list_ptr is None and shapes_ptr is not None:
-        source_ptr, strides = images_ptr + C * before, (size[2], size[1], 1)
+        source_ptr, strides = images_ptr + C * RECIPE.planes * before, (size[2], size[1], 1)
     else:
         images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
         source_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
     read, inside = (flat, x, y), flat < size[2]
+    whole = tiling.source_size(list_ptr, number, (source_height, source_width))
+    after = memory.plan_from(plan, RECIPE.before.slots + READER.slots)
     if RECIPE.after.slots:
-        whole = tiling.source_size(list_ptr, number, (source_height, source_width))
-        view = geometry.window(plan, size, whole, RECIPE.after.slots, RECIPE.after.crop)
+        view = geometry.window(after, size, whole, RECIPE.after.slots, RECIPE.after.crop)
         source_x, source_y, seen = geometry.through(view, x, y, whole, RECIPE.after.padding)
         read, inside = (source_y * whole[1] + source_x, source_x, source_y), inside & seen
-    source = source_ptr, strides
-    values = view_reads.pixels_at(source, read, inside, LAYOUT, C)
+    source = source_ptr + memory.plane_of(RECIPE) * strides[0], strides
+    if READER.kind == recipe.WARP:
+        row_ptr = table_ptr + number * table_pitch
+        values = warp.warped(
+            (source[0], strides, whole), row_ptr, plan, read[1], read[2], LAYOUT, RECIPE
+        )
+    else:
+        values = view_reads.pixels_at(source, read, inside, LAYOUT, C)
     if READER.kind == recipe.MIX:
         other = (number.to(tl.int32) + batch - back) % batch
         partners = (
@@ -101,14 +111,15 @@ def view_kernel(
             partner_stride_x,
         )
         partner = memory.located(partners, index_ptr, partner_list_ptr, other.to(tl.int64))
+        partner = partner[0] + memory.plane_of(RECIPE) * partner[1][0], partner[1]
         values = view_reads.mixed(values, partner, plan, read, size, PARTNER_LAYOUT, READER)
     elif READER.kind == recipe.BLUR:
         weights_ptr = table_ptr + (2 * number + READER.axis) * view_reads.BLUR_ROW
         values = view_reads.blurred(values, source, weights_ptr, read, size, LAYOUT, READER.axis)
     elif READER.kind == recipe.NOISE:
-        values = view_reads.noisy(values, plan, table_ptr, read, size, READER)
-    out_ptr += C * before
-    finish = memory.read_finish(memory.plan_from(plan, READER.slots + RECIPE.after.slots), RECIPE)
+        values = view_reads.noisy(values, plan, table_ptr, read, size, RECIPE)
+    out_ptr = memory.result_at(out_ptr, before, size[2], RECIPE)
+    finish = memory.read_finish(memory.plan_from(after, RECIPE.after.slots), RECIPE)
     for channel in tl.static_range(C):
         if DTYPE == tl.uint8:
             value = memory.stored(values[channel].to(tl.int32), 0, DTYPE, out_ptr, RECIPE)
@@ -134,11 +145,13 @@ def launch(
     """`dtype` is what the reader's result counts as, if not the source's. `table` is the reader's.
     A partner lies `back` images earlier."""
     height, width = target.size
-    programs, tiles = target.programs(-(-height * width // BLOCK))
+    reader = run.recipe.reader
+    block = BLOCK // (reader.sampling or 1)  # a sample's taps are all in registers at once
+    programs, tiles = target.programs(-(-height * width // block))
     other: dict[str, Any] = {} if partner is None else partner.arguments()
     launch_exact(
         view_kernel,
-        (programs,),
+        (programs, run.recipe.planes),
         **source.arguments(),
         **{f"partner_{name}": other.get(name) for name in _PARTNER},
         **memory.plan_arguments(*plan),
@@ -152,14 +165,27 @@ def launch(
         first=run.first,
         batch=target.batch,
         back=back,
+        table_pitch=table.shape[1] if table is not None and reader.kind == recipe.WARP else None,
         DTYPE=memory.DTYPES[dtype or source.images.dtype],
         LAYOUT=source.layout,
         PARTNER_LAYOUT=None if partner is None else partner.layout,
-        BLOCK=BLOCK,
+        BLOCK=block,
         RECIPE=run.recipe,
-        warps=4 if run.recipe.reader.kind == recipe.VIEW else 8,
-        registers=0 if run.recipe.reader.kind == recipe.VIEW else 128,
+        warps=4 if reader.kind == recipe.VIEW else 8,
+        registers=0 if reader.kind == recipe.VIEW else 128,
     )
+
+
+def launch_warp(
+    source: Source, plan: tuple[torch.Tensor, torch.Tensor], target: Target, run: Run
+) -> None:
+    reader, largest = run.recipe.reader, source.listing.bound if source.listing else source.size
+    table = plan[0].new_empty((target.batch, warp.row_length(reader, largest)), dtype=torch.int64)
+    size = (
+        largest if source.table is None else (source.table, lists.LISTED.height, lists.LISTED_WIDTH)
+    )
+    warp.launch_matrices(plan, run.first + run.recipe.before.slots, reader, size, table)
+    launch(source, plan, target, run, table=table)
 
 
 def launch_blur(
@@ -184,7 +210,9 @@ def launch_blur(
         target.out.shape, dtype=dtype if dtype == torch.uint8 else torch.float32
     )
     across = run._replace(
-        recipe=recipe.Recipe(run.recipe.channels, False, reader=reader._replace(axis=1))
+        recipe=recipe.Recipe(
+            run.recipe.channels, False, run.recipe.planes, reader=reader._replace(axis=1)
+        )
     )
     launch(source, plan, target._replace(out=between), across, dtype=between.dtype, table=weights)
     launch(Source(between), plan, target, run, dtype=dtype, table=weights)

@@ -196,9 +196,10 @@ def noisy(
     table_ptr: tl.tensor,
     read: tl.tuple,
     size: tl.tuple,
-    READER: tl.constexpr,
+    RECIPE: tl.constexpr,
 ) -> tl.tuple:
     """Add noise to the image, or fill an erased box with it."""
+    READER: tl.constexpr = RECIPE.reader
     if READER.erasing:
         top, left, tall, wide = _erased_box(plan)
         keys = top * 65536 + left, tall * 65536 + wide
@@ -212,14 +213,17 @@ def noisy(
     top_value: tl.constexpr = 255 if values[0].dtype == tl.uint8 else 1
     out: tl.tuple = ()
     for channel in tl.static_range(len(values)):
-        own = _widened(values[channel])
+        own, number = (
+            _widened(values[channel]),
+            tl.cast(memory.plane_of(RECIPE), tl.int32) + channel,
+        )
         if READER.erasing == codes.BY_CHANNEL:
-            value = _deviates(table_ptr, keys, tl.full(read[0].shape, channel, tl.int32))
+            value = _deviates(table_ptr, keys, tl.zeros_like(read[0]) + number)
         else:
-            value = _deviates(table_ptr, keys, channel * size[2] + read[0])
+            value = _deviates(table_ptr, keys, number * size[2] + read[0])
         if not READER.erasing:
             value = own + (READER.mean + value * READER.sigma).to(own.dtype)
-            if READER.clips:
+            if READER.clips and (values[0].dtype.is_floating() or top_value == 255):
                 value = tl.where(value < 0, 0, tl.where(value > top_value, top_value, value))
         out += (tl.where(changed, value, own),)
     return out

@@ -87,6 +87,15 @@ NOISE = _row(27, "noise", Trait.NONE, Value("first key"), Value("second key"))
 MIXUP = _row(28, "mixup", Trait.NONE, Value("the partner's share", 0, 1))
 CUTMIX = _row(29, "cutmix", Trait.NONE, *(Value(share, 0, 1) for share in _SHARES))
 BRANCH = _row(30, "branch", Trait.NONE, Value("the share of the branch before it", 0, 1))
+PAD = _row(31, "pad", Trait.NONE, *_CORNER)  # the result's corner, as a crop's
+_SCALED = (Value(f"scaled {side}", 1, 65536) for side in ("height", "width"))
+SCALED_CROP = _row(32, "scaled_crop", Trait.NONE, *_CORNER, *_SCALED)
+_ANGLES = [Value(f"{name} in degrees", -1e6, 1e6) for name in ("angle", "x shear", "y shear")]
+AFFINE = _row(33, "affine", Trait.NONE, _ANGLES[0], Value("scale", 1e-4, 1e4), *_ANGLES[1:])
+SHIFT = _row(34, "shift", Trait.NONE, *(Value(f"{axis} in pixels", -65536, 65536) for axis in "xy"))
+_POINTS = [Value(f"{axis} of a corner", -65536, 65536) for axis in "xyxy"]
+TOP_CORNERS = _row(35, "top_corners", Trait.NONE, *_POINTS)  # of a perspective: left, then right
+BOTTOM_CORNERS = _row(36, "bottom_corners", Trait.NONE, *_POINTS)  # right, then left
 
 
 def _having(trait: Trait) -> frozenset[int]:

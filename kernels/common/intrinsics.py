@@ -3,11 +3,19 @@
 The interpreter runs no PTX, so each has a plain twin. Only a GPU or the emulator tests the PTX.
 """
 
+from types import FunctionType
+from typing import Any
+
 import triton
 import triton.language as tl
 
 _INTERPRETED = tl.constexpr(bool(triton.knobs.runtime.interpret))
 _PICKS = tl.constexpr(tuple(f"prmt.b32 $0, $1, $2, 0x765{lane};" for lane in range(4)))
+
+
+def jitted(function: Any) -> Any:
+    """Plain arithmetic as a Triton function. The interpreter wants `tl` among its globals."""
+    return triton.jit(FunctionType(function.__code__, globals(), function.__name__))
 
 
 @triton.jit

@@ -10,6 +10,7 @@ never changes for a released sampler.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 BLOCKS = 32  # of random numbers for each slot
@@ -17,6 +18,7 @@ FIRST_GATE_BLOCK, MOST_GATES = 24, 8  # the last blocks are for the containers t
 UNIFORM_PROBABILITY = -1.0  # a choice whose probability is itself drawn
 BETWEEN, EITHER = 0, 1  # a magnitude lies between a choice's two, or is one of them
 AS_IS, PIXELS, WHOLE_PIXELS = 0, 1, 2  # the last: a share of the side, rounded to zero in pixels
+OWN_SIZE, FITTED, SHORT_SIDE = 0, 1, 2  # what a `Scaled` factor multiplies
 
 
 class Header(NamedTuple):
@@ -97,9 +99,45 @@ class Deviates(NamedTuple):
     weights: tuple[float, ...]  # 3x3, which takes the rest of the row
 
 
-Sampler = Chain | Box | Area | Deviates
-KINDS = (Chain, Box, Area, Deviates)
-DRAW_CHAIN, DRAW_BOX, DRAW_AREA, DRAW_DEVIATES = range(len(KINDS))
+class Ranges(NamedTuple):
+    """Four values, each uniform in a range of its own."""
+
+    op: int
+    in_pixels: bool  # they are shares of the width and the height in turn, and get rounded
+    ends: tuple[float, ...]  # each one's low end and span, which take the rest of the row
+
+    @classmethod
+    def of(cls, op: int, ranges: Sequence[tuple[float, float]], in_pixels: bool = False) -> Ranges:
+        return cls(op, in_pixels, tuple(end for low, high in ranges for end in (low, high - low)))
+
+
+class Corners(NamedTuple):
+    """Two of a perspective's four corners. All are drawn at its first slot, as torchvision draws
+    them, and the image is skipped unless they are convex."""
+
+    op: int
+    link: int  # 0 for the top two, and 1 for the bottom two
+    chance: float
+    distortion: float
+
+
+class Scaled(NamedTuple):
+    """A size from a uniform factor, and a place in it for a box, as `Box` has."""
+
+    op: int
+    centred: bool
+    height: int  # of the box
+    width: int
+    least: float
+    span: float
+    of: int  # OWN_SIZE, FITTED into the next two, or a SHORT_SIDE of one pixel
+    fit_height: int
+    fit_width: int
+
+
+Sampler = Chain | Box | Area | Deviates | Ranges | Corners | Scaled
+KINDS = (Chain, Box, Area, Deviates, Ranges, Corners, Scaled)
+DRAW_CHAIN, DRAW_BOX, DRAW_AREA, DRAW_DEVIATES, DRAW_RANGES, DRAW_CORNERS, DRAW_SCALED = range(7)
 
 
 def offsets(record: Any, first: int = 0) -> Any:
@@ -116,6 +154,6 @@ def flat_fields(record: tuple[Any, ...]) -> list[Any]:
 
 
 HEADER, CHOICE, GATE = offsets(Header), offsets(Choice), offsets(Gate)
-CHAIN, BOX, AREA, DEVIATES = (offsets(kind, len(HEADER)) for kind in KINDS)
+CHAIN, BOX, AREA, DEVIATES, RANGES, CORNERS, SCALED = (offsets(own, len(HEADER)) for own in KINDS)
 CHOICE_WIDTH, GATE_WIDTH = len(CHOICE), len(GATE)
 ROW_WIDTH = len(HEADER) + len(AREA)

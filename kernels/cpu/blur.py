@@ -101,7 +101,7 @@ def blur_floats_kernel(source: Span, target: Span, task: Task) -> None:
         plane, out = source + channel * pixels, target + channel * pixels
         for y in range(height):
             for x in range(width):
-                line[x] = decoded(plane[y * width + x])
+                line[x] = decoded(plane[y * width + x], plane)
             _reflect(line, width, wide, 1)
             _weigh(middle + y * width, line, 1, width, across, wide)
         _reflect(middle, height, tall, width)

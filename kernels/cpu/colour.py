@@ -165,7 +165,8 @@ def cutout_kernel(source: Span, target: Span, task: Task) -> None:
     top = max(whole(task.values[2] * task.height - side / 2), 0)
     painted = whole(side) + 1 if side > 0 else 0
     colour = codes.CUTOUT_RGB if task.channels == 3 else codes.CUTOUT_GREY
-    paint(target, task, (top, left, painted, painted), (colour, colour >> 8, colour >> 16))
+    for channel in range(task.channels):
+        paint(target, task, (top, left, painted, painted), channel, colour >> 8 * channel)
 
 
 @inlined

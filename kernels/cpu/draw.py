@@ -10,14 +10,26 @@ from collections.abc import Callable
 import numpy as np
 from numba import float32, float64, int32, int64, uint64
 
-from uniaug_gpu.kernels.common import codes, samplers
-from uniaug_gpu.kernels.common.samplers import AREA, BOX, CHAIN, CHOICE, DEVIATES, GATE, HEADER
+from uniaug_gpu.kernels.common import codes, matrices, samplers
+from uniaug_gpu.kernels.common.samplers import (
+    AREA,
+    BOX,
+    CHAIN,
+    CHOICE,
+    CORNERS,
+    DEVIATES,
+    GATE,
+    HEADER,
+    RANGES,
+    SCALED,
+)
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
 from uniaug_gpu.kernels.cpu.memory import Span, span
 from uniaug_gpu.kernels.cpu.records import DRAW, Draw
 
 Drawn = tuple[float, float, float, float, float]  # an op and its values
 _LOW, _UNIT = 0xFFFFFFFF, 2.0**-32
+_is_convex = inlined(matrices.is_convex)
 
 
 @inlined
@@ -123,6 +135,50 @@ def _deviates(job: Draw, image: int, slot: int, row: Span) -> Drawn:
 
 
 @inlined
+def _ranges(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
+    (a, b, c, d), ends = _shares(job, image, slot, 0), row + RANGES.ends
+    a, b = ends[0] + a * ends[1], ends[2] + b * ends[3]
+    c, d = ends[4] + c * ends[5], ends[6] + d * ends[7]
+    if row[RANGES.in_pixels]:
+        a, b, c, d = np.rint(a * wide), np.rint(b * tall), np.rint(c * wide), np.rint(d * tall)
+    return row[RANGES.op], a + 0, b + 0, c + 0, d + 0
+
+
+@inlined
+def _corners(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
+    first, distortion = slot - int64(row[CORNERS.link]), row[CORNERS.distortion]
+    across, down = np.floor(distortion * (wide // 2)) + 1, np.floor(distortion * (tall // 2)) + 1
+    a, b, c, d = _shares(job, image, first, 0)
+    top = (
+        np.floor(a * across),
+        np.floor(b * down),
+        wide - 1 - np.floor(c * across),
+        np.floor(d * down),
+    )
+    a, b, c, d = _shares(job, image, first, 1)
+    right, left = wide - 1 - np.floor(a * across), np.floor(c * across)
+    bottom = right, tall - 1 - np.floor(b * down), left, tall - 1 - np.floor(d * down)
+    applies = _shares(job, image, first, 2)[0] < row[CORNERS.chance] and _is_convex(top + bottom)
+    a, b, c, d = bottom if row[CORNERS.link] else top
+    return row[CORNERS.op] if applies else 0.0, a, b, c, d
+
+
+@inlined
+def _scaled(job: Draw, image: int, slot: int, row: Span, tall: float, wide: float) -> Drawn:
+    down, across, share, _ = _shares(job, image, slot, 0)
+    factor, below = row[SCALED.least] + share * row[SCALED.span], 1.0
+    if row[SCALED.of] == samplers.FITTED:
+        factor *= min(row[SCALED.fit_height] / tall, row[SCALED.fit_width] / wide)
+    elif row[SCALED.of] == samplers.SHORT_SIDE:
+        factor, below = np.floor(factor), min(tall, wide)
+    tall = min(max(np.floor(tall * factor / below + 1e-9), 1.0), 65536.0)
+    wide = min(max(np.floor(wide * factor / below + 1e-9), 1.0), 65536.0)
+    top = _offset(down, tall - row[SCALED.height], row[SCALED.centred])
+    left = _offset(across, wide - row[SCALED.width], row[SCALED.centred])
+    return row[SCALED.op], top, left, tall, wide
+
+
+@inlined
 def _is_open(job: Draw, image: int, slot: int, row: Span) -> bool:
     gate = span(job.table, job.table_length, float64) + int64(row[HEADER.gates])
     for _ in range(int64(row[HEADER.gate_count])):
@@ -159,6 +215,12 @@ def draw_kernel(address: int) -> None:
                 drawn = _area(job, image, slot, row, tall, wide)
             elif kind == samplers.DRAW_DEVIATES:
                 drawn = _deviates(job, image, slot, row)
+            elif kind == samplers.DRAW_RANGES:
+                drawn = _ranges(job, image, slot, row, tall, wide)
+            elif kind == samplers.DRAW_CORNERS:
+                drawn = _corners(job, image, slot, row, tall, wide)
+            elif kind == samplers.DRAW_SCALED:
+                drawn = _scaled(job, image, slot, row, tall, wide)
             place = number * job.slots + column
             ops[place] = drawn[0]
             for entry in range(codes.VALUES):

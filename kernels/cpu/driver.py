@@ -74,6 +74,11 @@ def _kept(start: float, length: int, side: int) -> tuple[int, int]:
     return first, min(max(whole(_finite(start)) + length - first, 1), side - first, length)
 
 
+@inlined
+def _values(own: Span) -> tuple[float, float, float, float]:
+    return _finite(own[0]), _finite(own[1]), _finite(own[2]), _finite(own[3])
+
+
 def driver_kernel(address: int, thread: int) -> None:
     """One thread takes images of the `Job` at an address until none is left."""
     job = span(address, 1, JOB)[0]
@@ -102,10 +107,13 @@ def driver_kernel(address: int, thread: int) -> None:
         for place in range(job.stage_count):
             stage = stages[place]
             kernel, op, values = stage.kernel, 0, (0.0, 0.0, 0.0, 0.0)
+            more = values
             if stage.slot >= 0:
                 op = int64(ops[number * job.slots + stage.slot])
                 own = all_values + (number * job.slots + stage.slot) * codes.VALUES
-                values = _finite(own[0]), _finite(own[1]), _finite(own[2]), _finite(own[3])
+                values = _values(own)
+                if stage.more_op and ops[number * job.slots + stage.slot + 1] == stage.more_op:
+                    more = _values(own + codes.VALUES)
             if kernel == 0 and 0 <= op < codes.FIRST_CUSTOM:
                 kernel = kernels[stage.by_op + op]
             tall, wide = stage.out_height or height, stage.out_width or width
@@ -121,6 +129,9 @@ def driver_kernel(address: int, thread: int) -> None:
                     stage.sized * job.batch + number
                 )
                 tall, wide = size[0], size[1]
+            if stage.cropped and stages[place + 1].slot == stage.slot:  # a scaled crop's resize
+                tall, wide = max(whole(values[2]), 1), max(whole(values[3]), 1)
+                values = 0.0, 0.0, float64(height), float64(width)
             window = 0, 0, tall, wide
             if stage.cropped:
                 crop = stages[place + 1]
@@ -142,6 +153,7 @@ def driver_kernel(address: int, thread: int) -> None:
                 channels_last=stage.channels_last,
                 op=op,
                 values=values,
+                more=more,
                 settings=stage.settings,
                 work=scratch + 2 * job.image_bytes,
                 work_bytes=job.work_bytes,

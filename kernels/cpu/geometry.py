@@ -10,7 +10,7 @@ from numba import int64
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import inlined
-from uniaug_gpu.kernels.cpu.memory import Span, copy
+from uniaug_gpu.kernels.cpu.memory import Span, copy, span
 from uniaug_gpu.kernels.cpu.records import Task
 from uniaug_gpu.kernels.cpu.vectors import BLOCK, reverse_block
 
@@ -29,26 +29,32 @@ def clamped_span(start: float, length: float, side: int) -> tuple[int, int]:
 
 
 @inlined
+def fill_of(task: Task, channel: int) -> int:
+    return span(task.settings.fill, task.channels, int64)[channel]
+
+
+@inlined
 def fill(row: Span, first: int, end: int, value: int) -> None:
     for x in range(first, end):
         row[x] = value
 
 
 @inlined
-def paint(image: Span, task: Task, box: tuple[int, ...], colour: tuple[int, ...]) -> None:
+def paint(image: Span, task: Task, box: tuple[int, ...], channel: int, value: int) -> None:
     """Fill a (top, left, height, width) box of an image that has the task's strides."""
     top, left, tall, wide = box
-    for channel in range(task.channels):
-        for y in range(max(top, 0), min(top + tall, task.height)):
-            row = image + (channel * task.stride_c + y * task.stride_y)
-            for x in range(max(left, 0), min(left + wide, task.width)):
-                row[x * task.stride_x] = colour[channel]
+    for y in range(max(top, 0), min(top + tall, task.height)):
+        row = image + (channel * task.stride_c + y * task.stride_y)
+        for x in range(max(left, 0), min(left + wide, task.width)):
+            row[x * task.stride_x] = value
 
 
 def erase_kernel(source: Span, target: Span, task: Task) -> None:
     """Works in place, in either layout."""
     top, left, tall, wide = task.values
-    paint(target, task, (whole(top), whole(left), whole(tall), whole(wide)), task.settings.fill)
+    box = whole(top), whole(left), whole(tall), whole(wide)
+    for channel in range(task.channels):
+        paint(target, task, box, channel, fill_of(task, channel))
 
 
 @inlined
@@ -75,8 +81,8 @@ def gather_kernel(source: Span, target: Span, task: Task) -> None:
                 red, green, blue = line[3 * x], line[3 * x + 1], line[3 * x + 2]
                 row[x], row[pixels + x], row[2 * pixels + x] = red, green, blue
         return
-    for channel in range(task.channels):
-        for y in range(height):
+    for y in range(height):
+        for channel in range(task.channels):
             line = source + (channel * task.stride_c + y * task.stride_y)
             _copy_row(target + (channel * pixels + y * width), line, width, task.stride_x)
 
@@ -86,6 +92,11 @@ def store_kernel(source: Span, target: Span, task: Task) -> None:
     pixels = task.height * task.width
     if not task.channels_last:
         copy(target, source, task.channels * pixels)
+        return
+    if task.channels != 3:
+        for at in range(pixels):
+            for channel in range(task.channels):
+                target[at * task.channels + channel] = source[channel * pixels + at]
         return
     for at in range(pixels):
         red, green, blue = source[at], source[pixels + at], source[2 * pixels + at]
@@ -115,7 +126,7 @@ def crop_kernel(source: Span, target: Span, task: Task) -> None:
         plane = target + channel * task.out_height * task.out_width
         inside = 0 <= top <= task.height - task.out_height and end - first == task.out_width
         if padding == codes.CONSTANT and not inside:
-            fill(plane, 0, task.out_height * task.out_width, task.settings.fill[min(channel, 2)])
+            fill(plane, 0, task.out_height * task.out_width, fill_of(task, channel))
         for y in range(task.out_height):
             if padding == codes.CONSTANT and not 0 <= top + y < task.height:
                 continue

@@ -13,7 +13,7 @@ from uniaug_gpu.kernels.cpu.compiling import inlined
 from uniaug_gpu.kernels.cpu.geometry import whole
 from uniaug_gpu.kernels.cpu.memory import Span, copy, span, span_like
 from uniaug_gpu.kernels.cpu.records import Task
-from uniaug_gpu.kernels.cpu.values import bits_of, decoded, encoded
+from uniaug_gpu.kernels.cpu.values import bits_of, decoded, encoded, is_float
 
 _RUN = 1024  # deviates at a time
 
@@ -39,8 +39,8 @@ def _noisy_level(stored: int, added: float, clips: int, target: Span) -> int:
 
 
 def _noisy_float(stored: Any, added: float, clips: int, target: Span) -> Any:
-    value = decoded(stored) + added
-    if clips:
+    value = decoded(stored, target) + added
+    if clips and is_float(target):  # 16-bit integers always saturate
         value = float32(0) if value < 0 else float32(1) if value > 1 else value
     return encoded(value, target)
 
@@ -101,11 +101,11 @@ def _mix_row(row: Span, other: Span, count: int, steps: tuple[int, int], share: 
             copy(row, other, count)
             return
         for x in range(count):
-            row[x] = encoded(decoded(row[x]) * kept + decoded(other[x]) * share, row)
+            row[x] = encoded(decoded(row[x], row) * kept + decoded(other[x], other) * share, row)
         return
     for x in range(count):
         taken = other[x * steps[1]]
-        mixed = encoded(decoded(row[x * steps[0]]) * kept + decoded(taken) * share, row)
+        mixed = encoded(decoded(row[x * steps[0]], row) * kept + decoded(taken, row) * share, row)
         row[x * steps[0]] = taken if share == 1 else mixed
 
 
@@ -118,7 +118,9 @@ def mix_kernel(source: Span, target: Span, task: Task) -> None:
         share = float32(1)
     other = span_like(partner.address, partner.extent, target) + left * partner.stride_x
     channels, count, steps = task.channels, right - left, (task.stride_x, partner.stride_x)
-    if steps[0] == channels == steps[1] and partner.stride_c == 1:  # both are interleaved
+    if (
+        steps[0] == channels == steps[1] and partner.stride_c == task.stride_c == 1
+    ):  # both are interleaved
         channels, count, steps = 1, channels * count, (1, 1)
     for channel in range(channels if share > 0 else 0):
         for y in range(top, bottom):

@@ -19,9 +19,11 @@ Span = Any  # in annotations
 
 
 class SpanType(types.Type):
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(f"span({dtype})")
+    """`holds` names a number type that Numba lacks, whose bits the elements are."""
+
+    def __init__(self, dtype: types.Type, holds: str = "") -> None:
+        self.dtype, self.holds = dtype, holds
+        super().__init__(f"span({holds or dtype})")
 
 
 @register_model(SpanType)

@@ -7,6 +7,7 @@ bytes to spare after an image.
 
 from __future__ import annotations
 
+import math
 import struct
 import typing
 from typing import Any, NamedTuple
@@ -33,12 +34,12 @@ class Image(NamedTuple):
 class Settings(NamedTuple):
     """What a step tells its kernels, which is the same for every image."""
 
-    fill: tuple[int, int, int] = (0, 0, 0)  # each channel's bits. Further channels take the last
+    fill: int = 0  # the address of each channel's bits, as int64
     padding: int = 0
     filter: int = 0
     factors: tuple[float, float] = (1.0, 0.0)  # of a conversion, before the scale
-    scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
-    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    statistics: int = 0  # the address of each channel's scale and shift, as float32
+    centre: tuple[float, float] = (math.nan, math.nan)  # of a warp, unless it is the image's
     radii: tuple[int, int] = (0, 0)
     noise: tuple[float, float] = (0.0, 1.0)  # its mean and standard deviation
     clips: int = 0
@@ -52,6 +53,7 @@ class Stage(NamedTuple):
     kernel: int  # the address of the one that always runs, or 0
     by_op: int  # otherwise where its kernels start in the table, by op code. 0 there is a skip
     slot: int  # whose op and values it gets, or -1
+    more_op: int  # if the next slot holds this op, it gets those values too
     writes: int
     out_height: int  # 0 to keep each image's own size
     out_width: int
@@ -75,6 +77,7 @@ class Task(NamedTuple):
     channels_last: int  # of the target
     op: int
     values: tuple[float, float, float, float]  # finite, and otherwise not to be trusted
+    more: tuple[float, float, float, float]
     settings: Settings
     work: int  # the address of memory that the kernel may use as it likes
     work_bytes: int

@@ -2,7 +2,7 @@
 
 Only a filter that runs down the rows vectorises. So a strip of LANES lines is transposed, filtered
 and transposed back, into `middle`, which is then filtered down. uint8 has Pillow's 22-bit weights
-and rounds after each pass. Floats have the same weights in float32, and round nothing.
+and rounds after each pass. Other dtypes have the same weights in float32, and round at the end.
 """
 
 from __future__ import annotations
@@ -187,7 +187,7 @@ def resize_floats_kernel(source: Span, target: Span, task: Task) -> None:
             for line in range(lines):
                 row = box + (y + line) * task.stride_y
                 for x in range(wide):
-                    strip[x * LANES + line] = decoded(row[x * task.stride_x])
+                    strip[x * LANES + line] = decoded(row[x * task.stride_x], row)
             for x in range(width):
                 _weighted_sums(sums, strip, LANES, lines, across, x)
                 for line in range(lines):
@@ -205,11 +205,12 @@ def resize_labels_kernel(source: Span, target: Span, task: Task) -> None:
     left, wide = clamped_span(task.values[1], task.values[3], task.width)
     height, width = task.out_height, task.out_width
     columns = span(task.work, task.work_bytes // 8, int64)
+    above, before, full_height, full_width = task.window
     for x in range(width):
-        columns[x] = (left + (2 * x + 1) * wide // (2 * width)) * task.stride_x
+        columns[x] = (left + (2 * (before + x) + 1) * wide // (2 * full_width)) * task.stride_x
     for channel in range(task.channels):
         for y in range(height):
-            from_y = top + (2 * y + 1) * tall // (2 * height)
+            from_y = top + (2 * (above + y) + 1) * tall // (2 * full_height)
             line = source + (channel * task.stride_c + from_y * task.stride_y)
             for x in range(width):
                 target[(channel * height + y) * width + x] = line[columns[x]]

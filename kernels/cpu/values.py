@@ -1,7 +1,7 @@
 """The kernels that work value by value, in float32, between any two dtypes.
 
-Numba has no 16-bit floats. Here a span of uint16 holds float16, and one of int16 holds bfloat16.
-They are converted by their bits, which vectorises and needs no special instruction.
+Numba has no 16-bit floats. Spans hold them as integers, and they are
+converted by their bits, which vectorises and needs no special instruction.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from numba import float32, int16, int32, uint8, uint16, uint32
 from numba.extending import overload
 
 from uniaug_gpu.kernels.cpu.compiling import inlined
-from uniaug_gpu.kernels.cpu.memory import Span
+from uniaug_gpu.kernels.cpu.memory import Span, SpanType, span
 from uniaug_gpu.kernels.cpu.records import Task
 
-HALF, BRAIN = uint16, int16
+HALF, BRAIN = SpanType(uint16, "float16"), SpanType(int16, "bfloat16")
 
 
 @inlined
@@ -29,7 +29,7 @@ def _float(bits: int) -> float:
     return np.int32(bits).view(np.float32)  # type: ignore[return-value]
 
 
-def _from_half(stored: int) -> float:
+def _from_half(stored: int, source: Span) -> float:
     size = int32((stored & 0x7FFF) << 13)
     bits = int32(size + ((224 if size >= 31 << 23 else 112) << 23))  # infinity and NaN go further
     if size < 1 << 23:  # subnormal
@@ -56,8 +56,20 @@ def _to_level(value: float, target: Span) -> int:
     return uint8(bits_of(value + float32(1 << 23)))  # half to even
 
 
-def decoded(stored: Any) -> Any:
-    """A stored value as a float32."""
+def _to_word(value: float, target: Span) -> int:
+    return uint16(bits_of(min(max(value, float32(0)), float32(65535)) + float32(1 << 23)))
+
+
+def _to_signed_word(value: float, target: Span) -> int:
+    return int16(bits_of(min(max(value, float32(-32768)), float32(32767)) + float32(3 << 22)))
+
+
+def _to_lower_level(value: float, target: Span) -> int:
+    return uint8(int32(min(max(value, float32(0)), float32(255))))
+
+
+def decoded(stored: Any, source: Span) -> Any:
+    """A span's value as a float32."""
     raise NotImplementedError("only kernels call this")
 
 
@@ -66,22 +78,43 @@ def encoded(value: Any, target: Span) -> Any:
     raise NotImplementedError("only kernels call this")
 
 
+def sampled(value: Any, target: Span) -> Any:
+    """The same for a warp's sample, which Pillow truncates to a level."""
+    raise NotImplementedError("only kernels call this")
+
+
+def is_float(own: Span) -> bool:
+    raise NotImplementedError("only kernels call this")
+
+
 @overload(decoded, jit_options={"forceinline": True}, strict=False)
-def _decoded(stored: Any) -> Any:
-    own = {HALF: _from_half, BRAIN: lambda stored: _float(int32(stored) << 16)}
-    return own.get(stored, lambda stored: float32(stored))
+def _decoded(stored: Any, source: Any) -> Any:
+    own = {HALF: _from_half, BRAIN: lambda stored, source: _float(int32(stored) << 16)}
+    return own.get(source, lambda stored, source: float32(stored))
 
 
 @overload(encoded, jit_options={"forceinline": True}, strict=False)
 def _encoded(value: Any, target: Any) -> Any:
-    own = {HALF: _to_half, BRAIN: _to_brain, uint8: _to_level}
-    return own.get(target.dtype, lambda value, target: value)
+    own = {HALF: _to_half, BRAIN: _to_brain, SpanType(uint8): _to_level}
+    own |= {SpanType(uint16): _to_word, SpanType(int16): _to_signed_word}
+    return own.get(target, lambda value, target: value)
+
+
+@overload(sampled, jit_options={"forceinline": True}, strict=False)
+def _sampled(value: Any, target: Any) -> Any:
+    return _to_lower_level if target.dtype == uint8 else _encoded(value, target)
+
+
+@overload(is_float, jit_options={"forceinline": True}, strict=False)
+def _is_float(own: Any) -> Any:
+    found = own.dtype == float32 or own.holds != ""
+    return lambda own: found
 
 
 def to_levels_kernel(source: Span, target: Span, task: Task) -> None:
     """Rounds half to even. NaN gives 0."""
     for at in range(task.channels * task.height * task.width):
-        value = decoded(source[at])
+        value = decoded(source[at], source)
         value = value if value > float32(0) else float32(0)
         value = value if value < float32(1) else float32(1)
         target[at] = encoded(value * float32(255), target)
@@ -90,7 +123,7 @@ def to_levels_kernel(source: Span, target: Span, task: Task) -> None:
 def from_levels_kernel(source: Span, target: Span, task: Task) -> None:
     for at in range(task.channels * task.height * task.width):
         # Equals level / 255 for all 256 levels; multiplying by one reciprocal misses 126.
-        level = decoded(source[at])
+        level = decoded(source[at], source)
         value = level * float32(257 / 65536) + level * float32(1 / 255 - 257 / 65536)
         target[at] = encoded(value, target)
 
@@ -111,33 +144,43 @@ def light_floats_kernel(source: Span, target: Span, task: Task) -> None:
         plane, out = source + channel * pixels, target + channel * pixels
         offset = float32(task.values[channel])
         for at in range(pixels):
-            out[at] = encoded(decoded(plane[at]) + offset, target)
+            out[at] = encoded(decoded(plane[at], plane) + offset, target)
 
 
 @inlined
-def _converted(stored: Any, task: Task) -> float:
-    value, (first, second) = decoded(stored), task.settings.factors
-    return value if first == 1 else value * float32(first) + value * float32(second)
+def _statistics(task: Task, channel: int) -> tuple[float, float]:
+    own = span(task.settings.statistics, 2 * task.channels, float32)
+    return own[2 * channel], own[2 * channel + 1]
 
 
 @inlined
-def _normalized(stored: Any, task: Task, channel: int, target: Span) -> Any:
-    scale, shift = float32(task.settings.scale[channel]), float32(task.settings.shift[channel])
-    return encoded(_converted(stored, task) * scale + shift, target)
+def _normalized(value: float, statistics: tuple[float, float], task: Task, target: Span) -> Any:
+    first, second = task.settings.factors
+    value = value if first == 1 else value * float32(first) + value * float32(second)
+    return encoded(value * statistics[0] + statistics[1], target)
 
 
 def normalize_kernel(source: Span, target: Span, task: Task) -> None:
     """Writes the task's layout."""
-    pixels = task.height * task.width
-    if task.channels_last:
+    pixels, channels = task.height * task.width, task.channels
+    if task.channels_last and channels == 3:
+        own = _statistics(task, 0), _statistics(task, 1), _statistics(task, 2)
         for at in range(pixels):
             red, green, blue = source[at], source[pixels + at], source[2 * pixels + at]
-            target[3 * at] = _normalized(red, task, 0, target)
-            target[3 * at + 1] = _normalized(green, task, 1, target)
-            target[3 * at + 2] = _normalized(blue, task, 2, target)
-        return
-    for channel in range(task.channels):
-        plane, out = source + channel * pixels, target + channel * pixels
-        scale, shift = float32(task.settings.scale[channel]), float32(task.settings.shift[channel])
+            target[3 * at] = _normalized(decoded(red, source), own[0], task, target)
+            target[3 * at + 1] = _normalized(decoded(green, source), own[1], task, target)
+            target[3 * at + 2] = _normalized(decoded(blue, source), own[2], task, target)
+    elif task.channels_last:
         for at in range(pixels):
-            out[at] = encoded(_converted(plane[at], task) * scale + shift, target)
+            for channel in range(channels):
+                value, both = (
+                    decoded(source[channel * pixels + at], source),
+                    _statistics(task, channel),
+                )
+                target[at * channels + channel] = _normalized(value, both, task, target)
+    else:
+        for channel in range(channels):
+            plane, out = source + channel * pixels, target + channel * pixels
+            both = _statistics(task, channel)
+            for at in range(pixels):
+                out[at] = _normalized(decoded(plane[at], source), both, task, target)

@@ -33,7 +33,7 @@ LAYOUTS = {
 
 def kinds(kind=steps.Step):
     """The classes of steps that draw for themselves."""
-    found = {kind} if kind not in (steps.Step, steps.Window, steps.Erase) else set()
+    found = {kind} if kind not in (steps.Step, steps.Window, steps.Warp, steps.Erase) else set()
     inner = {leaf for own in kind.__subclasses__() for leaf in kinds(own)}
     return {own for own in found | inner if not own.__name__.startswith("_")}
 
@@ -89,6 +89,7 @@ def test_steps(engine, name):
             module = CASES[name](255 if dtype == torch.uint8 else 1)
             module.backend = engine.backend
             images = images_of(2 if engine.interpreted else 10, dtype, layout, engine.device)
+            images = images[..., :16] if name == "quarter turn" else images
             check(module, images, module.sample(images))
 
 
@@ -112,6 +113,7 @@ def test_ops_on_kornia():
 @pytest.mark.parametrize("name", [name for name in CASES if name != "bytes"])
 def test_steps_on_kornia(name):
     module, images = CASES[name](1), images_of(4, torch.float32, "channels_last", "cpu")
+    images = images[..., :16] if name == "quarter turn" else images
     plan = module.sample(images)
     expected, module.backend = module(images, plan=plan), "kornia"
     found = module(images.requires_grad_(), plan=plan)
@@ -133,7 +135,8 @@ ENDINGS = [
 ]
 # These end a pipeline, or need more than the one grey channel and few pixels that others may leave.
 LATE = "normalize", "to half", "lighting", "one grey", "free noise", "random erasing", "unscaled"
-BEFORE = [name for name in CASES if name not in (*LATE, "blur", "mixup", "cutmix", "bytes")]
+UNFIT = "blur", "mixup", "cutmix", "bytes", "quarter turn"
+BEFORE = [name for name in CASES if name not in (*LATE, *UNFIT)]
 PIPELINES = {
     "names": st.lists(st.sampled_from(BEFORE), max_size=5),
     "ending": st.lists(st.sampled_from(ENDINGS), max_size=4),

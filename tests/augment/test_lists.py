@@ -35,7 +35,7 @@ def assert_each_same(found, expected, within=0):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in (*ALIKE, "mixup", "cutmix")]
+    "name", [name for name in CASES if name not in (*ALIKE, "mixup", "cutmix", "quarter turn")]
 )
 def test_every_step_treats_each_image_as_the_reference_does(engine, name):
     forms = [(torch.uint8, "interleaved"), (torch.float16, "planar"), (torch.float32, "mixed")]

@@ -56,6 +56,13 @@ CASES = {
     "tensor": lambda top: ua.ToTensor(),
     "unscaled": lambda top: ua.ToDtype(torch.float16),
     "float": lambda top: ua.ConvertImageDtype(),
+    "pad": lambda top: ua.Pad((1, -2, 5, 3), top),
+    "reflected pad": lambda top: ua.Pad((3, 19), padding_mode="reflect"),
+    "scaled crop": lambda top: ua.RandomScaledCrop((14, 22), (0.4, 1.8), fill=top),
+    "rotation": lambda top: ua.RandomRotation(180, "bilinear", center=(3, 5.5), fill=top),
+    "affine": lambda top: ua.RandomAffine(30, (0.2, 0.3), (0.5, 2), (-9, 9, 0, 20), fill=top),
+    "perspective": lambda top: ua.RandomPerspective(0.6, 0.8, "bicubic", top),
+    "quarter turn": lambda top: ua.RandomRotate90(),
     "bytes": lambda top: ua.ToDtype(torch.uint8, scale=True),
 }
 

@@ -16,12 +16,12 @@ from kornia import enhance
 from kornia.geometry.transform import remap
 from torch import Tensor
 
-from uniaug_gpu.backends import tensor_steps
+from uniaug_gpu.backends import tensor_steps, tensor_warps
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.protocol import Pass
 from uniaug_gpu.backends.tensor_steps import beside, from_levels, per_channel, to_levels, widened
 from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import LevelOps
+from uniaug_gpu.core.steps import LevelOps, Warp
 from uniaug_gpu.kernels.common import codes
 
 place = tensor_steps.place
@@ -113,5 +113,5 @@ def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) 
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    functions = tensor_steps.FUNCTIONS | {LevelOps: _level_ops}
+    functions = tensor_steps.FUNCTIONS | {LevelOps: _level_ops, Warp: tensor_warps.warp}
     return tensor_steps.passes(nodes, functions, "kornia")

@@ -86,7 +86,7 @@ def window(
     assert isinstance(step, Window)
     for axis, flip in enumerate((codes.VFLIP, codes.HFLIP)):
         side, out = images.shape[2 + axis], np.arange(node.result.known_size[axis])
-        if step.out_size:
+        if step.rule:
             own = out + maps.whole(values[:, :1, axis])
         else:
             own = np.where(ops[:, :1] == flip, out[::-1], out)
@@ -97,9 +97,20 @@ def window(
     return torch.where(inside[0][:, None, :, None] & inside[1][:, None, None, :], moved, outside)
 
 
-def _filtered_down(images: Tensor, box: np.ndarray, out: int, kind: int) -> Tensor:
-    """Resize the rows of each (start, length) box. uint8 has Pillow's 22-bit weights."""
-    places, weights = maps.resize_weights(box, images.shape[2], out, kind)
+def resize_axes(node: Node, values: np.ndarray) -> list[maps.Axis]:
+    """Down, and across."""
+    sides = enumerate(zip(node.source.known_size, node.result.known_size, strict=True))
+    return [maps.Axis.of(node.step.op, values[:, 0, n::2], *own) for n, own in sides]
+
+
+def filled_outside(images: Tensor, axes: list[maps.Axis], fill: Sequence[float]) -> Tensor:
+    inside = beside(images, axes[0].inside[:, None, :, None] & axes[1].inside[:, None, None, :])
+    return torch.where(inside, images, per_channel(images, fill))
+
+
+def _filtered_down(images: Tensor, axis: maps.Axis, kind: int) -> Tensor:
+    """uint8 has Pillow's 22-bit weights."""
+    places, weights = maps.resize_weights(axis, kind)
     fixed = images.dtype == torch.uint8
     if fixed:
         weights = np.trunc(weights * (1 << 22) + np.where(weights < 0, -0.5, 0.5))
@@ -117,12 +128,13 @@ def _filtered_down(images: Tensor, box: np.ndarray, out: int, kind: int) -> Tens
 def resample(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
     """Across, then down, as Pillow does it. Floats are not narrowed in between."""
     assert isinstance(node.step, Resample)
-    (height, width), results = node.result.known_size, []
+    axes, results = resize_axes(node, values), []
     for kind in node.step.filters.values():
-        across = _filtered_down(images.mT.contiguous(), values[:, 0, 1::2], width, kind)
-        results.append(_filtered_down(across.mT.contiguous(), values[:, 0, 0::2], height, kind))
+        across = _filtered_down(images.mT.contiguous(), axes[1], kind)
+        results.append(_filtered_down(across.mT.contiguous(), axes[0], kind))
     is_second = beside(images, ops[:, :1, None, None] == codes.BICUBIC_CROP)
-    return torch.where(is_second, results[-1], results[0])
+    found = torch.where(is_second, results[-1], results[0])
+    return filled_outside(found, axes, node.source.stored(node.step.fill))
 
 
 def _blurred_down(images: Tensor, sigma: np.ndarray, radius: int) -> Tensor:
@@ -166,7 +178,7 @@ def add_noise(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -
     added = mean + _deviates(images, keys.view(np.int32), _places(images)) * sigma
     in_bytes = images.dtype == torch.uint8
     noisy = images + added.int() if in_bytes else widened(images) + added
-    noisy = noisy.clamp(0, 255 if in_bytes else 1) if node.step.clips else noisy
+    noisy = noisy.clamp(*node.source.limits) if node.step.clips else noisy
     drew = beside(images, ops[:, :1, None, None] == codes.NOISE)
     return torch.where(drew, noisy.to(images.dtype), images)
 
@@ -226,7 +238,19 @@ FUNCTIONS: dict[type, Function] = {
 
 def selected(images: Tensor, index: Tensor | None) -> Tensor:
     """The rows that an index names. A wild one is clamped."""
-    return images if index is None else images[index.long().clamp(0, len(images) - 1)]
+    if index is None:
+        return images
+    bits = images.view(torch.int16) if images.dtype == torch.uint16 else images  # few ops take it
+    found = bits[index.long().clamp(0, len(images) - 1)]
+    return found if bits is images else found.view(images.dtype)
+
+
+def _on_16_bits(function: Function, node: Node, images: Tensor, *rest: Any) -> Tensor:
+    """float32 holds them exactly. A step's result is rounded, half to even, and saturates."""
+    found = function(node, images.float(), *rest[:2], *[own.float() for own in rest[2:]])
+    return (
+        found if node.result.dtype.is_floating_point else found.round().clamp(*node.result.limits)
+    )
 
 
 def _run_on_each(function: Function, node: Node, work: Work, plan: tuple[Any, Any]) -> Images:
@@ -280,6 +304,8 @@ def passes(
 
     def function(node: Node) -> Function:
         found = [own for kind, own in functions.items() if isinstance(node.step, kind)]
-        return found[0] if found else refuse(node, backend)
+        own = found[0] if found else refuse(node, backend)
+        is_deep = node.source.dtype in (torch.uint16, torch.int16)
+        return functools.partial(_on_16_bits, own) if is_deep else own
 
     return tuple(functools.partial(_run, function(node), node) for node in nodes)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from uniaug_gpu.core.forms import MAX_SIDE, Numbers, Size
+from uniaug_gpu.core.forms import MAX_CHANNELS, MAX_SIDE, Numbers, Size
 from uniaug_gpu.core.ops import is_number
 
-Fill = float | Sequence[float] | None
+Fill = float | Sequence[float] | dict[Any, Any] | None
 BACKENDS = ("auto", "triton", "numba", "torch", "kornia")
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
@@ -63,9 +63,25 @@ def listed(value: Any) -> list[Any]:
     return [own.item() if isinstance(own, torch.Tensor) and own.ndim == 0 else own for own in items]
 
 
+def by_class(value: Any, *names: str) -> Any:
+    """torchvision's fills and dtypes may be dicts, by the class of what they are for."""
+    named = {getattr(kind, "__name__", kind): own for kind, own in value.items()}
+    return next((named[name] for name in (*names, "others") if name in named), None)
+
+
+def for_images(value: Any) -> Any:
+    return by_class(value, "Image", "Tensor", "Video") if isinstance(value, dict) else value
+
+
+def for_masks(value: Any) -> Any:
+    """Only a dict says anything of masks."""
+    return by_class(value, "Mask") if isinstance(value, dict) else None
+
+
 def per_channel(name: str, value: Any) -> Numbers:
-    items = listed(0 if value is None else value)
-    if len(items) not in (1, 3) or not all(is_number(i) and abs(i) < 1e38 for i in items):
+    items = listed(0 if for_images(value) is None else for_images(value))
+    are_numbers = all(is_number(item) and abs(item) < 1e38 for item in items)
+    if not (are_numbers and 0 < len(items) <= MAX_CHANNELS):
         raise ValueError(
             f"{name}={value!r} is not supported; give one finite number, or one for each channel"
         )

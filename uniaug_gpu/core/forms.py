@@ -10,9 +10,13 @@ import torch
 from torch import Tensor
 
 MAX_SIDE = 16384  # keeps Pillow, and us, in 16.16 fixed point
+MAX_CHANNELS = 64
+# The least and the greatest value of each integer dtype that images may have.
+INTEGERS = {torch.uint8: (0, 255), torch.uint16: (0, 65535), torch.int16: (-32768, 32767)}
+DTYPES = (*INTEGERS, torch.float32, torch.float16, torch.bfloat16)
 Size = tuple[int, int]
 Numbers = tuple[float, ...]  # one for all channels, or one each
-Colour = tuple[float, float, float]  # a grey image uses the first
+Colour = tuple[float, ...]  # one for each channel, and at least three
 
 
 def split(flat: Tensor, channels: int, sizes: list[int], channels_last: bool) -> list[Tensor]:
@@ -31,6 +35,18 @@ def buffer_of(images: list[Tensor]) -> Tensor:
 
 def sizes_of(images: Sequence[Tensor]) -> np.ndarray:
     return np.array([image.shape for image in images], np.int64)[:, 1:]
+
+
+def check_colour(name: str, channels: int, dtype: torch.dtype) -> None:
+    if channels != 1 and channels != 3:
+        raise ValueError(
+            f"{name} is defined on 8-bit colour, with 1 or 3 channels, and got {channels} channels"
+        )
+    if dtype in (torch.uint16, torch.int16):
+        raise TypeError(
+            f"{name} is defined on 8-bit colour, and got the dtype {dtype}. If 8 bits are enough, "
+            "put ToDtype(torch.uint8, scale=True) before it"
+        )
 
 
 class Form(NamedTuple):
@@ -55,6 +71,15 @@ class Form(NamedTuple):
         assert self.size is not None
         return self.size
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """Those of its integers, or 0 and 1."""
+        return INTEGERS.get(self.dtype, (0, 1))
+
+    def check_colour(self, name: str) -> None:
+        """Raise unless the images are what ops on 8-bit colour are defined on."""
+        check_colour(name, self.channels, self.dtype)
+
     def empty(self, lead: Sequence[int], device: torch.device | str) -> Tensor:
         """An unwritten batch of this form. `lead` is its shape before the channels."""
         height, width = self.known_size
@@ -71,15 +96,16 @@ class Form(NamedTuple):
 
     def colour(self, name: str, numbers: Numbers) -> Colour:
         if len(numbers) not in (1, self.channels):
+            rest = ". If they are grey by chance, load them as RGB" if self.channels == 1 else "s"
             raise ValueError(
-                f"{name} has {len(numbers)} values, and the images have {self.channels} channel. "
-                "If they are grey by chance, load them as RGB"
+                f"{name} has {len(numbers)} values, and the images have {self.channels} "
+                f"channel{rest}"
             )
-        return numbers[0], numbers[1 % len(numbers)], numbers[-1]
+        return numbers + numbers[-1:] * (max(self.channels, 3) - len(numbers))
 
     def stored(self, fill: Numbers) -> Colour:
         """A fill as this dtype holds it."""
-        if self.dtype == torch.uint8:
+        if self.dtype in INTEGERS:
             self.check_fill(fill)
             return self.colour("fill", tuple(float(int(number)) for number in fill))
         held = torch.tensor(fill, dtype=torch.float32, device="cpu").to(self.dtype).tolist()
@@ -93,9 +119,10 @@ class Form(NamedTuple):
         return int(levels[0]), int(levels[1]), int(levels[2])
 
     def check_fill(self, fill: Numbers) -> None:
-        """Raise unless the fill is a colour that 8-bit levels can hold."""
-        top = 255 if self.dtype == torch.uint8 else 1
-        if not all(0 <= number <= top for number in fill):
+        """Raise unless the fill is within the `limits`."""
+        low, top = self.limits
+        if not all(low <= number <= top for number in fill):
             raise ValueError(
-                f"a fill is in the image's own units, 0 to {top} for {self.dtype}; got {list(fill)}"
+                f"a fill is in the image's own units, {low} to {top} for {self.dtype}; "
+                f"got {list(fill)}"
             )

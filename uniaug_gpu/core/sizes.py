@@ -14,8 +14,9 @@ from uniaug_gpu.core.forms import Size
 # ("long", 0, side)         the longer side
 # ("cover", height, width)  the least size of the same aspect that covers this one
 # ("fit", height, width)    the greatest that fits into it
+# ("grown", rows, columns)  so many more
 Rule = tuple[str, int, int]
-EXACT = "exact"
+EXACT, GROWN = "exact", "grown"
 
 
 def resized(rule: Rule, height: int, width: int) -> Size:
@@ -23,6 +24,8 @@ def resized(rule: Rule, height: int, width: int) -> Size:
     kind, first, second = rule
     if kind == EXACT:
         return first, second
+    if kind == GROWN:
+        return height + first, width + second
     if kind in ("cover", "fit"):
         down, across = height / first, width / second
         ratio = down if (down < across) == (kind == "cover") else across

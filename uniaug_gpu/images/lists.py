@@ -12,12 +12,15 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
+from uniaug_gpu.images import tv_classes
 from uniaug_gpu.images.reading import as_tensor, in_8_bits
 
 
 class ImageList:
     """Tensors of different sizes in one buffer, which pins, changes device and leaves a worker as
     one copy. It iterates and indexes as a list does, and any pipeline takes it."""
+
+    _classes: Sequence[Tensor] = ()  # for `tv_tensors`, an empty one like each
 
     def __init__(self, packed: Tensor, shapes: list[tuple[int, ...]], last: list[bool]) -> None:
         self.packed, self._shapes, self._last = packed, shapes, last
@@ -27,6 +30,7 @@ class ImageList:
         """Interleaved channels stay so, which is quicker to copy and no slower to read."""
         if len({(image.dtype, image.device) for image in images}) != 1:
             raise ValueError("a list needs at least one image, and all of one dtype and device")
+        given, images = images, [tv_classes.plain(image) for image in images]
         last = [image.ndim == 3 and image.stride(0) == 1 for image in images]
         packed = images[0].new_empty(sum(image.numel() for image in images))
         if get_worker_info() is not None:
@@ -34,6 +38,10 @@ class ImageList:
         found = cls(packed, [tuple(image.shape) for image in images], last)
         for own, image in zip(found, images, strict=True):
             own.copy_(image)
+        if tv_classes.name_of(given[0]) in tv_classes.TARGETS:
+            found._classes = [
+                tv_classes.like(torch.empty(0, 4, device="cpu"), own) for own in given
+            ]
         return found
 
     def __len__(self) -> int:
@@ -52,21 +60,31 @@ class ImageList:
     def device(self) -> torch.device:
         return self.packed.device
 
+    @property
+    def has_classes(self) -> bool:
+        return len(self._classes) > 0
+
     def unbind(self) -> list[Tensor]:
         parts = self.packed.split([math.prod(shape) for shape in self._shapes])
-        return [
+        found = [
             part.view(*shape[1:], shape[0]).permute(2, 0, 1) if last else part.view(shape)
             for part, shape, last in zip(parts, self._shapes, self._last, strict=True)
         ]
+        return [*map(tv_classes.like, found, self._classes)] if self._classes else found
+
+    def _in(self, packed: Tensor) -> ImageList:
+        found = ImageList(packed, self._shapes, self._last)
+        found._classes = self._classes
+        return found
 
     def to(self, *arguments: Any, **options: Any) -> ImageList:
-        return ImageList(self.packed.to(*arguments, **options), self._shapes, self._last)
+        return self._in(self.packed.to(*arguments, **options))
 
     def cuda(self, *arguments: Any, **options: Any) -> ImageList:
-        return ImageList(self.packed.cuda(*arguments, **options), self._shapes, self._last)
+        return self._in(self.packed.cuda(*arguments, **options))
 
     def pin_memory(self) -> ImageList:
-        return ImageList(self.packed.pin_memory(), self._shapes, self._last)
+        return self._in(self.packed.pin_memory())
 
     def is_pinned(self) -> bool:
         return self.packed.is_pinned()
@@ -116,7 +134,8 @@ def collate(samples: Sequence[Any]) -> Any:
     """A `DataLoader`'s `collate_fn`, for samples that are or hold images of different sizes.
 
     Pillow images and (C, H, W) tensors become an `ImageList`, and so do other tensors that differ
-    in shape. Files' bytes and paths stay lists, for `read_images`. The rest is stacked as usual.
+    in shape. torchvision's masks, boxes and keypoints keep their classes. Files' bytes and paths
+    stay lists, for `read_images`. The rest is stacked as usual.
     """
     if len(samples) == 0:
         raise ValueError("collate needs at least one sample")
@@ -129,8 +148,11 @@ def collate(samples: Sequence[Any]) -> Any:
     if isinstance(first, Image.Image):
         return ImageList.of(as_tensors(samples))
     if isinstance(first, Tensor):
-        if first.ndim == 3 or any(sample.shape != first.shape for sample in samples):
+        differ = any(sample.shape != first.shape for sample in samples)
+        if first.ndim == 3 or differ or hasattr(first, "canvas_size"):
             return ImageList.of(samples)
+        if tv_classes.name_of(first) == "Mask":
+            return tv_classes.like(default_collate([*map(tv_classes.plain, samples)]), first)
     if isinstance(first, (str, bytes)) or hasattr(first, "__fspath__"):
         return list(samples)
     return default_collate(list(samples))

@@ -13,23 +13,14 @@ from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.transforms import Compose, Lambda
 
 _ALL_IN_TURN = ("Compose", "Sequential")
+_JITTERS, _CROPS = ("RandomResize", "ScaleJitter"), ("RandomCrop", "CenterCrop")
 _NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "label_smoothing")
-
-
-def _for_images(fill: Any) -> Any:
-    """v2's fill may be a dict, by the type of what is filled."""
-    if not isinstance(fill, dict):
-        return fill
-    named = {getattr(kind, "__name__", kind): own for kind, own in fill.items()}
-    return next((named[kind] for kind in ("Image", "Tensor", "others") if kind in named), None)
 
 
 def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
     held = vars(theirs)
     names = [name for name in inspect.signature(ours).parameters if name not in _NOT_THEIRS]
     given = {name: held[name] for name in names if name in held}
-    if "fill" in given:
-        given["fill"] = _for_images(given["fill"])
     if given.get("antialias", True) is None:  # which on Pillow images means that it is on
         given["antialias"] = True
     if given.get("value", 0) is None:
@@ -42,7 +33,41 @@ def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
     return given
 
 
-def _converted(theirs: Any, faults: list[str]) -> Any:
+def _name(theirs: Any) -> str:
+    return type(theirs).__name__ * type(theirs).__module__.startswith("torchvision.transforms")
+
+
+def _scaled_crop(jitter: Any, crop: Any) -> transforms.RandomScaledCrop:
+    if _name(crop) not in _CROPS:
+        raise ValueError(
+            "no size may depend on a draw, so a RandomCrop or CenterCrop must follow it"
+        )
+    own = vars(crop)
+    if any(own.get("padding") or ()) or own.get("padding_mode", "constant") != "constant":
+        raise ValueError("the crop after it may pad only where needed, and with a constant")
+    if jitter.antialias is False:
+        raise ValueError("antialias=False is not supported: resizing is always antialiased")
+    if _name(jitter) == "ScaleJitter":  # it reads its target as (width, height)
+        scale = {"scale": jitter.scale_range, "fit": tuple(jitter.target_size)[::-1]}
+    else:
+        scale = {"short_side": (jitter.min_size, jitter.max_size)}
+    how = {"interpolation": jitter.interpolation, "fill": own.get("fill", 0)}
+    return transforms.RandomScaledCrop(
+        crop.size, centred=_name(crop) == "CenterCrop", **scale, **how
+    )
+
+
+def _in_turn(steps: list[Any], faults: list[str]) -> list[Any]:
+    """A random resize and the crop after it become one step."""
+    found = []
+    while steps:
+        is_pair = _name(steps[0]) in _JITTERS and len(steps) > 1 and _name(steps[1]) in _CROPS
+        found.append(_converted(steps[0], faults, steps[1] if is_pair else None))
+        steps = steps[1 + is_pair :]
+    return found
+
+
+def _converted(theirs: Any, faults: list[str], crop: Any = None) -> Any:
     kind, name = type(theirs), type(theirs).__name__
     if isinstance(theirs, (Augmentation, Lambda)):
         return theirs
@@ -55,6 +80,10 @@ def _converted(theirs: Any, faults: list[str]) -> Any:
             resize = transforms.Resize(theirs.resize_size, theirs.interpolation)
             normalize = transforms.Normalize(theirs.mean, theirs.std)
             return Compose([resize, transforms.CenterCrop(theirs.crop_size), normalize])
+        if is_theirs and name in _JITTERS:
+            return _scaled_crop(theirs, crop)
+        if is_theirs and name == "ClampBoundingBoxes":  # ours always are
+            return transforms.Identity()
         if is_theirs and name == "Lambda":
             raise ValueError(
                 "it is your own code, for one image. If it takes a batch, use our Lambda"
@@ -69,7 +98,10 @@ def _converted(theirs: Any, faults: list[str]) -> Any:
         given = _arguments(theirs, ours)
         if "transforms" in inspect.signature(ours).parameters:
             inner = theirs if isinstance(theirs, nn.Sequential) else theirs.transforms
-            given["transforms"] = [_converted(own, faults) for own in inner]
+            if name == "RandomChoice":
+                given["transforms"] = [_converted(own, faults) for own in inner]
+            else:
+                given["transforms"] = _in_turn(list(inner), faults)
         return ours(**given)
     except (ValueError, TypeError) as error:
         faults.append(f"{getattr(theirs, '__name__', name)}: {error}")

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.core.draws import empty_plan
+from uniaug_gpu.core.forms import check_colour
 from uniaug_gpu.core.layout import segment_text
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.sizes import EXACT, all_resized
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime import left_behind, operators, replay
+from uniaug_gpu.runtime import left_behind, operators, replay, targets
 from uniaug_gpu.runtime.inputs import Batch, Held
 from uniaug_gpu.runtime.items import Callee, Fork, Item, Segment, callees, grouped
 from uniaug_gpu.runtime.labels import chosen_labels
@@ -24,6 +25,14 @@ from uniaug_gpu.runtime.segment import draw
 
 Sizes = tuple[list[int], bool]  # flat heights and widths, and whether they are a list's
 _SLOTS_A_DRAW = 1 << 16  # of the random stream, between two draws of one module in one call
+
+
+def _check_followed(module: Any, batch: Batch, count: int) -> None:
+    """After the user's code."""
+    if any(own.sizes != batch.sizes or count != batch.count for own in batch.targets):
+        raise ValueError(
+            f"{module!r} changes the images' size, and {batch.followers} cannot follow it"
+        )
 
 
 class Loan:
@@ -36,20 +45,19 @@ class Loan:
     def __init__(self, call: Call, callee: Callee, batch: Batch, outer: Loan | None) -> None:
         self.call, self.callee, self.batch = call, callee, batch
         self.module, self.draws = callee.part.module, 0
-        self.has_masks: bool = bool(batch.masks) or (outer is not None and outer.has_masks)
+        self.followers: str = batch.followers or ("" if outer is None else outer.followers)
 
     def is_for(self, module: Any) -> bool:
         return self.module is module and self.callee.part.inner is not None
 
     def forward(self, images: Any, plan: Plan | None) -> Any:
         outer = self.batch
-        given: dict[str, Any] = {"masks": outer.given_masks() if outer.masks else None}
-        batch = Batch(
-            images, self.call.backend, labels=outer.labels, ignore_index=outer.ignore, **given
-        )
+        batch = Batch(images, self.call.backend, labels=outer.labels)
+        batch.targets, batch.is_blind = outer.targets, outer.is_blind
+        _check_followed(self.module, batch, outer.count)
         call = self.begin(batch, plan)
         call.run(call.items, batch)
-        outer.masks, outer.labels = batch.masks, batch.labels
+        outer.targets, outer.labels = batch.targets, batch.labels
         return batch.given_images()
 
     def sample(self, batch: Batch) -> Plan:
@@ -179,8 +187,10 @@ class Call:
 
     def _slots(self, segment: Segment, batch: Batch) -> tuple[Tensor, Tensor]:
         """A segment's part of the plan, drawn or replayed."""
-        if batch.masks and any(own._facts.blends for own in segment.modules):
-            raise ValueError("MixUp, CutMix and AugMix blend images, so masks cannot follow them")
+        if batch.targets and any(own._facts.blends for own in segment.modules):
+            raise ValueError(
+                f"MixUp, CutMix and AugMix blend images, so {batch.followers} cannot follow them"
+            )
         if self.plan is None:
             return self._draw(segment, batch, (batch.sizes, batch.listed))
         own = slice(segment.first_slot, segment.first_slot + sum(segment.widths))
@@ -215,10 +225,8 @@ class Call:
         def takes() -> Tensor:
             return ((ops[:, 0] == codes.BRANCH) & (values[:, 0, 0] > 0.5)).to(batch.device)
 
-        if batch.masks:
-            each = takes().unbind() if batch.listed else [takes().view(-1, 1, 1, 1)]
-            masks = zip(each, later.masks, earlier.masks, strict=True)
-            batch.masks = [torch.where(own, second, first) for own, second, first in masks]
+        pairs = zip(later.targets, earlier.targets, strict=True)
+        batch.targets = [targets.chosen(takes(), second, first) for second, first in pairs]
         return takes
 
     def _mix_labels(self, segment: Segment, batch: Batch, ops: Tensor, values: Tensor) -> None:
@@ -239,6 +247,11 @@ class Call:
             self._mix_labels(segment, batch, ops, values)
         # Only floats on a GPU need the module's identity, which costs compiled code a guard.
         images, replayed = batch.images[0], plan is not None
+        dtype = images.dtype
+        for own in segment.modules:  # the operator checks this too, but knows no names
+            if own._facts.needs_colour:
+                check_colour(type(own).__name__.strip("_"), images.shape[-3], dtype)
+            dtype = torch.float32 if own._facts.converts else dtype
         module = 0 if images.is_cpu or images.dtype == torch.uint8 else self.module._instance
         if first._extra or (custom and self.module._is_single and first._facts.rounds):
             drawn = Plan(ops, values, custom=custom)
@@ -255,8 +268,10 @@ class Call:
     def _call(self, callee: Callee, batch: Batch) -> None:
         self._gather(batch)
         module, inner = callee.part.module, callee.part.inner
-        if batch.masks and inner is None and (mover := left_behind.mover_in(module)):
-            raise left_behind.refusal(mover, module)
+        if batch.targets and inner is None and (mover := left_behind.mover_in(module)):
+            raise left_behind.refusal(mover, module, batch.followers)
+        if batch.is_blind and inner is None:
+            return
         if inner is None and not batch.listed and not batch.single:
             left_behind.warn_of_one_draw(module)
         outer = ambient.loan
@@ -271,13 +286,12 @@ class Call:
         if self.drawn is not None and inner is not None and not loan.draws:
             unused = loan.begin(batch, None)  # its slots are in the plan all the same
             unused._draw_all(unused.items, batch, (batch.sizes, batch.listed))
+        count = batch.count
         batch.replace_images(images, self.backend)
-        pairs = zip(batch.images, batch.masks, strict=False)
-        if any(image.shape[-2:] != mask.shape[-2:] for image, mask in pairs):
-            raise ValueError(f"{module!r} changes the images' size, and masks cannot follow it")
+        _check_followed(module, batch, count)
 
-    def check_masks_outside(self, loan: Loan) -> None:
-        """This call is inside a user's step of another pipeline, which kept its masks."""
+    def check_targets_outside(self, loan: Loan) -> None:
+        """This call is inside a user's step of another pipeline, which kept its targets."""
         for part, width in zip(self.leaves, self.widths, strict=True):
             if width and part.facts is not None and part.module._draws_moves():
-                raise left_behind.refusal(type(part.module).__name__, loan.module)
+                raise left_behind.refusal(type(part.module).__name__, loan.module, loan.followers)

@@ -14,7 +14,16 @@ import torch
 
 from uniaug_gpu.core.layout import Node, check_sizes, stage_numbers
 from uniaug_gpu.core.ops import NAMES, check_magnitudes
-from uniaug_gpu.core.steps import Convert, LevelOps, Normalize, Window, check_shear
+from uniaug_gpu.core.steps import (
+    Convert,
+    LevelOps,
+    Noise,
+    Normalize,
+    ScaledCrop,
+    Warp,
+    Window,
+    check_shear,
+)
 from uniaug_gpu.kernels.common import codes
 
 OVERSHOOT = 0.3  # past [0, 1]. Bicubic resampling of a hard corner reaches 0.28
@@ -24,29 +33,34 @@ _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 def check_nodes(nodes: tuple[Node, ...]) -> tuple[tuple[tuple[Node, bool], ...], bool]:
     """Raise if a step cannot apply to what it gets.
 
-    Return each `Normalize` whose statistics look like 0-255 values, with whether it is known to
-    get values in [0, 1]. Otherwise it gets the segment's own floats. Also return whether those
+    Return each step whose settings may be in other units than its values, with whether that is
+    sure. Otherwise it gets the segment's own floats, which will tell. Also return whether those
     floats are rounded to levels.
     """
     doubts, in_unit_range, rounded, normalised = [], False, False, False
-    was_bytes = unscaled = rounds = False
+    was_whole = unscaled = rounds = False
     for number, (step, _, source, result) in enumerate(nodes):
         step.check(source)
-        was_bytes |= source.dtype == torch.uint8
-        in_unit_range |= source.dtype == torch.uint8
+        is_whole = not source.dtype.is_floating_point
+        if is_whole:
+            was_whole, in_unit_range = True, source.dtype == torch.uint8
         if isinstance(step, LevelOps):
             if unscaled and source.dtype != torch.uint8:
                 raise ValueError("8-bit ops need floats in [0, 1]: pass scale=True to ToDtype")
-            for earlier in itertools.takewhile(_is_window, () if rounded else nodes[:number][::-1]):
+            for earlier in itertools.takewhile(_fills, () if rounded else nodes[:number][::-1]):
                 source.check_fill(earlier.step.fill)  # type: ignore[attr-defined]
-            in_unit_range, rounded, rounds = True, True, rounds or not was_bytes
-        elif isinstance(step, Convert) and source.dtype == torch.uint8 != result.dtype:
-            unscaled = normalised = not step.scales
-            in_unit_range = step.scales
+            in_unit_range, rounded, rounds = True, True, rounds or not was_whole
+        elif isinstance(step, Convert) and is_whole and result.dtype.is_floating_point:
+            in_unit_range = step.factors(source)[0] != 1
+            unscaled = normalised = not in_unit_range
         elif isinstance(step, Normalize) and not step.only_converts:
-            if (in_unit_range or not normalised) and (max(step.mean) > 2 or min(step.std) > 8):
+            if is_whole and not in_unit_range:
+                doubts += [(nodes[number], True)] * (max(*map(abs, step.mean), *step.std) <= 1)
+            elif (in_unit_range or not normalised) and (max(step.mean) > 2 or min(step.std) > 8):
                 doubts.append((nodes[number], in_unit_range))
             in_unit_range, normalised = False, True
+        elif isinstance(step, Noise) and step.clips and not (is_whole or in_unit_range):
+            doubts.append((nodes[number], normalised))
     check_sizes(nodes, None)
     return tuple(doubts), rounds
 
@@ -62,20 +76,30 @@ def check_alike(images: list[torch.Tensor], others: list[torch.Tensor]) -> None:
             )
 
 
-def warn_of_statistics(node: Node, is_sure: bool, images: torch.Tensor) -> None:
-    if not is_sure:  # a few values rule out most 0-255 floats, before all are read
-        readable = images.is_cpu and images.numel() > 0 and images[..., 0, :].max() <= 1 + OVERSHOOT
-        is_sure = bool(readable) and 0 < _float_ends(images, None)[1] <= 1 + OVERSHOOT
-    if is_sure and isinstance(step := node.step, Normalize):
-        warnings.warn(
-            f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like 0-255 values, "
-            "but it sees these images in [0, 1]: divide both by 255",
-            stacklevel=2,
-        )
+def warn_of_units(node: Node, is_sure: bool, images: torch.Tensor) -> None:
+    step, readable = node.step, images.is_cpu and images.numel() > 0
+    if isinstance(step, Noise):  # one image will show floats of another range
+        low, high = _float_ends(images[:1], None) if readable and not is_sure else (0, 0)
+        is_sure |= low < -OVERSHOOT or high > 1 + OVERSHOOT
+        doubt = "GaussianNoise clips floats to [0, 1], and these go further: pass clip=False"
+    elif isinstance(step, Normalize):
+        if not is_sure and readable:  # a few values rule out most 0-255 floats, before all are read
+            is_sure = bool(images[..., 0, :].max() <= 1 + OVERSHOOT)
+            is_sure = is_sure and 0 < _float_ends(images, None)[1] <= 1 + OVERSHOOT
+        doubt = f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like "
+        if node.source.dtype in (torch.uint16, torch.int16):
+            doubt += (
+                "shares of a range, but 16-bit values count as they are: give them in the data's "
+                "units, or put ToDtype(torch.float32, scale=True) first"
+            )
+        else:
+            doubt += "0-255 values, but it sees these images in [0, 1]: divide both by 255"
+    if is_sure:
+        warnings.warn(doubt, stacklevel=2)
 
 
-def _is_window(node: Node) -> bool:
-    return isinstance(node.step, Window)
+def _fills(node: Node) -> bool:
+    return isinstance(node.step, (Window, Warp, ScaledCrop))
 
 
 def check_index(index: torch.Tensor, rows: int) -> None:
@@ -159,3 +183,5 @@ def check_replayed(
                 raise ValueError(
                     f"the plan's crops are not of step {number}'s size, {step.out_size}"
                 )
+        if len(slots) == step.slots > 0:
+            step.check_drawn(own_ops, own_values)

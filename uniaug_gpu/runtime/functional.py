@@ -17,10 +17,11 @@ from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import left_behind
 from uniaug_gpu.runtime.call import ambient
-from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
+from uniaug_gpu.runtime.inputs import Batch
 from uniaug_gpu.runtime.operators import apply_to
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
 from uniaug_gpu.runtime.replay import check_plan
+from uniaug_gpu.runtime.targets import IGNORE_INDEX, MASKS
 from uniaug_gpu.torch_internals import constant_when_traced
 
 _BY_PIXEL = tuple(codes.BY_PIXEL)
@@ -67,13 +68,14 @@ def apply(
         index: rows of `images` to gather first.
         extra_ops: the user's own ops, if the plan holds any.
     """
-    batch = Batch(images, backend, masks=masks, index=index, ignore_index=ignore_index)
+    targets = [] if masks is None else [(MASKS, masks)]
+    batch = Batch(images, backend, targets=targets, index=index, ignore_index=ignore_index)
     check_plan(plan, batch, _BY_PIXEL)
     if plan.widths is not None and len(plan.widths) > 1:
         raise ValueError("this plan is a Compose's: replay it with pipeline(images, plan=plan)")
-    if (loan := ambient.loan) is not None and loan.has_masks:
+    if (loan := ambient.loan) is not None and loan.followers:
         if codes.MOVES.intersection(plan.ops.unique().tolist()):
-            raise left_behind.refusal("apply", loan.module)
+            raise left_behind.refusal("apply", loan.module, loan.followers)
     steps = _steps(interpolation, fill, plan.special, backend)
     if plan.trimmed and not plan.ops.shape[1]:
         plan = plan.padded([1])

@@ -23,15 +23,28 @@ def unpacked(images: Any, targets: tuple[Any, ...], labels: Any) -> tuple[Any, A
             images, targets = images[0], (images[1],)
     if not targets:
         return images, labels
-    (given, *others), kind = targets, type(targets[0])
-    is_labels = not (kind.__module__.startswith(("torchvision", "PIL", "uniaug")) or kind is dict)
-    is_one = not isinstance(images, (list, tuple, ImageList)) and getattr(images, "ndim", 3) == 3
-    if others or labels is not None or not is_labels or getattr(given, "ndim", 0) > 2 - is_one:
+    if len(targets) > 1 or labels is not None:
         got = ", ".join([type(own).__name__ for own in targets])
         raise TypeError(
-            f"only labels may follow the images, once, and got {got}. Pass masks and a plan by name"
+            f"labels may follow the images only once, and got {got}. Name the others, as masks=, "
+            "boxes= or keypoints="
         )
-    return images, given
+    is_batch = isinstance(images, (list, tuple, ImageList)) or getattr(images, "ndim", 3) > 3
+    check_positional(images, targets[0], is_batch)
+    return images, targets[0]
+
+
+def check_positional(images: Any, given: Any, is_batch: bool) -> None:
+    """Raise unless a plain argument after the images can be their labels."""
+    first = given[0] if isinstance(given, (list, tuple, ImageList)) and len(given) else given
+    axes = getattr(first, "ndim", 0) + (first is not given)
+    is_labels = not type(first).__module__.startswith(("PIL", "uniaug")) and axes <= 1 + is_batch
+    if not is_labels or (axes == 2 and len(given) != len(images)):
+        shape = f" of shape {tuple(given.shape)}" if hasattr(given, "shape") else ""
+        raise TypeError(
+            f"only labels and tv_tensors may follow the images, and got a {type(given).__name__}"
+            f"{shape}. Pass it by name, as masks=, boxes=, keypoints= or plan="
+        )
 
 
 def gathered(labels: Any, index: Any) -> Tensor:

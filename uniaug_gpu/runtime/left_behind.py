@@ -1,4 +1,4 @@
-"""Looks inside a user's step for geometry that masks could not follow, and for one draw a batch."""
+"""Looks inside a user's step for geometry that targets cannot follow, and for one draw a batch."""
 
 from __future__ import annotations
 
@@ -64,9 +64,9 @@ def warn_of_one_draw(step: nn.Module) -> None:
             )
 
 
-def refusal(mover: str, step: Any) -> ValueError:
+def refusal(mover: str, step: Any, followers: str) -> ValueError:
     return ValueError(
         f"{mover} moves pixels inside the step {type(step).__name__.strip('_')}, which gets only "
-        "the images, so the masks cannot follow. List uniaug_gpu's own transforms directly in the "
-        "Compose, or in a nested Compose"
+        f"the images, so the {followers} cannot follow. List uniaug_gpu's own transforms directly "
+        "in the Compose, or in a nested Compose"
     )

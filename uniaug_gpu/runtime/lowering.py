@@ -1,4 +1,4 @@
-"""From a segment's text to its passes. A change of channels, or from floats to uint8, is rare and
+"""From a segment's text to its passes. A change of channels, or to integers, is rare and
 the same on every back end, so it is done here in torch."""
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uniaug_gpu.backends import select
 from uniaug_gpu.backends.protocol import Images, Pass, Work
-from uniaug_gpu.backends.tensor_steps import selected
+from uniaug_gpu.backends.tensor_steps import selected, widened
 from uniaug_gpu.core.forms import Form, sizes_of, split
 from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out
 from uniaug_gpu.core.steps import Convert
@@ -23,7 +23,7 @@ from uniaug_gpu.torch_internals import copy_each
 class Lowered(NamedTuple):
     nodes: tuple[Node, ...]
     passes: tuple[Pass, ...]
-    statistics: tuple[tuple[Node, bool], ...]  # as `checks.check_nodes` returns them
+    doubts: tuple[tuple[Node, bool], ...]  # as `checks.check_nodes` returns them
     rounds: bool  # its floats go to 8-bit levels, so they must lie in [0, 1]
 
 
@@ -45,14 +45,24 @@ def _with_channels(channels: int, work: Work) -> Images:
     return [image[:1].expand(channels, -1, -1) for image in work.images]
 
 
-def _to_bytes(top: float, result: Form, work: Work) -> Images:
-    """Truncated, as torchvision does it."""
-    images = work.images
+def _as_integers(images: Tensor, node: Node) -> Tensor:
+    """Truncated, as torchvision does it, and still in a wider dtype."""
+    assert isinstance(node.step, Convert)
+    low, top = node.result.limits
+    if not images.is_floating_point():
+        more = top.bit_length() - node.source.limits[1].bit_length() if node.step.scales else 0
+        return (images.int() << more if more > 0 else images.int() >> -more).clamp(low, top)
+    images = images.detach() if top == 255 else widened(images.detach())
+    return (images * (top + 0.999 if node.step.scales else 1)).clamp(low, top)
+
+
+def _to_integers(node: Node, work: Work) -> Images:
+    images, result = work.images, node.result
     if isinstance(images, Tensor):
-        levels = (selected(images.detach(), work.rows) * top).clamp(0, 255)
-        return _copy(result, work._replace(images=levels, rows=None))
+        found = _as_integers(selected(images, work.rows), node)
+        return _copy(result, work._replace(images=found, rows=None))
     unrecorded()
-    flat = (torch.cat([image.detach().flatten() for image in images]) * top).clamp(0, 255).byte()
+    flat = torch.cat([_as_integers(image.flatten(), node) for image in images]).to(result.dtype)
     return split(flat, result.channels, sizes_of(images).ravel().tolist(), False)
 
 
@@ -69,8 +79,8 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
         step = node.step
         if isinstance(step, Convert) and node.source == node.result:
             continue
-        if isinstance(step, Convert) and node.result.dtype == torch.uint8:
-            close(functools.partial(_to_bytes, 255.999 if step.scales else 1, node.result))
+        if isinstance(step, Convert) and not node.result.dtype.is_floating_point:
+            close(functools.partial(_to_integers, node))
             is_view = False
         elif node.slots or not step.ops:
             is_view = node.source.channels != node.result.channels

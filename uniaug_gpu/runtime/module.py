@@ -11,18 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from uniaug_gpu.core import arguments
+from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.core.steps import Step
 from uniaug_gpu.images.lists import as_tensors
 from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.runtime import labels as label_rules
-from uniaug_gpu.runtime import seeds
+from uniaug_gpu.runtime import operators, samples, seeds
 from uniaug_gpu.runtime.call import Call, ambient
-from uniaug_gpu.runtime.inputs import IGNORE_INDEX, Batch
+from uniaug_gpu.runtime.inputs import Batch
 from uniaug_gpu.runtime.items import Segment
-from uniaug_gpu.runtime.parts import Facts, Part, mixing
+from uniaug_gpu.runtime.parts import Facts, Part, leaves, mixing
 from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, listing_of, tape_key
+from uniaug_gpu.runtime.targets import BOXES, IGNORE_INDEX, KEYPOINTS, MASKS
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
@@ -44,6 +46,22 @@ def _stacked_to_mix(images: Any, parts: list[Part]) -> Any:
     return torch.stack(list(images)) if alike else images
 
 
+def _named_for_masks(parts: list[Part], which: int) -> list[Any]:
+    found = [own.module._for_masks[which] for own in leaves(parts) if own.facts is not None]
+    return [own for own in found if own is not None]
+
+
+def mask_fill(parts: list[Part], default: float) -> float:
+    fills = _named_for_masks(parts, 0) or [default]
+    if any(own != fills[0] for own in fills):
+        raise ValueError(f"masks have one fill in a call, and the steps name {fills}")
+    return fills[0]
+
+
+def _cast(masks: Any, dtype: torch.dtype) -> Any:
+    return [_cast(own, dtype) for own in masks] if isinstance(masks, list) else masks.to(dtype)
+
+
 class Augmentation(nn.Module):
     """With `seed=n`, the buffer `state` holds the seed and the number of calls so far."""
 
@@ -51,6 +69,8 @@ class Augmentation(nn.Module):
     _is_single = False  # a step, and no container
     _last_call: object = None
     _mode_from_container = False  # whether a Compose last set `training`
+    _unwraps = False  # whether it asks for plain tensors in place of torchvision's
+    _for_masks: tuple[Any, Any] = None, None  # the fill and the dtype that it names for them
     state: Tensor | None
 
     def __init__(self, shown: dict[str, Any], seed: int | None, backend: str) -> None:
@@ -64,6 +84,8 @@ class Augmentation(nn.Module):
         self.backend = backend
         self.seed = seed
         vars(self).update(shown)
+        fill, dtype = (arguments.for_masks(shown.get(name)) for name in ("fill", "dtype"))
+        self._for_masks = fill if is_number(fill) else None, dtype
         self._shown = (*shown, "seed")
         self._instance = next(_instances)
         self._tapes: dict[Hashable, tuple[Tape, bool]] = {}  # each with whether it is random
@@ -119,58 +141,134 @@ class Augmentation(nn.Module):
         plan: Plan | None = None,
         index: Tensor | None = None,
         masks: Tensor | Sequence[Tensor] | None = None,
-        ignore_index: float = IGNORE_INDEX,
+        boxes: Tensor | Sequence[Tensor] | None = None,
+        keypoints: Tensor | Sequence[Tensor] | None = None,
+        ignore_index: float | None = None,
+        flip_pairs: Sequence[tuple[int, int]] | None = None,
         labels: Any = None,
     ) -> Any:
-        """Return augmented images, then any masks and labels. The input is never changed.
+        """Return augmented images, then any masks, boxes, keypoints and labels. The input is never
+        changed.
 
         Args:
             images: (B, C, H, W), one (C, H, W) image, or (B, T, C, H, W) clips with one draw a
                 clip. Or a Pillow image, or a list of images of different sizes.
-            targets: the labels, in torchvision's positional call.
+            targets: as in torchvision: labels, `tv_tensors`, or dicts and lists that hold them.
+                They come back in the same structure and classes.
             plan: draws to replay, from `sample`.
             index: rows of the images and targets to gather. Repeated rows get their own draws.
-            masks: (B, H, W) or (B, K, H, W) labels, which follow the geometry.
-            ignore_index: the label of pixels that come from outside the mask.
+            masks: (B, H, W) or (B, K, H, W) labels, or a list with any K for each image.
+            boxes: (B, N, 4) or a list of (n, 4), as x1, y1, x2, y2 in pixels. They are clipped,
+                and none is dropped.
+            keypoints: (B, ..., 2) or a list, as x, y, with a pixel's centre at 0.5.
+            ignore_index: the label of pixels that come from outside the mask. By default, what a
+                step's `fill` names for `Mask`, or else 255. A positional `Mask` gets 0.
+            flip_pairs: keypoints that change places in a mirrored image.
             labels: (B,) classes or (B, K) shares. Only mixing changes them.
         """
+        named = [(MASKS, masks), (BOXES, boxes), (KEYPOINTS, keypoints)]
+        named = [own for own in named if own[1] is not None]
         if type(images) is not Tensor or targets:
+            if samples.is_sample((images, *targets)):
+                options = plan, index, ignore_index, flip_pairs, labels
+                return self._on_sample((images, *targets), named, *options)
             images, labels = label_rules.unpacked(images, targets, labels)
             images = as_tensors(images, arrays=self._takes_arrays())
         loan = ambient.loan
-        if loan is not None and masks is None and index is None and labels is None:
+        if loan is not None and not named and index is None and labels is None:
             if loan.is_for(self):
                 return loan.forward(images, plan)
+        return self._run(
+            self._parts(), images, named, plan, index, ignore_index, flip_pairs, labels
+        )
+
+    def _on_sample(
+        self,
+        inputs: tuple[Any, ...],
+        named: list[tuple[str, Any]],
+        plan: Plan | None,
+        index: Tensor | None,
+        ignore_index: float | None,
+        flip_pairs: Any,
+        labels: Any,
+    ) -> Any:
+        """torchvision's call. What is given by name follows the rest in the result."""
         parts = self._parts()
-        given = Given(_stacked_to_mix(images, parts), index, masks, plan)
-        if labels is None:
-            return self._augment(parts, given, ignore_index)
-        labels = labels if index is None else label_rules.gathered(labels, index)
+        wants_labels = labels is None and (index is not None or len(mixing(parts)) > 0)
+        sample = samples.Sample(inputs, named, self._takes_arrays(), wants_labels)
+        if ignore_index is None and not named:
+            ignore_index = mask_fill(parts, 0)
+        own_labels = sample.labels if labels is None and wants_labels else labels
+        options = plan, index, ignore_index, flip_pairs, own_labels, sample.is_blind
+        out = self._run(parts, sample.images, sample.targets, *options)
+        out = list(out) if sample.targets or own_labels is not None else [out]
+        last = [] if own_labels is None else [out.pop()]
         is_views = len(parts) > 0 and parts[-1].is_views
-        if any(own.drawn_slots > 0 or plan is not None for own in mixing(parts)):
-            *out, labels = self._augment(parts, given._replace(labels=labels), ignore_index)
+        found = sample.rebuilt(out[0], out[1:], last if labels is None else [], is_views)
+        found = (*found, *([] if labels is None else last))
+        if any(getattr(own, "_unwraps", False) for own in self.modules()):
+            found = samples.unwrapped(found)
+        return found[0] if len(found) == 1 else found
+
+    def _run(
+        self,
+        parts: list[Part],
+        images: Any,
+        named: list[tuple[str, Any]],
+        plan: Plan | None,
+        index: Tensor | None,
+        ignore_index: float | None,
+        flip_pairs: Any,
+        labels: Any,
+        is_blind: bool = False,
+    ) -> Any:
+        given, dtypes = Given(_stacked_to_mix(images, parts), index, None, plan), []
+        if named:
+            only_masks = len(named) == 1 and named[0][0] == MASKS and not is_blind
+            given = (
+                given._replace(masks=named[0][1]) if only_masks else given._replace(targets=named)
+            )
+            ignore_index = mask_fill(parts, IGNORE_INDEX) if ignore_index is None else ignore_index
+            dtypes = _named_for_masks(parts, 1)
+        options = ignore_index or 0, flip_pairs, is_blind
+        if labels is None and not dtypes:
+            return self._augment(parts, given, *options)
+        labels = labels if index is None or labels is None else label_rules.gathered(labels, index)
+        mixes = any(own.drawn_slots > 0 or plan is not None for own in mixing(parts))
+        is_views = len(parts) > 0 and parts[-1].is_views
+        if mixes and labels is not None:
+            *out, labels = self._augment(parts, given._replace(labels=labels), *options)
         else:
-            found = self._augment(parts, given, ignore_index)
-            out = [found] if masks is None else list(found)
-            labels = [labels] * len(out[0]) if is_views else labels
+            found = self._augment(parts, given, *options)
+            out = list(found) if named else [found]
+            labels = [labels] * len(out[0]) if is_views and labels is not None else labels
+        for number, (kind, _) in enumerate(named if dtypes else [], 1):
+            out[number] = _cast(out[number], dtypes[-1]) if kind == MASKS else out[number]
+        if labels is None:
+            return tuple(out)
         return *out, labels[0] if is_views and not mixing(parts[-1:]) else labels
 
-    def _augment(self, parts: list[Part], given: Given, ignore_index: float) -> Any:
-        (images, index, masks, plan, labels, _), loan = given, ambient.loan
-        masks_outside = loan is not None and loan.has_masks
-        if type(images) is list and masks is None and index is None:
+    def _augment(
+        self, parts: list[Part], given: Given, ignore_index: float, flip_pairs: Any, is_blind: bool
+    ) -> Any:
+        (images, index, masks, plan, labels, _, named), loan = given, ambient.loan
+        targets_outside = loan is not None and loan.followers != ""
+        if type(images) is list and masks is None and index is None and named is None:
             if parts and parts[0].facts is not None and parts[0].facts.tapes_lists:
                 given = given._replace(listing=listing_of(images, self.backend))
-        if key := None if masks_outside else tape_key(given, ignore_index, self.backend):
+        if key := None if targets_outside else tape_key(given, ignore_index, self.backend):
             steps = [(id(p.module), p.module.training, p.facts, p.gates, p.shut) for p in parts]
             key = key, self._buffers["state"] is None, *steps
             if (found := self._tapes.get(key)) is not None:
                 return self._play(*found, given)
-        others: dict[str, Any] = {"masks": masks, "index": index, "ignore_index": ignore_index}
-        batch = Batch(images, self.backend, labels=labels, **others)
+        others: dict[str, Any] = {"index": index, "labels": labels, "flip_pairs": flip_pairs}
+        named = named or ([] if masks is None else [(MASKS, masks)])
+        batch = Batch(images, self.backend, targets=named, ignore_index=ignore_index, **others)
+        batch.is_blind = is_blind
+        operators.start_targets(batch)
         call = Call(self, parts, batch, plan)
-        if loan is not None and masks_outside:
-            call.check_masks_outside(loan)
+        if loan is not None and targets_outside:
+            call.check_targets_outside(loan)
         if key and call.is_one_segment:
             return self._seeded(call, batch, lambda: self._record_tape(key, call, given, batch))
         self._seeded(call, batch, lambda: call.run(call.items, batch))
@@ -183,6 +281,8 @@ class Augmentation(nn.Module):
         that precedes it, to learn the size that it returns.
         """
         parts = self._parts()
+        if samples.is_sample(images):
+            images = samples.Sample((images,), [], self._takes_arrays(), False).images
         images = _stacked_to_mix(as_tensors(images, arrays=self._takes_arrays()), parts)
         batch = Batch(images, "kornia", index=index)  # it takes any floats
         batch.backend = self.backend

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.forms import Form, buffer_of, split
-from uniaug_gpu.core.layout import lay_out
+from uniaug_gpu.core.layout import lay_out, segment_text
 from uniaug_gpu.core.sizes import Rule, all_resized
-from uniaug_gpu.runtime import labels, segment
+from uniaug_gpu.runtime import labels, points, segment
 from uniaug_gpu.runtime.inputs import Batch
 from uniaug_gpu.runtime.seeds import refuse_recomputation
+from uniaug_gpu.runtime.targets import BOXES, MASKS, Target
 from uniaug_gpu.torch_internals import constant_when_traced, is_watched
 
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")
@@ -83,6 +84,12 @@ MIX_LABELS = _define(
     "str backend) -> Tensor",
     _fake_labels,
 )
+MOVE_POINTS = _define(
+    points.move_points,
+    "(Tensor points, Tensor? rows, Tensor ops, Tensor values, str steps, int[] widths, "
+    "SymInt[] sizes, int[] order) -> Tensor",
+    lambda given, *_: points.empty_points(given),
+)
 
 
 def is_direct(data: Tensor) -> bool:
@@ -118,6 +125,40 @@ def mix_labels(batch: Batch, ops: Tensor, values: Tensor, steps: str, widths: li
     batch.labels = mix(given, ops, values, steps, widths, size, batch.backend)
 
 
+def _moved(
+    target: Target, batch: Batch, ops: Tensor, values: Tensor, steps: str, widths: list[int]
+) -> list[Tensor]:
+    held, rows = target.held, target.rows
+    if target.kind != MASKS:
+        move = points.move_points if held[0].requires_grad or is_direct(held[0]) else MOVE_POINTS
+        return [move(held[0], rows, ops, values, steps, widths, target.sizes, list(target.order))]
+    if not held:
+        return held
+    if rows is not None:
+        ops, values = (
+            own.to(rows.device, non_blocking=rows.is_cuda)[rows] for own in (ops, values)
+        )
+    move = segment.move_masks if is_direct(held[0]) else MOVE_MASKS
+    plan = ops, values, batch.index, steps, widths, batch.backend
+    return _listed(
+        move([own.detach() for own in held], *plan, target.ignore), held, steps, masks=True
+    )
+
+
+def start_targets(batch: Batch) -> None:
+    """Check and clip the boxes where they lie, and bring all points to the images' device."""
+    device = batch.device
+    for number, own in enumerate(batch.targets):
+        held, rows = own.held, own.rows
+        if own.kind == BOXES:
+            nothing = empty_plan(0, 0, held[0].device)
+            held = _moved(own, batch, *nothing, segment_text([]), [])
+        if own.kind != MASKS:
+            held = [held[0].to(device, non_blocking=device.type == "cuda")]
+            rows = None if rows is None else rows.to(device, non_blocking=device.type == "cuda")
+            batch.targets[number] = own._replace(held=held, rows=rows)
+
+
 def apply_to(
     batch: Batch,
     ops: Tensor,
@@ -129,13 +170,18 @@ def apply_to(
     replayed: bool = False,
     others: list[Tensor] | None = None,
 ) -> None:
-    """Take a batch and its masks through a segment."""
+    """Take a batch and its targets through a segment."""
     plan = ops, values, batch.index, steps, widths, batch.backend
     # Autograd must see kornia's own ops.
     run = segment.apply if batch.backend == "kornia" or is_direct(batch.images[0]) else APPLY
-    out = run(batch.images, *plan, module, replayed, others)
-    batch.images, batch.index = _listed(out, batch.images, steps), None
-    if batch.masks and others is None:
-        move = segment.move_masks if is_direct(batch.masks[0]) else MOVE_MASKS
-        out = move([mask.detach() for mask in batch.masks], *plan, batch.ignore)
-        batch.masks = _listed(out, batch.masks, steps, masks=True)
+    if batch.is_blind:
+        out: Any = segment.empty_result(batch.images, ops.shape[0], steps)
+    else:
+        out = run(batch.images, *plan, module, replayed, others)
+    batch.images = _listed(out, batch.images, steps)
+    if batch.targets and others is None:
+        batch.targets = [
+            own._replace(held=_moved(own, batch, ops, values, steps, widths), sizes=batch.sizes)
+            for own in batch.targets
+        ]
+    batch.index = None

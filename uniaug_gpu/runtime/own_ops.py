@@ -52,7 +52,7 @@ def apply_with_own_ops(
         ops, values = plan.ops[:, slot : slot + 1], plan.values[:, slot : slot + 1]
         own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(plan.custom))
         apply_to(batch, ops * ~own, values, steps, [1], module=module, replayed=replayed)
-        for code in ops[own].unique().tolist():
+        for code in [] if batch.is_blind else ops[own].unique().tolist():
             name = plan.custom[code - codes.FIRST_CUSTOM]
             if name not in extra:
                 raise ValueError(f"the plan holds the op {name!r}, which is not among extra_ops")

@@ -10,7 +10,7 @@ from typing import Any
 
 from uniaug_gpu.core.layout import step_text
 from uniaug_gpu.core.ops import MAX_OPS
-from uniaug_gpu.core.steps import Join, LevelOps, Mix, Normalize, Resample, Step
+from uniaug_gpu.core.steps import Join, LevelOps, Lighting, Mix, Normalize, Resample, Step
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.samplers import MOST_GATES
 
@@ -19,6 +19,8 @@ Gate = tuple[int, int, str]  # leaves back to its container's first, its depth, 
 
 class Facts:
     """What a call needs to know of a step."""
+
+    needs_colour = converts = False  # for pickles that lack them
 
     def __init__(self, step: Step) -> None:
         in_eval = step.in_eval()
@@ -31,6 +33,8 @@ class Facts:
         self.most_slots = MAX_OPS if self.rounds else step.slots  # that a replay may give it
         self.is_live = isinstance(step, LevelOps) and step.live
         self.normalizes = isinstance(step, Normalize) and not step.only_converts
+        self.needs_colour = isinstance(step, (LevelOps, Lighting))
+        self.converts = isinstance(step, Normalize)
         self.blends = isinstance(step, Mix) and step.beta is not None  # masks cannot follow
         self.smoothing = step.smoothing if isinstance(step, Mix) else 0.0
         self.mixes, self.needs_labels = "", False  # the first says what it makes of labels

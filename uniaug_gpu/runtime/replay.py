@@ -42,9 +42,11 @@ def fitted(plan: Plan, batch: Batch, parts: list[Part]) -> tuple[Plan, list[int]
         least = int(part.facts is not None and part.facts.resizes and not part.is_optional)
         if not least <= width <= own:
             raise ValueError(f"the plan has {width} op(s) for {part.module!r}, which takes {own}")
-    if plan.trimmed:  # a policy rounds floats even where every image skipped its ops
-        pairs = zip(parts, widths, strict=True)
-        drawn = [width or min(part.drawn_slots, 1) for part, width in pairs]
-        if drawn != widths:
-            return plan.padded([sum(drawn)] if plan.widths is None else drawn), drawn
+    drawn = []
+    for part, width, own in zip(parts, widths, most, strict=True):
+        if plan.trimmed:  # a policy rounds floats even where every image skipped its ops
+            width = width or min(part.drawn_slots, 1)
+        drawn.append(width if width == 0 or part.facts is None or part.facts.rounds else own)
+    if drawn != widths:
+        return plan.padded([sum(drawn)] if plan.widths is None else drawn), drawn
     return plan, widths

@@ -154,8 +154,8 @@ def apply(
     if images[0].ndim == 3:
         staged = stage_sizes(lowered.nodes, sizes_of(images))
         check_sizes(lowered.nodes, staged)
-    for node, is_sure in lowered.statistics:
-        checks.warn_of_statistics(node, is_sure, images[0])
+    for node, is_sure in lowered.doubts:
+        checks.warn_of_units(node, is_sure, images[0])
     if replayed and ops.device.type == "cpu":
         checks.check_replayed(ops.numpy(), values.detach().numpy(), lowered.nodes, staged)
     if lowered.rounds:

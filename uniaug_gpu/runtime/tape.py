@@ -34,6 +34,7 @@ class Given(NamedTuple):
     plan: Any
     labels: Any = None  # those that a step mixes
     listing: Listing | None = None  # of a list of images, if a tape can take it
+    targets: Any = None  # (kind, value) pairs other than `masks`. No tape takes them
 
     @property
     def first(self) -> Tensor:
@@ -68,8 +69,8 @@ def _form(tensor: Any, device: torch.device) -> Hashable | None:
 
 def tape_key(given: Given, ignore: float, backend: str) -> Hashable | None:
     """All that decides a call's launches, or None if the call must take the long way."""
-    images, (_, index, masks, plan, labels, listing) = given.first, given
-    if is_watched() or type(images) is not Tensor or backend == "kornia":
+    images, (_, index, masks, plan, labels, listing, targets) = given.first, given
+    if is_watched() or type(images) is not Tensor or backend == "kornia" or targets:
         return None
     device = images.device
     if images.is_cuda:
@@ -189,7 +190,7 @@ class LaunchTape:
 
 
 def _inputs(state: Tensor | None, live: Tensor | None, given: Given) -> list[Tensor | None]:
-    images, index, masks, plan, labels, listing = given
+    images, index, masks, plan, labels, listing, _ = given
     drawn = (None, None) if plan is None else (plan.ops, plan.values)
     if listing is None:
         return [state, live, images, index, masks, labels, *drawn]

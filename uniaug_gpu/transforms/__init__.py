@@ -20,9 +20,11 @@ from uniaug_gpu.transforms.conversions import (
 from uniaug_gpu.transforms.filters import GaussianBlur, GaussianNoise
 from uniaug_gpu.transforms.geometry import (
     CenterCrop,
+    Pad,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomScaledCrop,
     RandomVerticalFlip,
     Resize,
 )
@@ -46,6 +48,12 @@ from uniaug_gpu.transforms.single_ops import (
     RandomSolarize,
 )
 from uniaug_gpu.transforms.sub_policies import SubPolicies
+from uniaug_gpu.transforms.warps import (
+    RandomAffine,
+    RandomPerspective,
+    RandomRotate90,
+    RandomRotation,
+)
 
 __all__ = [
     "AugMix",
@@ -68,8 +76,10 @@ __all__ = [
     "Normalize",
     "PCALighting",
     "PILToTensor",
+    "Pad",
     "RandAugment",
     "RandomAdjustSharpness",
+    "RandomAffine",
     "RandomApply",
     "RandomAutocontrast",
     "RandomChoice",
@@ -79,8 +89,12 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomPerspective",
     "RandomPosterize",
     "RandomResizedCrop",
+    "RandomRotate90",
+    "RandomRotation",
+    "RandomScaledCrop",
     "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
-from uniaug_gpu.core import steps
+from uniaug_gpu.core import arguments, steps
+from uniaug_gpu.core.forms import DTYPES
 from uniaug_gpu.runtime.module import Augmentation, Transform
 from uniaug_gpu.runtime.parts import Part
-
-_DTYPES = (torch.uint8, torch.float32, torch.float16, torch.bfloat16)
 
 
 class InterpolationMode(enum.Enum):
@@ -42,7 +41,9 @@ class PILToTensor(Identity):
 
 
 class ToPureTensor(Identity):
-    """Costs nothing, since pipelines give plain tensors."""
+    """Makes its pipeline return plain tensors for torchvision's classes."""
+
+    _unwraps = True
 
 
 class ToImage(Identity):
@@ -63,17 +64,19 @@ class ToTensor(Transform):
 
 
 class ToDtype(Transform):
-    """Converts the images, and no target. With `scale`, levels correspond to floats in [0, 1].
+    """Converts the images. With `scale`, an integer's greatest value corresponds to 1.0.
 
-    `dtype` is uint8, float32, float16 or bfloat16.
+    `dtype` is uint8, uint16, int16, float32, float16 or bfloat16. A dict, by torchvision's classes,
+    may also give the dtype in which the pipeline returns masks.
     """
 
     def __init__(
         self, dtype: Any, scale: bool = False, *, seed: int | None = None, backend: str = "auto"
     ) -> None:
-        if not isinstance(dtype, torch.dtype) or dtype not in _DTYPES:
-            raise ValueError(f"dtype={dtype!r} is not supported; use one of {list(_DTYPES)}")
-        step = steps.Convert(dtype=str(dtype).removeprefix("torch."), scales=bool(scale))
+        own = arguments.for_images(dtype)
+        if not isinstance(own, torch.dtype) or own not in DTYPES:
+            raise ValueError(f"dtype={dtype!r} is not supported; use one of {list(DTYPES)}")
+        step = steps.Convert(dtype=str(own).removeprefix("torch."), scales=bool(scale))
         super().__init__(step, {"dtype": dtype, "scale": bool(scale)}, seed, backend)
 
 

@@ -1,4 +1,4 @@
-"""Flips, crops and resizes."""
+"""Flips, crops, padding and resizes."""
 
 from __future__ import annotations
 
@@ -9,10 +9,24 @@ from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.core.forms import MAX_SIDE
 from uniaug_gpu.core.sizes import EXACT
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.runtime.module import Transform
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")  # in the order of their codes
+
+
+def _sides(padding: Any, least: int) -> tuple[int, int, int, int]:
+    given = arguments.listed(0 if padding is None else padding)
+    sides = [arguments.integer("padding", side, least, MAX_SIDE) for side in given]
+    if len(sides) not in (1, 2, 4):
+        raise ValueError(f"padding must be 1, 2 or 4 integers, got {padding!r}")
+    left, top, right, bottom = (sides * 4)[:4]
+    return left, top, right, bottom
+
+
+def _outside(fill: Fill, padding_mode: str) -> dict[str, Any]:
+    mode = _PADDING_MODES.index(arguments.one_of("padding_mode", padding_mode, _PADDING_MODES))
+    return {"mode": mode, "fill": arguments.per_channel("fill", fill)}
 
 
 class RandomHorizontalFlip(Transform):
@@ -48,18 +62,27 @@ class RandomCrop(Transform):
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
-        given = arguments.listed(0 if padding is None else padding)
-        sides = [arguments.integer("padding", side, 0, MAX_SIDE) for side in given]
-        if len(sides) not in (1, 2, 4):
-            raise ValueError(f"padding must be 1, 2 or 4 integers, got {padding!r}")
-        left, top, right, bottom = (sides * 4)[:4]
-        mode = _PADDING_MODES.index(arguments.one_of("padding_mode", padding_mode, _PADDING_MODES))
-        size, colour = arguments.size("size", size), arguments.per_channel("fill", fill)
-        step = steps.Crop(
-            size, (left, top, right, bottom), bool(pad_if_needed), mode=mode, fill=colour
-        )
+        size, outside = arguments.size("size", size), _outside(fill, padding_mode)
+        step = steps.Crop(size, _sides(padding, 0), bool(pad_if_needed), **outside)
         shown: dict[str, Any] = {"size": size, "padding": padding, "pad_if_needed": pad_if_needed}
         shown |= {"fill": fill, "padding_mode": padding_mode}
+        super().__init__(step, shown, seed, backend)
+
+
+class Pad(Transform):
+    """Adds a border, with `padding` as for `RandomCrop`. A negative one cuts pixels off."""
+
+    def __init__(
+        self,
+        padding: int | Sequence[int],
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+        *,
+        seed: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        step = steps.Pad(_sides(padding, -MAX_SIDE), **_outside(fill, padding_mode))
+        shown = {"padding": padding, "fill": fill, "padding_mode": padding_mode}
         super().__init__(step, shown, seed, backend)
 
 
@@ -158,3 +181,48 @@ class RandomResizedCrop(Transform):
             "interpolation": sampling,
         }
         super().__init__(step, shown, seed, backend)
+
+
+class RandomScaledCrop(Transform):
+    """Scale jitter: resizes each image by a uniform factor, then crops or pads it to `size`.
+
+    Only the pixels that are kept are computed. `.eval()` takes the centre, at the factor that is
+    nearest to 1, or at the middle of `short_side`.
+
+    Args:
+        scale: the range of the factor.
+        fit: (height, width) into which a factor of 1 just fits the image, as in `ScaleJitter`.
+            By default a factor of 1 keeps the image's own size.
+        short_side: (low, high) pixels for the shorter side, in place of `scale`, as in
+            `RandomResize`. It is never `high` itself.
+        centred: whether the crop takes the centre, and not a uniform place.
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.5, 2.0),
+        interpolation: Any = "bilinear",
+        fill: Fill = 0,
+        *,
+        fit: int | Sequence[int] | None = None,
+        short_side: Sequence[int] | None = None,
+        centred: bool = False,
+        seed: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        if fit is not None and short_side is not None:
+            raise ValueError("fit and short_side both set the scale: give one of them")
+        size, sampling = arguments.size("size", size), arguments.interpolation(interpolation)
+        own: dict[str, Any] = {"scale": arguments.interval("scale", scale, 1e-4, 1e4)}
+        shown = {"size": size, **own, "interpolation": sampling, "fill": fill}
+        if fit is not None:
+            own |= {"of": samplers.FITTED, "fit": arguments.size("fit", fit)}
+        if short_side is not None:
+            sides = arguments.interval("short_side", short_side, 1, MAX_SIDE)
+            own = {"of": samplers.SHORT_SIDE, "scale": sides}
+        own |= {"fill": arguments.per_channel("fill", fill), "middle": bool(centred)}
+        shown |= {"fit": fit, "short_side": short_side, "centred": centred}
+        super().__init__(
+            steps.ScaledCrop(size, **own, **filter_fields(sampling)), shown, seed, backend
+        )

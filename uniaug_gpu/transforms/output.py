@@ -17,6 +17,8 @@ _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 class Normalize(Transform):
     """(image - mean) / std for each channel. uint8 counts as level / 255, so needs no conversion.
 
+    16-bit integers count as they are, so their statistics are in the data's own units.
+
     Args:
         dtype: float32, float16 or bfloat16. By default the input's, or float32 for uint8.
         memory_format: `torch.contiguous_format` or `torch.channels_last`. By default the input's.

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from uniaug_gpu.core.draws import DrawTable, Stream
-from uniaug_gpu.kernels.common import codes, samplers
-from uniaug_gpu.kernels.common.samplers import Area, Box, Chain, Choice, Header
+from uniaug_gpu.kernels.common import codes, matrices, samplers
+from uniaug_gpu.kernels.common.samplers import Area, Box, Chain, Choice, Corners, Header, Scaled
 
 _LOW = 0xFFFFFFFF
 _MULTIPLIERS = np.array([0xCD9E8D57, 0xD2511F53], np.uint64)[:, None]
@@ -109,6 +109,38 @@ def _deviates(row: np.ndarray, slot: _Slot) -> Any:
     return row[samplers.DEVIATES.op], *(first * a + second * b + third * c for a, b, c in weights)
 
 
+def _ranges(row: np.ndarray, slot: _Slot, tall: Any, wide: Any) -> Any:
+    low, span = row[samplers.RANGES.ends :][:8].reshape(4, 2, 1).transpose(1, 0, 2)
+    values = list(low + slot.shares(0) * span)
+    if row[samplers.RANGES.in_pixels]:
+        values = [
+            np.rint(own * side) + 0 for own, side in zip(values, (wide, tall) * 2, strict=True)
+        ]
+    return row[samplers.RANGES.op], *values
+
+
+def _corners(own: Corners, slot: _Slot, tall: Any, wide: Any) -> Any:
+    link, corners = int(own.link), []
+    shares = *slot.shares(0, link), *slot.shares(1, link)
+    for share, side, far in zip(shares, (wide, tall) * 4, (0, 0, 1, 0, 1, 1, 0, 1), strict=True):
+        inward = np.floor(share * (np.floor(own.distortion * (side // 2)) + 1))
+        corners.append(side - 1 - inward if far else inward)
+    applies = (slot.shares(2, link)[0] < own.chance) & matrices.is_convex(corners)
+    return own.op * applies, *corners[4 * link :][:4]
+
+
+def _scaled(own: Scaled, slot: _Slot, tall: Any, wide: Any) -> Any:
+    down, across, share, _ = slot.shares(0)
+    factor, below = own.least + share * own.span, 1.0
+    if own.of == samplers.FITTED:
+        factor = factor * np.minimum(own.fit_height / tall, own.fit_width / wide)
+    elif own.of == samplers.SHORT_SIDE:
+        factor, below = np.floor(factor), np.minimum(tall, wide)
+    tall, wide = (np.floor(side * factor / below + 1e-9).clip(1, 65536) for side in (tall, wide))
+    top = _offset(down, tall - own.height, own.centred)
+    return own.op, top, _offset(across, wide - own.width, own.centred), tall, wide
+
+
 def _record(kind: Any, row: np.ndarray) -> Any:
     return kind(*row[len(samplers.HEADER) :][: len(kind._fields)])
 
@@ -132,6 +164,12 @@ def draw(table: DrawTable, stream: Stream) -> tuple[torch.Tensor, torch.Tensor]:
                 drawn = _area(_record(Area, row), slot, tall, wide)
             case samplers.DRAW_DEVIATES:
                 drawn = _deviates(row, slot)
+            case samplers.DRAW_RANGES:
+                drawn = _ranges(row, slot, tall, wide)
+            case samplers.DRAW_CORNERS:
+                drawn = _corners(_record(Corners, row), slot, tall, wide)
+            case samplers.DRAW_SCALED:
+                drawn = _scaled(_record(Scaled, row), slot, tall, wide)
             case _:
                 raise NotImplementedError(f"no sampler has the number {kind}")
         ops[:, column] = drawn[0]

@@ -1,15 +1,18 @@
 """Each image's affine map, boxes, padded positions and filter weights.
 
-These mirror `affine.py`, `geometry.py` and `resize_weights.py` in `kernels/augment`.
+These mirror `affine.py`, `warp.py`, `geometry.py` and `resize_weights.py` in `kernels/augment`.
 Values must be finite.
 """
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from uniaug_gpu.core.forms import Size
-from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.core.steps import Warp
+from uniaug_gpu.kernels.common import codes, matrices
 
 
 def whole(values: np.ndarray) -> np.ndarray:
@@ -45,6 +48,30 @@ def affine(op: int, amount: np.ndarray, size: Size, bilinear: bool) -> np.ndarra
     else:
         raise NotImplementedError(f"{codes.TABLE[op].name} has no affine map")
     return matrix
+
+
+def warp(xp: Any, step: Warp, ops: Any, values: Any, tall: Any, wide: Any) -> tuple[Any, ...]:
+    """The eight entries that `matrices` describes, for each image. `xp` is numpy or torch."""
+    own, drew = [values[:, 0, n] for n in range(codes.VALUES)], ops[:, 0] == step.op
+    rest = [values[:, -1, n] * (ops[:, -1] == step.more[0]) for n in range(4 * len(step.more))]
+    zero, centre, radian = xp.zeros_like(own[0]), step.centre or (wide / 2, tall / 2), np.pi / 180
+    match step.op:
+        case codes.ROTATE:
+            angle = -(own[0] % 360 * radian)
+            a, b = (xp.floor(x * 1e15 + 0.5) / 1e15 for x in (xp.cos(angle), xp.sin(angle)))
+            found = *matrices.about((a, b, -b, a), centre, (0, 0)), zero, zero
+        case codes.AFFINE:
+            angle, along_x, along_y = (own[n] * radian for n in (0, 2, 3))
+            turn, tilted = ((xp.cos(x), xp.sin(x)) for x in (angle, angle - along_y))
+            scale = own[1].clip(1e-4, 1e4)
+            linear = matrices.sheared(turn, tilted, xp.tan(along_x), xp.cos(along_y), scale)
+            found = *matrices.about(linear, centre, rest), zero, zero
+        case codes.TOP_CORNERS:  # torchvision keeps these in float32
+            exact = matrices.projected((*own, *rest), tall, wide)
+            found = tuple(xp.asarray(x, dtype=xp.float32) + zero for x in exact)
+        case _:
+            raise NotImplementedError(f"{codes.TABLE[step.op].name} has no matrix")
+    return tuple(xp.where(drew, x, float(n in (0, 4))) for n, x in enumerate(found))
 
 
 def in_bits(matrix: np.ndarray, bits: int) -> np.ndarray:
@@ -87,25 +114,39 @@ def padded(places: np.ndarray, side: int, mode: int) -> np.ndarray:
     return places.clip(0, side - 1)
 
 
-def clamped_span(box: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """(B, 2) starts and lengths on one axis as two (B, 1) integers, forced into the image."""
-    start = whole(box[:, :1]).clip(0, side - 1)
-    return start, whole(box[:, 1:]).clip(1, side - start)
+class Axis(NamedTuple):
+    """One axis of a resize, as (B, 1) integers."""
+
+    start: np.ndarray  # of the box, which is forced into the image
+    length: np.ndarray
+    resized: np.ndarray  # its length afterwards
+    kept: np.ndarray  # (B, out): the places in that of the result, which may lie outside
+
+    @classmethod
+    def of(cls, op: int, values: np.ndarray, side: int, out: int) -> Axis:
+        """For a slot's (B, 2) values on that axis."""
+        first, second = whole(values[:, :1]), whole(values[:, 1:])
+        if op == codes.SCALED_CROP:
+            return cls(first * 0, first * 0 + side, second.clip(1), first + np.arange(out))
+        start = first.clip(0, side - 1)
+        return cls(start, second.clip(1, side - start), first * 0 + out, first * 0 + np.arange(out))
+
+    @property
+    def inside(self) -> np.ndarray:
+        return (self.kept >= 0) & (self.kept < self.resized)
 
 
-def resize_weights(
-    box: np.ndarray, side: int, out: int, kind: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """(taps, B, out) source positions and float64 weights, for (B, 2) starts and lengths."""
-    start, length = clamped_span(box, side)
-    scale = length / out
+def resize_weights(axis: Axis, kind: int) -> tuple[np.ndarray, np.ndarray]:
+    """(taps, B, out) source positions and float64 weights."""
+    start, length, resized, kept = axis
+    scale, kept = length / resized, kept.clip(0, resized - 1)
     if kind == codes.NEAREST:  # Pillow adds its way along, and the sums' last bits decide ties
-        steps = np.concatenate([scale / 2, np.repeat(scale, out - 1, 1)], 1)
-        picks = np.minimum(np.add.accumulate(steps, 1).astype(np.int64), length - 1)
-        return (start + picks)[None], np.ones((1, *picks.shape))
+        steps = np.concatenate([scale / 2, np.repeat(scale, kept.max(), 1)], 1)
+        picks = np.take_along_axis(np.add.accumulate(steps, 1), kept, 1).astype(np.int64)
+        return (start + np.minimum(picks, length - 1))[None], np.ones((1, *picks.shape))
     stretch, cubic = np.maximum(scale, 1), kind == codes.CUBIC
     support = stretch * (2 if cubic else 1)
-    centre = (np.arange(out) + 0.5) * scale
+    centre = (kept + 0.5) * scale
     low = (centre - support + 0.5).astype(np.int64).clip(0)
     high = np.minimum((centre + support + 0.5).astype(np.int64), length)
     places = low + np.arange((high - low).max())[:, None, None]

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from uniaug_gpu.backends.protocol import refuse
-from uniaug_gpu.core.forms import Colour, Form
+from uniaug_gpu.core.forms import Form, Numbers
 from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
@@ -25,10 +25,11 @@ from uniaug_gpu.core.steps import (
     Noise,
     Normalize,
     Resample,
+    Warp,
     Window,
 )
 from uniaug_gpu.kernels.common import codes, noise
-from uniaug_gpu.kernels.cpu import blur, colour, geometry, in_place, resize, values, warps
+from uniaug_gpu.kernels.cpu import blur, colour, geometry, in_place, moves, resize, values, warp
 from uniaug_gpu.kernels.cpu.compiling import compiled
 from uniaug_gpu.kernels.cpu.memory import SpanType
 from uniaug_gpu.kernels.cpu.records import (
@@ -45,10 +46,12 @@ from uniaug_gpu.kernels.cpu.records import (
 
 Kernel = Callable[..., None]
 _VALUES = {
-    torch.uint8: numba.uint8,
+    torch.uint8: SpanType(numba.uint8),
+    torch.uint16: SpanType(numba.uint16),
+    torch.int16: SpanType(numba.int16),
     torch.float16: values.HALF,
     torch.bfloat16: values.BRAIN,
-    torch.float32: numba.float32,
+    torch.float32: SpanType(numba.float32),
 }
 _BITS = {1: numba.uint8, 2: numba.uint16, 4: numba.uint32, 8: numba.uint64}
 _SIGNED = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
@@ -58,7 +61,7 @@ _FLIPS = (codes.HFLIP, codes.VFLIP)
 
 @functools.cache
 def _on_values(kernel: Kernel, source: torch.dtype, target: torch.dtype) -> int:
-    return compiled(kernel, SpanType(_VALUES[source]), SpanType(_VALUES[target]), TASK)
+    return compiled(kernel, _VALUES[source], _VALUES[target], TASK)
 
 
 @functools.cache
@@ -67,16 +70,11 @@ def _on_bits(kernel: Kernel, dtype: torch.dtype) -> int:
     return compiled(kernel, *[SpanType(_BITS[dtype.itemsize])] * 2, TASK)
 
 
-def _bits(fill: Colour, dtype: torch.dtype) -> Any:
-    stored = torch.tensor(fill, dtype=dtype, device="cpu")
-    return tuple(stored.view(_SIGNED[dtype.itemsize]).tolist())
-
-
 def _moving_kernels(
     ops: frozenset[int], dtype: torch.dtype, sampling: int = codes.NEAREST
 ) -> dict[int, int]:
-    warp = warps.BY_SAMPLING[sampling]
-    return {op: _on_bits(geometry.flip_kernel if op in _FLIPS else warp, dtype) for op in ops}
+    move = moves.BY_SAMPLING[sampling]
+    return {op: _on_bits(geometry.flip_kernel if op in _FLIPS else move, dtype) for op in ops}
 
 
 class Program:
@@ -88,7 +86,8 @@ class Program:
     def __init__(self, nodes: Sequence[Node], dense: bool, ignore: int | None) -> None:
         self._stages: list[Stage] = []
         self._kernels: list[int] = []
-        self._ignore = None if ignore is None else (ignore,) * 3
+        self._tables: list[np.ndarray] = []  # that stages point to
+        self._ignore = 0 if ignore is None else self._table([ignore] * nodes[0].source.channels)
         self._held: list[tuple[Form, int]] = []  # what goes to scratch, with its stage of sizes
         self._nodes, self._sizes = list(zip(nodes, stage_numbers(nodes), strict=True)), 0
         self._waiting: Node | None = None  # a conversion that the next `Normalize` takes over
@@ -126,9 +125,21 @@ class Program:
                 work = max(
                     work, np.max(resize.work_bytes(node.source.channels, source, result, item))
                 )
+            elif isinstance(node.step, Warp):
+                work = max(work, np.max(warp.work_bytes(source)))
             elif isinstance(node.step, Blur):
                 work = max(work, np.max(blur.work_bytes(source, node.step.radii, item)))
         return int(image + 63 & -64) + SLACK, int(work + 63 & -64)
+
+    def _table(self, numbers: Any, dtype: type = np.int64) -> int:
+        self._tables.append(np.array(numbers, dtype, order="C"))
+        return self._tables[-1].ctypes.data
+
+    def _fill(self, fill: Numbers, form: Form) -> int:
+        if self._ignore:
+            return self._ignore
+        stored = torch.tensor(form.stored(fill), device="cpu").to(form.dtype)
+        return self._table(stored.view(_SIGNED[form.dtype.itemsize]).tolist())
 
     def _add(
         self,
@@ -138,6 +149,7 @@ class Program:
         writes: int = SCRATCH,
         resizes: bool = False,
         cropped: bool = False,
+        more_op: int = 0,
         **settings: Any,
     ) -> None:
         """Add a kernel that always runs, or one for each op that the slot may hold."""
@@ -150,35 +162,28 @@ class Program:
         elif writes == SCRATCH and not cropped:
             self._held.append((result, self._sizes))
         size = height, width, self._sizes if resizes and not height else 0, cropped
-        self._stages.append(Stage(always, table, slot, writes, *size, layout, Settings(**settings)))
+        own = Stage(always, table, slot, more_op, writes, *size, layout, Settings(**settings))
+        self._stages.append(own)
 
     def _add_node(self, node: Node, after: Node | None) -> None:
         step, slot, source, result = node.step, node.slots.start, node.source, node.result
         dtype, in_bytes = source.dtype, source.dtype == torch.uint8
         match step:
-            case Window() if step.out_size:
-                fill = self._ignore or _bits(source.stored(step.fill), dtype)
-                self._add(
-                    result,
-                    _on_bits(geometry.crop_kernel, dtype),
-                    slot,
-                    fill=fill,
-                    padding=step.mode,
-                )
+            case Window() if step.rule:
+                self._add_crop(node, step.fill, step.mode)
             case Window():
                 self._add(result, _moving_kernels(step.ops, dtype), slot)
-            case Resample() if self._ignore:
-                self._add(result, _on_bits(resize.resize_labels_kernel, dtype), slot, resizes=True)
             case Resample():
-                kernel = resize.resize_levels_kernel if in_bytes else resize.resize_floats_kernel
-                crop = after.step if after and after.step.out_size else None
-                cropped = isinstance(crop, Window) and crop.mode == codes.CONSTANT
-                how: dict[str, Any] = {
-                    "resizes": True,
-                    "cropped": cropped,
-                    "filter": step.filters[codes.RESIZED_CROP],
-                }
-                self._add(result, _on_values(kernel, dtype, dtype), slot, **how)
+                self._add_resize(node, step, after)
+            case Warp():
+                address = (
+                    _on_bits(warp.nearest_warp_kernel, dtype)
+                    if self._ignore or step.sampling == codes.NEAREST
+                    else _on_values(warp.BY_SAMPLING[step.sampling], dtype, dtype)
+                )
+                how: dict[str, Any] = {"centre": step.centre} if step.centre else {}
+                how |= {"more_op": sum(step.more), "fill": self._fill(step.fill, source)}
+                self._add(result, {step.op: address}, slot, **how)
             case Blur():
                 kernel = blur.blur_levels_kernel if in_bytes else blur.blur_floats_kernel
                 self._add(
@@ -205,12 +210,35 @@ class Program:
                 )
                 address = _on_values(values.normalize_kernel, first.source.dtype, result.dtype)
                 writes = SCRATCH if after else OUTPUT  # it always runs, and writes either layout
-                self._add(result, address, writes=writes, factors=factors, scale=scale, shift=shift)
+                table = self._table(np.transpose([scale, shift]), np.float32)
+                self._add(result, address, writes=writes, factors=factors, statistics=table)
             case Erase() | Noise() | Mix():  # the source may still be the caller's own
                 self._add(result, _on_bits(geometry.store_kernel, dtype))
                 self._add_in_place(node)
             case _:
                 refuse(node, "numba")
+
+    def _add_crop(self, node: Node, fill: Numbers, padding: int) -> None:
+        kernel, bits = (
+            _on_bits(geometry.crop_kernel, node.source.dtype),
+            self._fill(fill, node.source),
+        )
+        self._add(node.result, kernel, node.slots.start, resizes=True, fill=bits, padding=padding)
+
+    def _add_resize(self, node: Node, step: Resample, after: Node | None) -> None:
+        """A crop that follows, or that is part of the step, spares it the other pixels."""
+        dtype, scaled = node.source.dtype, step.op == codes.SCALED_CROP
+        if self._ignore:
+            address = _on_bits(resize.resize_labels_kernel, dtype)
+        else:
+            levels, floats = resize.resize_levels_kernel, resize.resize_floats_kernel
+            address = _on_values(levels if dtype == torch.uint8 else floats, dtype, dtype)
+        crop = after.step if after and after.step.out_size else None
+        cropped = scaled or (isinstance(crop, Window) and crop.mode == codes.CONSTANT)
+        how: dict[str, Any] = {"resizes": True, "cropped": cropped, "filter": step.filters[step.op]}
+        self._add(node.result, address, node.slots.start, **how)
+        if scaled:
+            self._add_crop(node, step.fill, codes.CONSTANT)
 
     def _add_level_ops(self, node: Node, step: LevelOps) -> None:
         dtype, levels = node.source.dtype, node.source._replace(dtype=torch.uint8)
@@ -219,8 +247,9 @@ class Program:
             kernels[op] = _on_bits(colour.BY_CODE[op], torch.uint8)
         if dtype != torch.uint8:
             self._add(levels, _on_values(values.to_levels_kernel, dtype, torch.uint8))
+        fill = self._table(node.source.levels(step.fill or (0,)))
         for slot in node.slots:
-            self._add(levels, kernels, slot, fill=node.source.levels(step.fill or (0,)))
+            self._add(levels, kernels, slot, fill=fill)
         if dtype != torch.uint8:
             self._add(node.result, _on_values(values.from_levels_kernel, torch.uint8, dtype))
 
@@ -235,7 +264,7 @@ class Program:
                 )
             case Erase():
                 kernel = _on_bits(geometry.erase_kernel, dtype)
-                own["fill"] = _bits(node.source.stored(step.fill), dtype)
+                own["fill"] = self._fill(step.fill, node.source)
             case Noise():
                 kernel = _on_values(in_place.noise_kernel, dtype, dtype)
                 own |= {"noise": step.in_units(node.source), "clips": step.clips}

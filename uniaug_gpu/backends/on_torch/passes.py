@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import tensor_steps
-from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.on_torch import colour, geometry
 from uniaug_gpu.backends.protocol import Pass
 from uniaug_gpu.backends.tensor_steps import Function, beside, by_op, per_channel
+from uniaug_gpu.backends.tensor_warps import warp
 from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import LevelOps, Mix, Resample, Window
+from uniaug_gpu.core.steps import LevelOps, Mix, Resample, Warp, Window
 from uniaug_gpu.kernels.common import codes
 
 
@@ -44,12 +44,17 @@ def _move_labels(
     return masks
 
 
-def _resize_labels(node: Node, masks: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
-    places = []
-    for axis, out in enumerate(node.result.known_size):
-        start, length = maps.clamped_span(values[:, 0, axis::2], masks.shape[2 + axis])
-        places.append(beside(masks, start + (2 * np.arange(out) + 1) * length // (2 * out)))
-    return tensor_steps.gathered(masks, places[0][:, :, None], places[1][:, None, :])
+def _resize_labels(
+    node: Node, masks: Tensor, ops: np.ndarray, values: np.ndarray, fill: tuple[int]
+) -> Tensor:
+    axes = tensor_steps.resize_axes(node, values)
+    y, x = (
+        beside(masks, start + (2 * kept.clip(0, out - 1) + 1) * length // (2 * out))
+        for start, length, out, kept in axes
+    )
+    return tensor_steps.filled_outside(
+        tensor_steps.gathered(masks, y[:, :, None], x[:, None, :]), axes, fill
+    )
 
 
 def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Tensor) -> Tensor:
@@ -76,11 +81,14 @@ def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Te
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    return tensor_steps.passes(nodes, tensor_steps.FUNCTIONS | {LevelOps: _level_ops}, "torch")
+    functions = tensor_steps.FUNCTIONS | {LevelOps: _level_ops, Warp: warp}
+    return tensor_steps.passes(nodes, functions, "torch")
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
-    window = functools.partial(tensor_steps.window, fill=(ignore,))
-    move = functools.partial(_move_labels, fill=(ignore,))
-    functions: dict[type, Function] = {Window: window, Resample: _resize_labels, LevelOps: move}
+    own: dict[type, Function] = {Window: tensor_steps.window, Resample: _resize_labels}
+    own |= {Warp: warp, LevelOps: _move_labels}
+    functions: dict[type, Function] = {
+        k: functools.partial(f, fill=(ignore,)) for k, f in own.items()
+    }
     return tensor_steps.passes(nodes, functions, "torch")

@@ -1,8 +1,9 @@
 """Groups consecutive nodes into the runs that the kernels take.
 
 A run holds, in this order: flips and a crop; 8-bit ops; flips and another crop; lighting;
-converting; normalising; erasing. A resized crop may stand in place of the first two, and mixing, a
-blur or noise in place of the first three. A node that does not fit starts another run.
+converting; normalising; erasing. A resized crop may stand in place of the first two, a warp in
+place of the crop and the ops, and mixing, a blur or noise in place of the first three. A node that
+does not fit starts another run.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from uniaug_gpu.core.steps import (
     Normalize,
     Resample,
     Step,
+    Warp,
     Window,
 )
 from uniaug_gpu.kernels.augment import recipe
@@ -34,6 +36,10 @@ from uniaug_gpu.kernels.common import codes
 
 _VIEW, _OPS, _SECOND_VIEW, _READ, _LIGHT, _CONVERT, _NORMALIZE, _ERASE = range(8)
 _OPEN_PASSES = codes.MEASURES | codes.MOVES | {codes.SHARPNESS}  # see `schedule`
+
+
+def _warp_reader(step: Warp) -> Reader:
+    return Reader(recipe.WARP, step.slots, op=step.op, centre=step.centre or ())
 
 
 @dataclass
@@ -46,7 +52,8 @@ class _Group:
     follows: bool  # another run, whose result is ours to change
     phase: int = _VIEW
     view: View = field(default_factory=View)  # the one that is being built
-    crop: Window | None = None  # of that view
+    crop: Window | Resample | None = None  # of that view
+    pad: Node | None = None
     before: View = field(default_factory=View)
     resize: Node | None = None
     reader: Reader = field(default_factory=Reader)
@@ -65,16 +72,20 @@ class _Group:
                 return False
             case LevelOps() if listed and self.crop:
                 return False
-            case Window() if listed and self.op_slots and step.out_size:
+            case Window() if listed and self.op_slots and step.rule:
                 return False
+            case Window() if self.resize and self.result.size is None and step.op == codes.PAD:
+                return False
+            case Warp():
+                return self.phase == _VIEW and self.crop is None
             case LevelOps():
                 same = not step.moves or self.sampling in (None, (step.sampling, step.fill))
                 flips_only = self.phase <= _SECOND_VIEW and self.crop is None
-                return self.phase == _VIEW or (flips_only and same and not self.resize)
+                return self.phase == _VIEW or (flips_only and same and self.op_slots > 0)
             case Window() if self.resize and step.mode != codes.CONSTANT:
                 return False  # the resize kernel makes its rows in order
             case Window():
-                return self.phase <= _SECOND_VIEW and not (step.out_size and self.crop)
+                return self.phase <= _SECOND_VIEW and not (step.rule and self.crop)
             case Lighting():
                 return self.phase < _LIGHT
             case Convert():
@@ -88,6 +99,13 @@ class _Group:
         match step := node.step:
             case Resample():
                 self.resize, self.size, self.phase = node, node.result.size, _SECOND_VIEW
+                if step.op == codes.SCALED_CROP:
+                    self.crop, self.view = step, View(1, 0, codes.CONSTANT, form.stored(step.fill))
+            case Warp():
+                self.reader = _warp_reader(step)._replace(
+                    sampling=step.sampling, fill=form.stored(step.fill)
+                )
+                self.before, self.view, self.phase = self.view, View(), _SECOND_VIEW
             case Mix():
                 self.reader, self.phase = Reader(recipe.MIX, len(node.slots)), _READ
             case Blur():
@@ -116,8 +134,12 @@ class _Group:
                 if step.fill is not None:
                     self.sampling = step.sampling, step.fill
             case Window():
-                if step.out_size:
-                    place, self.crop = self.view.slots, step
+                if step.rule:
+                    place, self.crop, self.pad = (
+                        self.view.slots,
+                        step,
+                        None if step.out_size else node,
+                    )
                     self.view = View(place, place, step.mode, form.stored(step.fill))
                 self.view = self.view._replace(slots=self.view.slots + 1)
                 self.phase = _VIEW if self.phase == _VIEW else _SECOND_VIEW
@@ -128,7 +150,9 @@ class _Group:
                 self.finish = self.finish._replace(normalize=True, scale=scale, shift=shift)
                 self.phase = _NORMALIZE
             case Erase():
-                fills = self.finish.erase_fills[: 3 * self.finish.erases] + form.stored(step.fill)
+                fills = (self.finish.erase_fills if self.finish.erases else ()) + form.stored(
+                    step.fill
+                )
                 self.finish = self.finish._replace(erases=self.finish.erases + 1, erase_fills=fills)
                 self.phase = _ERASE
             case _:
@@ -138,7 +162,9 @@ class _Group:
         (sampling, fill), out = self.sampling or (codes.NEAREST, (0.0,)), self.result
         red, green, blue = self.source.levels(fill)
         own = Recipe(
-            channels=out.channels,
+            channels=out.channels if out.channels == 3 else 1,
+            planes=1 if out.channels == 3 else out.channels,
+            scaled=self.resize is not None and self.resize.step.op == codes.SCALED_CROP,
             channels_last=channels_last,
             before=self.before,
             reader=self.reader,
@@ -165,8 +191,8 @@ class _Group:
 
 
 def fuse(nodes: tuple[Node, ...]) -> list[tuple[Run, Node | None]]:
-    """Each run, with its resize. Between two runs the images are planar, which every kernel reads
-    fastest."""
+    """Each run, with the node that resizes a list in it. Between two runs the images are planar,
+    which every kernel reads fastest."""
     groups: list[_Group] = []
     for node in nodes:
         if not (groups and groups[-1].takes(node.step)):
@@ -174,23 +200,28 @@ def fuse(nodes: tuple[Node, ...]) -> list[tuple[Run, Node | None]]:
         groups[-1].add(node)
     runs, channels_last = [], nodes[-1].result.channels_last
     for own in reversed(groups):
-        runs.append((own.run(channels_last), own.resize))
+        runs.append((own.run(channels_last), own.resize or own.pad))
         channels_last &= own.reader.in_place
     return runs[::-1]
 
 
-def moves(nodes: tuple[Node, ...]) -> tuple[Move, ...]:
-    """The slots of nodes that move, as the segmentation kernel takes them."""
-    found = []
+def moves(nodes: tuple[Node, ...]) -> tuple[tuple[Move, ...], list[tuple[Move, Reader]]]:
+    """The slots of nodes that move, as the segmentation kernel takes them, and those of warps."""
+    found, warps = [], []
     for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
+        size = node.source.size or (0, stage)
         match step := node.step:
+            case Warp():
+                found.append(Move(node.slots.start, *size, recipe.MOVE_WARP))
+                warps.append((found[-1], _warp_reader(step)))
+                continue
             case Resample():
-                kind = recipe.MOVE_RESIZED
-            case Window() if step.out_size:
+                kind = recipe.MOVE_SCALED if step.op == codes.SCALED_CROP else recipe.MOVE_RESIZED
+            case Window() if step.rule:
                 kind = step.mode
             case Window() | LevelOps():
                 kind = recipe.MOVE_OP
             case _:
                 refuse(node, "triton")
-        found += [Move(slot, *(node.source.size or (0, stage)), kind) for slot in node.slots]
-    return tuple(found)
+        found += [Move(slot, *size, kind) for slot in node.slots]
+    return tuple(found), warps

@@ -27,7 +27,7 @@ from uniaug_gpu.kernels.augment import (
     tiled,
     view,
 )
-from uniaug_gpu.kernels.augment.recipe import Move, Run
+from uniaug_gpu.kernels.augment.recipe import Move, Reader, Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target, shapes_of
 from uniaug_gpu.kernels.common import noise
 from uniaug_gpu.kernels.common.launching import unrecorded
@@ -91,7 +91,12 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
     plan, reader = (work.ops, work.values), run.recipe.reader
     if work.replayed:
         run = run._replace(passes=run.op_slots + 1)
-    form = Form(run.recipe.channels, run.out_size, run.out_dtype, run.recipe.channels_last)
+    form = Form(
+        run.recipe.channels * run.recipe.planes,
+        run.out_size,
+        run.out_dtype,
+        run.recipe.channels_last,
+    )
     with _current(work.ops.device):
         source, sizes = _source(work.images, work.rows), None
         if source.listing is not None and run.size is None:
@@ -100,6 +105,8 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
         target = _target(out, sizes)
         if run.filters:
             resize.launch(source, plan, target, run, sizes)
+        elif reader.kind == recipe.WARP:
+            view.launch_warp(source, plan, target, run)
         elif reader.kind == recipe.BLUR:
             view.launch_blur(source, plan, target, run)
         elif reader.kind == recipe.NOISE:
@@ -127,21 +134,34 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
 
 
 def _move_masks(
-    nodes: tuple[Node, ...], moves: tuple[Move, ...], ignore: int, work: Work
+    nodes: tuple[Node, ...],
+    moves: tuple[Move, ...],
+    warps: list[tuple[Move, Reader]],
+    ignore: int,
+    work: Work,
 ) -> Images:
     device, staged, sizes = work.ops.device, None, None
+    largest = np.max([move[1:3] for move in moves], 0)
     with _current(device):
         source = _source(work.images, work.rows)
         if source.listing is not None:
             unrecorded()
             each = stage_sizes(nodes, source.listing.sizes)
             staged, sizes = uploaded(each, device), each[-1]
+            largest = np.maximum(largest, each.max((0, 1)))
         out, table = (
             _new(nodes[-1].result, sizes, work.ops),
             resident(moves, device, lambda: np.array(moves, np.int32)),
         )
         segmentation.launch(
-            source, (work.ops, work.values), _target(out, sizes), table, staged, ignore
+            source,
+            (work.ops, work.values),
+            _target(out, sizes),
+            table,
+            staged,
+            ignore,
+            warps,
+            tuple(largest.tolist()),
         )
     return out
 
@@ -164,4 +184,4 @@ def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
     """Nearest-neighbour maps compose exactly, so one gather does them all."""
-    return (functools.partial(_move_masks, nodes, fusion.moves(nodes), ignore),)
+    return (functools.partial(_move_masks, nodes, *fusion.moves(nodes), ignore),)

@@ -85,3 +85,6 @@ class Step:
 
     def check_size(self, size: Size) -> None:
         """Raise if it cannot apply to an image of this size."""
+
+    def check_drawn(self, ops: np.ndarray, values: np.ndarray) -> None:
+        """Raise if its slots of a given plan make no sense together."""

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from uniaug_gpu.core.forms import MAX_SIDE, Form, Numbers, Size
-from uniaug_gpu.core.sizes import EXACT, Rule, resized
+from uniaug_gpu.core.sizes import EXACT, GROWN, Rule, resized
 from uniaug_gpu.core.steps.base import Step
-from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.samplers import Area, Box, Choice, Sampler
+from uniaug_gpu.kernels.common import codes, samplers
+from uniaug_gpu.kernels.common.samplers import Area, Box, Choice, Ranges, Sampler, Scaled
 
 ATTEMPTS = 10  # at a box that fits, as in torchvision
+
+
+def _check_result(name: str, rule: Rule, size: Size) -> None:
+    result = resized(rule, *size)
+    if not (min(result) > 0 and max(result) <= MAX_SIDE):
+        raise ValueError(
+            f"{name} would take an image of {size} to {result}, "
+            f"and each side must be from 1 to {MAX_SIDE}"
+        )
 
 
 class _Framing(Step):
@@ -40,7 +49,7 @@ class _Framing(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Window(Step):
-    """An exact map of indices: a flip, or a crop that may reach outside the image."""
+    """An exact map of indices: a flip, or if it has a `rule`, a crop that may reach outside."""
 
     mode: int = codes.CONSTANT
     fill: Numbers = (0.0,)
@@ -90,6 +99,28 @@ class Crop(_Framing, Window):
             )
 
 
+@dataclass(frozen=True)
+class Pad(Window):
+    padding: tuple[int, int, int, int]  # left, top, right, bottom
+    op = codes.PAD
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def rule(self) -> Rule:
+        left, top, right, bottom = self.padding
+        return GROWN, top + bottom, left + right
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        corner = -self.padding[1], -self.padding[0], 0, 0
+        return (Ranges.of(self.op, [(own, own) for own in corner]),)
+
+    def check_size(self, size: Size) -> None:
+        _check_result("Pad", self.rule, size)
+
+
 def area_sampler(op: int, chance: float, attempts: int, scale: Numbers, ratio: Numbers) -> Area:
     least, most = math.log(ratio[0]), math.log(ratio[1])
     spans = scale[0], scale[1] - scale[0], least, most - least
@@ -107,6 +138,8 @@ class Resample(_Framing):
     centred: bool = False  # the largest centred box of the output's aspect
     nearest: bool = False
     either: bool = False  # each image draws bilinear or bicubic
+    fill: Numbers = field(default=(0.0,), kw_only=True)  # only a `ScaledCrop` reaches outside
+    op = codes.RESIZED_CROP
 
     @property
     def filters(self) -> dict[int, int]:
@@ -114,7 +147,7 @@ class Resample(_Framing):
         if self.either:
             return {codes.RESIZED_CROP: codes.LINEAR, codes.BICUBIC_CROP: codes.CUBIC}
         own = codes.NEAREST if self.nearest else codes.CUBIC if self.cubic else codes.LINEAR
-        return {codes.RESIZED_CROP: own}
+        return {self.op: own}
 
     @property
     def ops(self) -> frozenset[int]:
@@ -146,12 +179,30 @@ class Resize(Resample):
         return (area_sampler(codes.RESIZED_CROP, 1, 0, self.scale, self.ratio),)
 
     def check_size(self, size: Size) -> None:
-        result = resized(self.rule, *size)
-        if not (min(result) > 0 and max(result) <= MAX_SIDE):
-            raise ValueError(
-                f"Resize would take an image of {size} to {result}, "
-                f"and each side must be from 1 to {MAX_SIDE}"
-            )
+        _check_result("Resize", self.rule, size)
+
+
+@dataclass(frozen=True)
+class ScaledCrop(Resample):
+    """Resizes the whole image by a factor from `scale`, and crops that, which may reach outside."""
+
+    ratio: tuple[float, float] = (1.0, 1.0)
+    cubic: bool = False
+    of: int = samplers.OWN_SIZE
+    fit: Size = (0, 0)
+    middle: bool = False  # its crop is centred while training too
+    op = codes.SCALED_CROP
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        low, high = self.scale
+        if self.centred:
+            usual = (low + high) // 2 if self.of == samplers.SHORT_SIDE else 1.0
+            low = high = min(max(usual, low), high)
+        centred = self.centred or self.middle
+        return (Scaled(self.op, centred, *self.size, low, high - low, self.of, *self.fit),)
+
+    def check(self, source: Form) -> None:
+        source.stored(self.fill)
 
 
 @dataclass(frozen=True)

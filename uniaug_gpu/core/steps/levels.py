@@ -98,6 +98,7 @@ class LevelOps(Step):
         return max((max(-c.low, c.high) for c in shears), default=0)
 
     def check(self, source: Form) -> None:
+        source.check_colour("each op of a policy")
         source.check_fill(self.fill or ())
         source.stored(self.fill or (0.0,))
 

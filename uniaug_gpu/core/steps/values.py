@@ -25,13 +25,17 @@ class Lighting(Step):
         return (Deviates(self.op, self.matrix),)
 
     def check(self, source: Form) -> None:
+        source.check_colour("PCALighting")
         if source.channels != 3:
             raise ValueError("PCALighting needs images with 3 channels, got 1")
 
 
 @dataclass(frozen=True)
 class Normalize(Step):
-    """value * scale + shift in float32, stored in any float dtype and either layout."""
+    """value * scale + shift in float32, stored in any float dtype and either layout.
+
+    The statistics count uint8 as level / 255, and other values as they are.
+    """
 
     mean: Numbers
     std: Numbers
@@ -77,17 +81,17 @@ class Convert(Normalize):
 
     mean: Numbers = (0.0,)
     std: Numbers = (1.0,)
-    scales: bool = True  # between levels and [0, 1]
+    scales: bool = True  # between the greatest values of the two dtypes, which for floats is 1
     divides: bool = False  # `ToTensor` divides by 255, where `ToDtype` multiplies
 
     def factors(self, source: Form) -> tuple[float, float]:
-        if source.dtype != torch.uint8 or not self.scales:
-            return 1.0, 0.0
+        if source.dtype != torch.uint8 or not self.scales:  # `ToTensor` scales only uint8
+            return 1 / source.limits[1] if self.scales and not self.divides else 1.0, 0.0
         # Their sum equals level / 255 for all 256 levels. One reciprocal misses 126.
         return (257 / 65536, 1 / 255 - 257 / 65536) if self.divides else (1 / 255, 0.0)
 
     def scale_and_shift(self, source: Form) -> tuple[Colour, Colour]:
-        return (1.0, 1.0, 1.0), (0.0, 0.0, 0.0)
+        return source.colour("scale", (1.0,)), source.colour("shift", (0.0,))
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Noise(Step):
 
     mean: float
     sigma: float
-    clips: bool  # to [0, 1]. Otherwise uint8 wraps
+    clips: bool  # to the form's limits. Otherwise uint8 wraps
     op = codes.NOISE
 
     @property
@@ -104,7 +108,7 @@ class Noise(Step):
         return np.array(Choice(self.op, 1.0, 0.0, 1.0), np.float64)
 
     def in_units(self, source: Form) -> tuple[float, float]:
-        top = 255 if source.dtype == torch.uint8 else 1
+        top = source.limits[1]
         return float(np.float32(self.mean * top)), float(np.float32(self.sigma * top))
 
 
@@ -118,9 +122,9 @@ class Erase(Step):
 
     def check(self, source: Form) -> None:
         source.stored(self.fill)
-        if self.noise and source.dtype == torch.uint8:
+        if self.noise and not source.dtype.is_floating_point:
             raise TypeError(
-                "random erasing paints normal deviates, which uint8 cannot hold: "
+                f"random erasing paints normal deviates, which {source.dtype} cannot hold: "
                 "put it after Normalize"
             )
 

@@ -1,4 +1,4 @@
-"""The ops that move pixels by an affine map, sampled as Pillow does it."""
+"""A policy's ops that move pixels, by an affine map, sampled as Pillow does it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from numba import float32, float64, int32, int64, uint8, uint32
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import inlined
-from uniaug_gpu.kernels.cpu.geometry import fill
+from uniaug_gpu.kernels.cpu.geometry import fill, fill_of
 from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 
@@ -81,7 +81,7 @@ def nearest_kernel(source: Span, target: Span, task: Task) -> None:
     height, width, pixels = task.height, task.width, task.height * task.width
     u_across, u_down, u_start, v_across, v_down, v_start = _in_bits(_affine(task, False), 16)
     for channel in range(task.channels):
-        fill(target + channel * pixels, 0, pixels, task.settings.fill[min(channel, 2)])
+        fill(target + channel * pixels, 0, pixels, fill_of(task, channel))
     for y in range(height):
         u, v, row = u_start + y * u_down, v_start + y * v_down, target + y * width
         first, end = _columns_inside(u, u_across, width, 0, width)
@@ -141,7 +141,7 @@ def bilinear_kernel(source: Span, target: Span, task: Task) -> None:
                 inside = (u >= 0) & (u < wide) & (v >= 0) & (v < tall)
                 places[x] = line * width + column if inside else -1
             for channel in range(task.channels):
-                plane, outside = source + channel * pixels, task.settings.fill[channel] * 0x01010101
+                plane, outside = source + channel * pixels, fill_of(task, channel) * 0x01010101
                 for x in range(count):
                     taps[x] = outside
                     if places[x] >= 0:
@@ -204,7 +204,7 @@ def bicubic_kernel(source: Span, target: Span, task: Task) -> None:
                 _cubic_weights(across + x, columns[x])
                 _cubic_weights(down + x, lines[x])
             for channel in range(task.channels):
-                plane, outside = source + channel * pixels, task.settings.fill[channel] * 0x01010101
+                plane, outside = source + channel * pixels, fill_of(task, channel) * 0x01010101
                 for x in range(count):
                     place = places[x]
                     if place >= 0:

@@ -1,0 +1,353 @@
+"""The `Warp` step. `backends/tensor_warps.py` says what it computes.
+
+A small launch makes each image's matrix in float64, so that an affine map's pixels need only
+integers. It writes a row of int64 for each image: the fields below, and then each column's and each
+row's source, for a map that only scales.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from uniaug_gpu.kernels.augment import geometry, memory
+from uniaug_gpu.kernels.augment.affine import cos_sin
+from uniaug_gpu.kernels.augment.colour import clamp
+from uniaug_gpu.kernels.augment.geometry import within
+from uniaug_gpu.kernels.augment.recipe import Reader
+from uniaug_gpu.kernels.common import codes, matrices
+from uniaug_gpu.kernels.common.intrinsics import jitted, load
+from uniaug_gpu.kernels.common.launching import launch_exact
+from uniaug_gpu.kernels.common.matrices import MATRIX_BITS, PART_BITS
+
+EXACT, FIXED, MODE, PLACES = (tl.constexpr(n) for n in (0, 8, 14, 16))  # the fields
+AFFINE, SCALES, PROJECTS = (tl.constexpr(n) for n in range(3))  # the modes
+_BITS, _PIXEL = tl.constexpr(MATRIX_BITS), tl.constexpr(2.0**MATRIX_BITS)
+_DROPPED = tl.constexpr(MATRIX_BITS - PART_BITS)
+# From a position to the same from the first pixel's centre, rounded to the bits that are kept.
+_BACK = tl.constexpr((1 << MATRIX_BITS - 1) - (1 << _DROPPED.value - 1))
+_DOUBT = tl.constexpr(1 << 16)  # fixed point strays less far than this from float64
+_RADIAN = tl.constexpr(0.017453292519943295)
+_about, _sheared = jitted(matrices.about), jitted(matrices.sheared)
+_projected, _cubic_rise = jitted(matrices.projected), jitted(matrices.cubic_rise)
+
+
+@triton.jit
+def _values(plan: tl.tuple, SLOT: tl.constexpr, OP: tl.constexpr) -> tl.tuple:
+    drew = tl.load(plan[0] + SLOT) == OP
+    out: tl.tuple = ()
+    for entry in tl.static_range(codes.VALUES):
+        value = clamp(tl.load(plan[1] + SLOT * codes.VALUES + entry), -1e9, 1e9)
+        out += (tl.where(drew, value, 0.0).to(tl.float64),)
+    return out
+
+
+@triton.jit
+def _matrix(plan: tl.tuple, tall: tl.tensor, wide: tl.tensor, READER: tl.constexpr) -> tl.tuple:
+    own, zero = _values(plan, 0, READER.op), tl.full([], 0, tl.float64)
+    centre = wide * 0.5, tall * 0.5
+    if len(READER.centre):
+        centre = (
+            tl.full([], READER.centre[0], tl.float64),
+            tl.full([], READER.centre[1], tl.float64),
+        )
+    if READER.op == codes.TOP_CORNERS:
+        exact = _projected(own + _values(plan, 1, codes.BOTTOM_CORNERS), tall, wide)
+        found: tl.tuple = ()
+        for entry in tl.static_range(8):  # torchvision keeps these in float32
+            found += (exact[entry].to(tl.float32).to(tl.float64),)
+    elif READER.op == codes.ROTATE:
+        a, b = cos_sin((own[0] - tl.floor(own[0] / 360.0) * 360.0) * -_RADIAN)
+        a, b = tl.floor(a * 1e15 + 0.5) / 1e15, tl.floor(b * 1e15 + 0.5) / 1e15
+        found = _about((a, b, -b, a), centre, (zero, zero)) + (zero, zero)  # noqa: RUF005
+    else:
+        angle, along_x, along_y = own[0] * _RADIAN, cos_sin(own[2] * _RADIAN), own[3] * _RADIAN
+        scale = tl.minimum(tl.maximum(own[1], zero + 1e-4), zero + 1e4)
+        turn, tilted = cos_sin(angle), cos_sin(angle - along_y)
+        linear = _sheared(turn, tilted, along_x[1] / along_x[0], cos_sin(along_y)[0], scale)
+        found = _about(linear, centre, _values(plan, 1, codes.SHIFT)) + (zero, zero)  # noqa: RUF005
+    out: tl.tuple = ()
+    for entry in tl.static_range(8):
+        identity = zero + (1.0 if entry % 4 == 0 else 0.0)
+        out += (tl.where(tl.load(plan[0]) == READER.op, found[entry], identity),)
+    return out
+
+
+@triton.jit
+def _reach(own: tl.tuple, tall: tl.tensor, wide: tl.tensor) -> tl.tensor:
+    """The furthest that one coordinate of the four corners goes."""
+    right, below = wide * own[0], tall * own[1]
+    far = tl.maximum(tl.abs(right + below + own[2]), tl.abs(below + own[2]))
+    return tl.maximum(far, tl.maximum(tl.abs(right + own[2]), tl.abs(own[2])))
+
+
+@triton.jit
+def _add_up(places_ptr: tl.tensor, step: tl.tensor, start: tl.tensor, side: tl.tensor) -> None:
+    """Where a map only scales, Pillow adds its way along, and the sums' last bits decide ties."""
+    position = start + step * 0.5
+    for at in range(side):
+        tl.store(places_ptr + at, tl.floor(clamp(position, -1.0, 65536.0)).to(tl.int64))
+        position += step
+
+
+@triton.jit(
+    do_not_specialize=[
+        "slots",
+        "first",
+        "height",
+        "width",
+        "size_start",
+        "size_pitch",
+        "start",
+        "pitch",
+    ],
+    do_not_specialize_on_alignment=["ops_ptr", "values_ptr", "sizes_ptr"],
+)
+def matrix_kernel(
+    ops_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    sizes_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    slots: tl.tensor,
+    first: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    size_start: tl.tensor,
+    size_pitch: tl.tensor,
+    start: tl.tensor,
+    pitch: tl.tensor,
+    READER: tl.constexpr,
+) -> None:
+    """One program writes one image's row, `start` rows into the table."""
+    number = tl.program_id(0).to(tl.int64)
+    if sizes_ptr is not None:
+        sizes_ptr += size_start + number * size_pitch
+        height, width = tl.load(sizes_ptr).to(tl.int32), tl.load(sizes_ptr + 1).to(tl.int32)
+    tall, wide = tl.cast(height, tl.float64), tl.cast(width, tl.float64)
+    plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
+    matrix, row_ptr = _matrix(plan, tall, wide, READER), table_ptr + (start + number) * pitch
+    for entry in tl.static_range(8):
+        tl.store(row_ptr + EXACT + entry, matrix[entry].to(tl.int64, bitcast=True))
+    a, b, c, d, e, f, _, _ = matrix
+    mode, grain = tl.full([], AFFINE, tl.int64), tl.full([], 1, tl.int64)
+    if READER.op == codes.TOP_CORNERS:
+        mode = tl.where(tl.load(plan[0]) == codes.TOP_CORNERS, PROJECTS, mode)
+    elif READER.sampling == codes.NEAREST:
+        if (b != 0) | (d != 0):  # Pillow has 16 bits where they reach
+            far = tl.maximum(_reach((a, b, c), tall, wide), _reach((d, e, f), tall, wide))
+            grain = tl.where(far < 32768, 65536, grain)
+        elif READER.op == codes.AFFINE:
+            if (tl.abs(a) != 1) | (tl.abs(e) != 1):
+                mode += SCALES
+                _add_up(row_ptr + PLACES, a, c, width)
+                _add_up(row_ptr + PLACES + width, e, f, height)
+    tl.store(row_ptr + MODE, mode)
+    own = a, b, c + a * 0.5 + b * 0.5, d, e, f + d * 0.5 + e * 0.5
+    for entry in tl.static_range(6):
+        limited = clamp(own[entry], -matrices.MOST_START, matrices.MOST_START)
+        if entry % 3 != 2:
+            limited = clamp(own[entry], -matrices.MOST_STEP, matrices.MOST_STEP)
+        grains = limited * (tl.full([], _PIXEL, tl.float64) / grain.to(tl.float64))
+        fixed = tl.floor(grains + 0.5).to(tl.int64) * grain
+        if entry % 3 == 2 and READER.sampling != codes.NEAREST:  # from the first pixel's centre
+            fixed -= _BACK
+        tl.store(row_ptr + FIXED + entry, fixed)
+
+
+@triton.jit
+def _exact(row_ptr: tl.tensor, x: tl.tensor, y: tl.tensor, PERSPECTIVE: tl.constexpr) -> tl.tuple:
+    own: tl.tuple = ()
+    for entry in tl.static_range(8 if PERSPECTIVE else 6):
+        own += (tl.load(row_ptr + EXACT + entry).to(tl.float64, bitcast=True),)
+    column, line = x.to(tl.float64) + 0.5, y.to(tl.float64) + 0.5
+    u, v = own[0] * column + own[1] * line + own[2], own[3] * column + own[4] * line + own[5]
+    if PERSPECTIVE:
+        below = own[6] * column + own[7] * line + 1.0
+        u, v = u / below, v / below
+    return u, v
+
+
+@triton.jit
+def _is_inside(exact: tl.tuple, size: tl.tuple) -> tl.tensor:
+    u, v = exact
+    return (
+        (u >= 0)
+        & (u < tl.cast(size[1], tl.float64))
+        & (v >= 0)
+        & (v < tl.cast(size[0], tl.float64))
+    )
+
+
+@triton.jit
+def _fixed(fixed_ptr: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    long_x, long_y = x.to(tl.uint32).to(tl.int64), y.to(tl.uint32).to(tl.int64)
+    return tl.load(fixed_ptr) * long_x + tl.load(fixed_ptr + 1) * long_y + tl.load(fixed_ptr + 2)
+
+
+@triton.jit
+def nearest(
+    row_ptr: tl.tensor, x: tl.tensor, y: tl.tensor, size: tl.tuple, OP: tl.constexpr
+) -> tl.tuple:
+    """The source's column and row, which may be outside. `OP` is the warp's, or None for any."""
+    u = (_fixed(row_ptr + FIXED, x, y) >> _BITS).to(tl.int32)
+    v = (_fixed(row_ptr + FIXED + 3, x, y) >> _BITS).to(tl.int32)
+    if OP is None or OP == codes.AFFINE:
+        if tl.load(row_ptr + MODE) == SCALES:
+            u = tl.load(row_ptr + PLACES + x, within(x, size[1]), other=-1).to(tl.int32)
+            v = tl.load(row_ptr + PLACES + size[1] + y, within(y, size[0]), other=-1).to(tl.int32)
+    if OP is None or OP == codes.TOP_CORNERS:
+        if tl.load(row_ptr + MODE) == PROJECTS:
+            exact = _exact(row_ptr, x, y, True)
+            inside = _is_inside(exact, size)
+            u, v = (
+                tl.where(inside, exact[0], -1.0).to(tl.int32),
+                tl.where(inside, exact[1], -1.0).to(tl.int32),
+            )
+    return u, v
+
+
+@triton.jit
+def _near_border(position: tl.tensor, side: tl.tensor) -> tl.tuple:
+    """Whether a position is within a side, and whether it is too near an end to tell."""
+    moved = position + _BACK + _DOUBT
+    pixel = (moved >> _BITS).to(tl.int32)
+    return within(pixel, side), within(moved.to(tl.int32), 2 * _DOUBT) & (
+        (pixel == 0) | (pixel == side)
+    )
+
+
+@triton.jit
+def _between_pixels(
+    row_ptr: tl.tensor, x: tl.tensor, y: tl.tensor, size: tl.tuple, OP: tl.constexpr
+) -> tl.tuple:
+    """Positions in fixed point from the first pixel's centre, and whether they are in the image.
+    Pillow's float64 decides that for the rare one that lies on the border."""
+    u, v = _fixed(row_ptr + FIXED, x, y), _fixed(row_ptr + FIXED + 3, x, y)
+    across, down = _near_border(u, size[1]), _near_border(v, size[0])
+    inside = across[0] & down[0]
+    if OP == codes.TOP_CORNERS:
+        if tl.load(row_ptr + MODE) == PROJECTS:
+            exact = _exact(row_ptr, x, y, True)
+            inside, back = (
+                _is_inside(exact, size),
+                tl.full([], _BACK / _PIXEL, tl.float64),
+            )
+            u = tl.floor(tl.where(inside, exact[0] - back, 0.0) * _PIXEL).to(tl.int64)
+            v = tl.floor(tl.where(inside, exact[1] - back, 0.0) * _PIXEL).to(tl.int64)
+    elif tl.max((across[1] | down[1]).to(tl.int32), 0) > 0:
+        inside = _is_inside(_exact(row_ptr, x, y, False), size)
+    return u, v, inside
+
+
+@triton.jit
+def _taps(position: tl.tensor, side: tl.tensor, flip: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
+    """The pixels around a position, through a flip's (sign, offset), and its part of the way."""
+    pixel = (position >> _BITS).to(tl.int32)
+    places: tl.tuple = ()
+    for tap in tl.static_range(TAPS):
+        place = tl.minimum(tl.maximum(pixel + (tap + 1 - TAPS // 2), 0), side - 1)
+        places += (flip[0] * place + flip[1],)
+    part = (position.to(tl.uint32) >> _DROPPED).to(tl.int32) | 0x3F800000
+    return places, part.to(tl.float32, bitcast=True) - 1.0
+
+
+@triton.jit
+def _between(taps: tl.tuple, part: tl.tensor, FLOATS: tl.constexpr) -> tl.tensor:
+    if len(taps) == 2:
+        first, rise = taps[0], taps[1] - taps[0]
+    else:
+        first, rise = taps[1], _cubic_rise(taps, part)
+    value = first + rise * part
+    if FLOATS:  # a NaN that is not weighed stays out
+        value = tl.where(part == 0, first, value)
+    return value
+
+
+@triton.jit
+def _read(
+    plane_ptr: tl.tensor, x: tl.tensor, y: tl.tensor, source: tl.tuple, LAYOUT: tl.constexpr
+) -> tl.tensor:
+    value = load(plane_ptr + memory.offsets(y * source[2][1] + x, x, y, source[1], LAYOUT), True)
+    if plane_ptr.dtype.element_ty == tl.uint8:  # a conversion runs at a quarter of the rate
+        value = (value | 0x4B000000).to(tl.float32, bitcast=True) - 8388608.0
+    return value.to(tl.float32)
+
+
+@triton.jit
+def warped(
+    source: tl.tuple,
+    row_ptr: tl.tensor,
+    plan: tl.tuple,
+    x: tl.tensor,
+    y: tl.tensor,
+    LAYOUT: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> tl.tuple:
+    """Each channel's float32 values at (x, y) of the warp's result. `source` is a pointer, strides
+    and a size, and `plan` points at the flips that come before the warp."""
+    READER: tl.constexpr = RECIPE.reader
+    dtype: tl.constexpr = source[0].dtype.element_ty
+    size = source[2]
+    flips = geometry.window(plan, size, size, RECIPE.before.slots, -1)
+    if READER.sampling == codes.NEAREST:
+        u, v = nearest(row_ptr, x, y, size, READER.op)
+        inside = within(u, size[1]) & within(v, size[0])
+        u, v = (
+            tl.where(inside, flips[0] * u + flips[1], 0),
+            tl.where(inside, flips[2] * v + flips[3], 0),
+        )
+    else:
+        u, v, inside = _between_pixels(row_ptr, x, y, size, READER.op)
+        columns, across = _taps(u, size[1], flips[:2], READER.sampling)
+        lines, down = _taps(v, size[0], flips[2:], READER.sampling)
+    out: tl.tuple = ()
+    for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
+        plane_ptr = source[0] + channel * tl.cast(source[1][0], tl.int64)
+        if READER.sampling == codes.NEAREST:
+            value = _read(plane_ptr, u, v, source, LAYOUT)
+        else:
+            rows: tl.tuple = ()
+            for line in tl.static_range(tl.constexpr(READER.sampling)):
+                taps: tl.tuple = ()
+                for column in tl.static_range(tl.constexpr(READER.sampling)):
+                    taps += (_read(plane_ptr, columns[column], lines[line], source, LAYOUT),)
+                rows += (_between(taps, across, dtype.is_floating()),)
+            value = _between(rows, down, dtype.is_floating())
+            if dtype == tl.uint8 and READER.sampling == codes.CUBIC:
+                value = tl.minimum(tl.maximum(value, 0.0), 255.0)
+        out += (tl.where(inside, value, memory.of_channel(READER.fill, 0, channel, RECIPE)),)
+    return out
+
+
+def row_length(reader: Reader, size: tuple[int, int]) -> int:
+    """For images of up to this size."""
+    scales = reader.op == codes.AFFINE and reader.sampling == codes.NEAREST
+    return PLACES.value + sum(size) * scales
+
+
+def launch_matrices(
+    plan: tuple[torch.Tensor, torch.Tensor],
+    slot: int,
+    reader: Reader,
+    size: tuple[int, int] | tuple[torch.Tensor, int, int],
+    table: torch.Tensor,
+    start: int = 0,
+) -> None:
+    """`size` is that of all images, or a table of each one's, with its start and its pitch."""
+    sizes, size_start, size_pitch = size if len(size) == 3 else (None, 0, 0)
+    height, width = size if len(size) == 2 else (0, 0)
+    launch_exact(
+        matrix_kernel,
+        (len(plan[0]),),
+        **memory.plan_arguments(*plan),
+        sizes_ptr=sizes,
+        table_ptr=table,
+        first=slot,
+        height=height,
+        width=width,
+        size_start=size_start,
+        size_pitch=size_pitch,
+        start=start,
+        pitch=table.shape[1],
+        READER=reader._replace(fill=()),
+        warps=1,
+    )
