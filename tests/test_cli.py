@@ -54,7 +54,7 @@ def test_a_demo_of_an_untidy_folder(tmp_path):
         (tmp_path / stray).write_text("no picture")
     for _ in range(2):  # the second run must not take the first one's sheet for a picture
         assert main(["demo", str(tmp_path), "--out", str(tmp_path), "--policy", "rand"]) == 0
-        assert len(shown.pop()) == 3
+        assert 3 * 40 < Image.open(tmp_path / "contact_sheet.png").height <= 3 * 232 + 8
 
 
 @pytest.mark.parametrize(
