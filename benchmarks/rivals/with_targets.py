@@ -47,7 +47,9 @@ def in_torchvision(task: str, side: int) -> v2.Compose:
 
 def in_albumentations(A: Any, task: str, side: int) -> Any:
     shear = {"x": (-2, 2), "y": (0, 0)}
-    affine = A.Affine((0.5, 1.5), (-0.1, 0.1), None, (-10, 10), shear, keep_ratio=True, fill=114, p=1)
+    affine = A.Affine(
+        (0.5, 1.5), (-0.1, 0.1), None, (-10, 10), shear, keep_ratio=True, fill=114, p=1
+    )
     steps = {
         "segmentation": [
             A.RandomScale((-0.5, 1.0), p=1),
@@ -71,7 +73,9 @@ def in_albumentations(A: Any, task: str, side: int) -> Any:
 
 def in_kornia(K: Any, task: str) -> Any:
     """For floats. It has no scale jitter with a draw for each image, so one warp does all."""
-    affine = K.RandomAffine(10, (0.1, 0.1), (0.5, 1.5), 2, fill_value=114 / 255, padding_mode="fill", p=1)
+    affine = K.RandomAffine(
+        10, (0.1, 0.1), (0.5, 1.5), 2, fill_value=114 / 255, padding_mode="fill", p=1
+    )
     steps = {
         "segmentation": [
             K.RandomAffine(10, (0.1, 0.1), (0.5, 2.0), p=1),

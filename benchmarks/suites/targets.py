@@ -34,7 +34,9 @@ Data = tuple[Any, Any]  # images, and their targets or None
 class Job:
     """A task's rivals. Each gives a batch of images on the device, and moves its targets."""
 
-    def __init__(self, task: str, batch: int, device: torch.device, side: int | None = None) -> None:
+    def __init__(
+        self, task: str, batch: int, device: torch.device, side: int | None = None
+    ) -> None:
         self.title, channels, usual, self.target = TASKS[task]
         self.task, self.device, self.side = task, device, side or usual
         self.work = Workload((), (batch, channels, self.side, self.side), device)
@@ -64,7 +66,10 @@ class Job:
         return module(images, **{self.target: targets}, **options)
 
     def _checked(self, name: str, run: Callable[..., Any], convert: Callable[..., Data]) -> Call:
-        batches, expected = [convert(*own) for own in self.data], self.run(self.module(), *self.data[0])
+        batches, expected = (
+            [convert(*own) for own in self.data],
+            self.run(self.module(), *self.data[0]),
+        )
         found = run(*batches[0])[0]
         scale = 255 if expected[0].dtype == torch.uint8 and found.is_floating_point() else 1
         self.work.check_alike(name, found * scale, expected=expected[0])
@@ -74,7 +79,9 @@ class Job:
         module, few = self.module(), [x if x is None else x[:_CHECKED] for x in self.data[0]]
         plan = module.sample(few[0])
         found = self.run(module, *few, plan=plan)
-        expected = self.run(self.module("torch"), *(x if x is None else x.cpu() for x in few), plan=plan)
+        expected = self.run(
+            self.module("torch"), *(x if x is None else x.cpu() for x in few), plan=plan
+        )
         torch.testing.assert_close(found[0].cpu(), expected[0], rtol=0, atol=0)
         torch.testing.assert_close(found[1:], expected[1:], check_device=False)
         return self._checked("uniaug", functools.partial(self.run, module), lambda *own: own)
@@ -112,7 +119,9 @@ class Job:
             if self.target == "masks":
                 each = [{"mask": own} for own in targets.cpu().numpy()]
             elif self.target == "boxes":
-                each = [{"bboxes": own, "labels": np.arange(_BOXES)} for own in targets.cpu().numpy()]
+                each = [
+                    {"bboxes": own, "labels": np.arange(_BOXES)} for own in targets.cpu().numpy()
+                ]
             return np.ascontiguousarray(images.cpu().numpy().transpose(0, 2, 3, 1)), each
 
         def run(images: Any, targets: list[Any]) -> Data:
@@ -149,6 +158,10 @@ class Job:
 
 def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     for task in list(TASKS)[: 1 if quick else None]:
-        job = Job(task, 4, device, 128) if quick else Job(task, 64 if device.type == "cuda" else 16, device)
+        job = (
+            Job(task, 4, device, 128)
+            if quick
+            else Job(task, 64 if device.type == "cuda" else 16, device)
+        )
         inputs = rotation(int(np.prod(job.work.shape)) * job.dtype.itemsize, device)
         yield Case("targets", job.title, job.work.shape, job.dtype, list(job.rivals()), inputs)

@@ -35,7 +35,7 @@ _projected, _cubic_rise = jitted(matrices.projected), jitted(matrices.cubic_rise
 def _values(plan: tl.tuple, SLOT: tl.constexpr, OP: tl.constexpr) -> tl.tuple:
     drew = tl.load(plan[0] + SLOT) == OP
     out: tl.tuple = ()
-    for entry in tl.static_range(codes.VALUES):
+    for entry in tl.static_range(tl.constexpr(codes.VALUES)):
         value = clamp(tl.load(plan[1] + SLOT * codes.VALUES + entry), -1e9, 1e9)
         out += (tl.where(drew, value, 0.0).to(tl.float64),)
     return out

@@ -14,8 +14,10 @@ _PICKS = tl.constexpr(tuple(f"prmt.b32 $0, $1, $2, 0x765{lane};" for lane in ran
 
 
 def jitted(function: Any) -> Any:
-    """Plain arithmetic as a Triton function. The interpreter wants `tl` among its globals."""
-    return triton.jit(FunctionType(function.__code__, globals(), function.__name__))
+    """Plain arithmetic as a Triton function. The interpreter wants `tl` among its globals, and
+    the compiler looks up annotations there."""
+    names = globals() | {"Any": tl.tensor}
+    return triton.jit(FunctionType(function.__code__, names, function.__name__))
 
 
 @triton.jit
