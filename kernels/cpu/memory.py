@@ -103,6 +103,11 @@ def viewed(typing: Any, own: Any, dtype: Any) -> Any:
     return SpanType(dtype.dtype)(own, dtype), lambda context, builder, _, values: values[0]
 
 
+@intrinsic
+def item_bytes(typing: Any, own: Any) -> Any:
+    return types.int64(own), lambda context, builder, *_: _bytes(context, builder, own, _INT64(1))
+
+
 @type_callable(operator.getitem)
 def _type_read(_: Any) -> Any:
     return lambda own, index: own.dtype if isinstance(own, SpanType) else None

@@ -27,6 +27,21 @@ def _at(builder: Any, own: Any, offset: Any, count: int, element: Any = _BYTE) -
 
 
 @intrinsic
+def in_word(typing: Any, own: Any, index: Any) -> Any:
+    """`own[index]`, shifted out of its 32 bits. Loops then vectorise with no shuffles."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        offset = builder.mul(values[1], _INT64(own.dtype.bitwidth // 8))
+        at = pointer(builder, values[0], builder.and_(offset, _INT64(-4)), _INT32, 4)
+        bits = builder.trunc(builder.mul(builder.and_(offset, _INT64(3)), _INT64(8)), _INT32)
+        word = builder.lshr(builder.load(at, align=1), bits)
+        narrow = builder.trunc(word, ir.IntType(own.dtype.bitwidth))
+        return builder.bitcast(narrow, context.get_value_type(own.dtype))
+
+    return own.dtype(own, types.int64), build
+
+
+@intrinsic
 def reverse_block(typing: Any, target: Any, source: Any) -> Any:
     """Copy BLOCK integers in reverse order."""
 

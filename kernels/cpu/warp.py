@@ -1,7 +1,8 @@
 """The kernels of a `Warp` step, for any dtype. `backends/tensor_warps.py` says what they compute.
 
 They work a tile at a time, so that a turned tile's source stays in the cache. Its samples are
-located once for all channels. Only the loop that fetches them is scalar.
+located once for all channels. Every loop takes a whole tile, even one that overhangs the image, so
+that its length is a constant. Only the loop that fetches taps is scalar.
 """
 
 from __future__ import annotations
@@ -10,21 +11,24 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, float64, int32, int64
+from numba import float32, float64, int32, int64, uint32
 
 from uniaug_gpu.kernels.common import codes, matrices
 from uniaug_gpu.kernels.common.matrices import MATRIX_BITS, MOST_START, MOST_STEP, PART_BITS
 from uniaug_gpu.kernels.cpu.compiling import inlined
-from uniaug_gpu.kernels.cpu.memory import Span, copy, span, span_like, viewed
+from uniaug_gpu.kernels.cpu.memory import Span, copy, item_bytes, span, span_like, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 from uniaug_gpu.kernels.cpu.values import decoded, is_float, sampled
+from uniaug_gpu.kernels.cpu.vectors import in_word
 
-_WIDE, _TALL = 64, 8
+_WIDE, _TALL = 32, 16
 _TILE = _WIDE * _TALL
 _OUTSIDE, _CLEAR, _EDGE = range(3)  # where a sample's taps lie
 _DROPPED, _RADIAN = MATRIX_BITS - PART_BITS, math.pi / 180
 _about, _sheared = inlined(matrices.about), inlined(matrices.sheared)
 _projected, _cubic_rise = inlined(matrices.projected), inlined(matrices.cubic_rise)
+Box = tuple[int, int, int, int]  # a tile's top, left, height and width in the result
+Maps = tuple[tuple[float, ...], tuple[int, ...]]
 
 
 class Tile(NamedTuple):
@@ -37,19 +41,28 @@ class Tile(NamedTuple):
     states: Span
     places: Span  # of its first tap in a plane if it is clear, and otherwise 0
     edges: Span  # the numbers of those at an edge
+    offsets: Span  # for each axis, its fixed point position from the first's, as two halves
     taps: int  # the address of the rest of the work memory
 
 
 def work_bytes(size: Any) -> Any:
-    return _TILE * (7 * 4 + 16 * 4 + 4) + 4 * (size[0] + size[1])
+    return _TILE * (11 * 4 + 16 * 4 + 4) + 4 * (size[0] + size[1])
 
 
 @inlined
 def _tile(task: Task) -> Tile:
-    own = span(task.work, 7 * _TILE, int32)
-    parts = viewed(own, float32) + 2 * _TILE
-    rest = own + 4 * _TILE, own + 5 * _TILE, own + 6 * _TILE, task.work + 28 * _TILE
-    return Tile(own, own + _TILE, parts, parts + _TILE, rest[0], rest[1], rest[2], rest[3])
+    own = span(task.work, 11 * _TILE, int32)
+    return Tile(
+        columns=own,
+        lines=own + _TILE,
+        across=viewed(own, float32) + 2 * _TILE,
+        down=viewed(own, float32) + 3 * _TILE,
+        states=own + 4 * _TILE,
+        places=own + 5 * _TILE,
+        edges=own + 6 * _TILE,
+        offsets=own + 7 * _TILE,
+        taps=task.work + 44 * _TILE,
+    )
 
 
 @inlined
@@ -117,14 +130,38 @@ def _in_bits(matrix: tuple[float, ...], task: Task, taps: int) -> tuple[int, ...
 
 
 @inlined
-def _is_clear(column: int, line: int, task: Task, taps: int) -> bool:
-    right, below = int32(task.width - taps), int32(task.height - taps)
-    return (column >= 0) & (column <= right) & (line >= 0) & (line <= below)
+def _maps(tile: Tile, task: Task, taps: int) -> Maps:
+    """The matrix, exact and in fixed point. It also fills the tile's offsets."""
+    matrix = _matrix(task)
+    fixed = _in_bits(matrix, task, taps)
+    for axis in range(2):
+        across, down = fixed[3 * axis], fixed[3 * axis + 1]
+        halves = tile.offsets + 2 * axis * _TILE
+        for at in range(_TILE):
+            offset = at % _WIDE * across + at // _WIDE * down
+            halves[at], halves[_TILE + at] = offset >> MATRIX_BITS, offset
+    return matrix, fixed
 
 
 @inlined
-def _part(position: int) -> float:
-    return float32(int32(position >> _DROPPED & (1 << PART_BITS) - 1)) * float32(2.0**-PART_BITS)
+def _step_along(start: int, halves: Span, pixels: Span, parts: Span, taps: int) -> None:
+    """One axis of an affine map. It adds in halves, since vectors hold twice as many of those."""
+    high, low = int32(start >> MATRIX_BITS), uint32(start)
+    for at in range(_TILE):
+        part = uint32(low + uint32(halves[_TILE + at]))
+        pixels[at] = int32(int32(high + halves[at]) + int32(part < low))
+        if taps > 1:
+            parts[at] = float32(int32(part >> uint32(_DROPPED))) * float32(2.0**-PART_BITS)
+
+
+@inlined
+def _exact(matrix: tuple[float, ...], box: Box, at: int, task: Task) -> tuple[float, float, bool]:
+    """A sample's source in Pillow's float64, and whether that is in the image."""
+    a, b, c, d, e, f, g, h = matrix
+    x, y = int32(box[1] + at % _WIDE) + 0.5, int32(box[0] + at // _WIDE) + 0.5
+    below = g * x + h * y + 1
+    u, v = (a * x + b * y + c) / below, (d * x + e * y + f) / below
+    return u, v, (u >= 0) & (u < task.width) & (v >= 0) & (v < task.height)
 
 
 @inlined
@@ -137,69 +174,59 @@ def _split(position: float, taps: int) -> tuple[int, float]:
 
 
 @inlined
-def _locate_row(
-    tile: Tile, at: int, row: tuple[int, int, int], maps: Any, task: Task, taps: int
-) -> None:
-    """Fill a tile from `at` for a (y, first x, count) of the result."""
-    (y, first, count), (a, b, c, d, e, f, g, h), fixed = row, maps[0], maps[1]
-    columns, lines, states = tile.columns + at, tile.lines + at, tile.states + at
-    across, down, tall, wide = tile.across + at, tile.down + at, task.height, task.width
+def _lie_in(tile: Tile, at: int, least: int, margin: int, task: Task) -> int:
+    """1 if a first tap is from `least` to `margin` before the image's end, on both axes."""
+    column, line, first = tile.columns[at], tile.lines[at], int32(least)
+    right, below = int32(task.width - margin), int32(task.height - margin)
+    return int32((column >= first) & (column <= right) & (line >= first) & (line <= below))
+
+
+@inlined
+def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[int, int]:
+    """Fill a tile. Return how many of its samples are in the image, and how many at an edge."""
+    matrix, (a, b, c, d, e, f) = maps
     if task.op == codes.TOP_CORNERS:
-        for x in range(count):
-            centre = float64(int32(first + x)) + 0.5
-            below = g * centre + h * (y + 0.5) + 1
-            u, v = (
-                (a * centre + b * (y + 0.5) + c) / below,
-                (d * centre + e * (y + 0.5) + f) / below,
-            )
-            inside = (u >= 0) & (u < wide) & (v >= 0) & (v < tall)
-            columns[x], across[x] = _split(u if inside else 0.0, taps)
-            lines[x], down[x] = _split(v if inside else 0.0, taps)
-            states[x] = int32(inside)
-        return
-    long_u, long_v = (
-        fixed[2] + y * fixed[1] + first * fixed[0],
-        fixed[5] + y * fixed[4] + first * fixed[3],
-    )
-    for x in range(count):
-        columns[x], lines[x] = long_u >> MATRIX_BITS, long_v >> MATRIX_BITS
-        if taps > 1:
-            across[x], down[x] = _part(long_u), _part(long_v)
-        long_u, long_v = long_u + fixed[0], long_v + fixed[3]
-    ends = _is_clear(columns[0], lines[0], task, taps)
-    ends &= _is_clear(columns[count - 1], lines[count - 1], task, taps)
-    if taps == 1 or ends:  # a row whose ends are clear is nowhere near the border
-        for x in range(count):
-            states[x] = int32(_is_clear(columns[x], lines[x], task, taps))
-        return
-    for x in range(count):
-        centre = float64(int32(first + x)) + 0.5
-        u, v = a * centre + b * (y + 0.5) + c, d * centre + e * (y + 0.5) + f
-        states[x] = int32((u >= 0) & (u < wide) & (v >= 0) & (v < tall))
+        for at in range(_TILE):
+            u, v, inside = _exact(matrix, box, at, task)
+            tile.columns[at], tile.across[at] = _split(u if inside else -4.0, taps)
+            tile.lines[at], tile.down[at] = _split(v if inside else -4.0, taps)
+    else:
+        starts = a * box[1] + b * box[0] + c, d * box[1] + e * box[0] + f
+        _step_along(starts[0], tile.offsets, tile.columns, tile.across, taps)
+        _step_along(starts[1], tile.offsets + 2 * _TILE, tile.lines, tile.down, taps)
+    clear, near, edges, pitch = int32(0), int32(0), 0, int32(task.width)
+    for at in range(_TILE):
+        is_clear = _lie_in(tile, at, 0, taps, task)
+        is_near = _lie_in(tile, at, -(taps // 2), taps // 2, task) if taps > 1 else is_clear
+        place = int32(int32(tile.lines[at] * pitch) + tile.columns[at])
+        tile.places[at] = place if is_clear else int32(0)
+        tile.states[at] = int32(is_near * _EDGE - is_clear * (_EDGE - _CLEAR))
+        clear, near = int32(clear + is_clear), int32(near + is_near)
+    for at in range(_TILE if clear < near else 0):
+        if tile.states[at] == _EDGE:
+            inside = _exact(matrix, box, at, task)[2]
+            tile.states[at], tile.edges[edges] = _EDGE if inside else _OUTSIDE, at
+            edges += inside
+    return clear + edges, edges
 
 
 @inlined
-def _locate(tile: Tile, box: tuple[int, ...], maps: Any, task: Task, taps: int) -> tuple[int, int]:
-    """Fill a tile for a (top, left, height, width) box. Return how many of its samples are in the
-    image, and how many of those are at an edge."""
-    top, left, tall, wide = box
+def _write(target: Span, made: Span, tile: Tile, inside: int, where: Any, task: Task) -> None:
+    """Put a tile's values into a (box, channel), with the fill for those that are outside."""
+    (top, left, tall, wide), channel = where
+    outside = _outside(task, channel, target)
+    for at in range(_TILE if inside < _TILE else 0):
+        made[at] = made[at] if tile.states[at] else outside
+    corner = target + ((channel * task.height + top) * task.width + left)
     for y in range(tall):
-        _locate_row(tile, y * wide, (top + y, left, wide), maps, task, taps)
-    inside, clear, edges, pitch = int32(0), int32(0), 0, int32(task.width)
-    for at in range(tall * wide):
-        column, line, is_inside = tile.columns[at], tile.lines[at], tile.states[at]
-        is_clear = int32(_is_clear(column, line, task, taps)) & is_inside
-        tile.places[at] = int32(line * pitch + column) if is_clear else int32(0)
-        tile.states[at] = int32(is_inside * _EDGE - is_clear * (_EDGE - _CLEAR))
-        inside, clear = int32(inside + is_inside), int32(clear + is_clear)
-    for at in range(tall * wide if clear < inside else 0):
-        tile.edges[edges] = at
-        edges += tile.states[at] == _EDGE
-    return inside, edges
+        if wide == _WIDE:  # a fixed length needs no loop
+            copy(corner + y * task.width, made + y * _WIDE, _WIDE)
+        else:
+            copy(corner + y * task.width, made + y * _WIDE, wide)
 
 
 @inlined
-def _box(number: int, task: Task) -> tuple[int, int, int, int]:
+def _box(number: int, task: Task) -> Box:
     strips = (task.width + _WIDE - 1) // _WIDE
     top, left = number // strips * _TALL, number % strips * _WIDE
     return top, left, min(_TALL, task.height - top), min(_WIDE, task.width - left)
@@ -243,87 +270,86 @@ def _scale_nearest(source: Span, target: Span, matrix: tuple[float, ...], task: 
 
 def nearest_warp_kernel(source: Span, target: Span, task: Task) -> None:
     """On integers of any width."""
-    matrix, tile, pixels = _matrix(task), _tile(task), task.height * task.width
-    if task.op != codes.TOP_CORNERS and matrix[1] == 0 and matrix[3] == 0:
-        if abs(matrix[0]) != 1 or abs(matrix[4]) != 1:
-            _scale_nearest(source, target, matrix, task)
-            return
-    maps = matrix, _in_bits(matrix, task, 1)
+    tile = _tile(task)
+    maps, made = _maps(tile, task, 1), span_like(tile.taps, 8 * _TILE, source)
+    a, b, _, d, e, _, _, _ = maps[0]
+    if task.op != codes.TOP_CORNERS and b == 0 and d == 0 and (abs(a) != 1 or abs(e) != 1):
+        _scale_nearest(source, target, maps[0], task)
+        return
     for number in range(_tiles(task)):
-        top, left, tall, wide = box = _box(number, task)
+        box = _box(number, task)
         inside = _locate(tile, box, maps, task, 1)[0]
         for channel in range(task.channels):
-            plane, label = source + channel * pixels, _outside(task, channel, target)
-            for y in range(tall):
-                row, places = (
-                    target + (channel * pixels + (top + y) * task.width + left),
-                    tile.places + y * wide,
-                )
-                for x in range(wide if inside else 0):
-                    row[x] = plane[places[x]]
-                for x in range(wide if inside < tall * wide else 0):
-                    row[x] = row[x] if tile.states[y * wide + x] else label
+            plane = source + channel * task.height * task.width
+            for at in range(_TILE if inside else 0):
+                made[at] = plane[tile.places[at]]
+            _write(target, made, tile, inside, (box, channel), task)
 
 
 @inlined
-def _along(taps: Span, count: int, part: float) -> float:
-    first = decoded(taps[(count - 1) // 2], taps)
-    rise = decoded(taps[1], taps) - first
+def _row(taps: Span, count: int, at: int, down: int) -> tuple[Span, int]:
+    """Where one row of a sample's taps is kept, as a word's start and a lane. Rows lie a tile
+    apart, but for two pairs of bytes, which share a word."""
+    if count * item_bytes(taps) == 2:
+        return taps + 4 * at, 2 * down
+    return taps + (down * _TILE + at) * count, 0
+
+
+@inlined
+def _along(row: tuple[Span, int], count: int, part: float) -> float:
+    taps, lane = row
+    first, second = decoded(in_word(taps, lane), taps), decoded(in_word(taps, lane + 1), taps)
+    rise = second - first
     if count == 4:
-        own = decoded(taps[0], taps), first, decoded(taps[2], taps), decoded(taps[3], taps)
-        rise = _cubic_rise(own, part)
+        rest = decoded(in_word(taps, 2), taps), decoded(in_word(taps, 3), taps)
+        first, rise = second, _cubic_rise((first, second, rest[0], rest[1]), part)
     return first if is_float(taps) and part == 0 else first + rise * part
 
 
 @inlined
-def _value(taps: Span, count: int, across: float, down: float) -> float:
-    """From `count` rows of as many taps, which lie a tile apart."""
-    first, second = _along(taps, count, across), _along(taps + count * _TILE, count, across)
+def _value(taps: Span, count: int, tile: Tile, at: int) -> float:
+    across, down = tile.across[at], tile.down[at]
+    first = _along(_row(taps, count, at, 0), count, across)
+    second = _along(_row(taps, count, at, 1), count, across)
     rise = second - first
     if count == 4:
-        rest = _along(taps + 8 * _TILE, count, across), _along(taps + 12 * _TILE, count, across)
-        first, rise = second, _cubic_rise((first, second, rest[0], rest[1]), down)
+        third, last = _row(taps, count, at, 2), _row(taps, count, at, 3)
+        own = first, second, _along(third, count, across), _along(last, count, across)
+        first, rise = second, _cubic_rise(own, down)
     return first if is_float(taps) and down == 0 else first + rise * down
 
 
 @inlined
-def _fetch(plane: Span, taps: Span, tile: Tile, counts: Any, task: Task, count: int) -> None:
-    (samples, edges), height, width = counts, task.height, task.width
-    for at in range(samples if min(height, width) >= count else 0):
+def _fetch(plane: Span, taps: Span, tile: Tile, edges: int, task: Task, count: int) -> None:
+    height, width = task.height, task.width
+    for at in range(_TILE if min(height, width) >= count else 0):
         first = plane + tile.places[at]
         for down in range(count):
-            copy(taps + (down * _TILE + at) * count, first + down * width, count)
+            row, lane = _row(taps, count, at, down)
+            copy(row + lane, first + down * width, count)
     for number in range(edges):
         at = tile.edges[number]
         for down in range(count):
             line = plane + min(max(tile.lines[at] + down, 0), height - 1) * width
+            row, lane = _row(taps, count, at, down)
             for across in range(count):
-                column = min(max(tile.columns[at] + across, 0), width - 1)
-                taps[(down * _TILE + at) * count + across] = line[column]
+                row[lane + across] = line[min(max(tile.columns[at] + across, 0), width - 1)]
 
 
 @inlined
 def _interpolate(source: Span, target: Span, task: Task, count: int) -> None:
-    matrix, tile, pixels = _matrix(task), _tile(task), task.height * task.width
-    maps, taps = (matrix, _in_bits(matrix, task, count)), span_like(tile.taps, 68 * _TILE, source)
+    tile = _tile(task)
+    maps, taps = _maps(tile, task, count), span_like(tile.taps, 68 * _TILE, source)
     made = taps + 16 * _TILE
     for number in range(_tiles(task)):
-        top, left, tall, wide = box = _box(number, task)
+        box = _box(number, task)
         inside, edges = _locate(tile, box, maps, task, count)
         for channel in range(task.channels):
-            outside, samples = _outside(task, channel, target), tall * wide if inside else 0
-            _fetch(source + channel * pixels, taps, tile, (samples, edges), task, count)
-            for at in range(samples):
-                value = _value(taps + at * count, count, tile.across[at], tile.down[at])
-                made[at] = sampled(value, target)
-            for at in range(tall * wide if inside < tall * wide else 0):
-                made[at] = made[at] if tile.states[at] else outside
-            for y in range(tall):
-                row = target + (channel * pixels + (top + y) * task.width + left)
-                if wide == _WIDE:  # a fixed length needs no loop
-                    copy(row, made + y * _WIDE, _WIDE)
-                else:
-                    copy(row, made + y * wide, wide)
+            if inside:
+                _fetch(source + channel * task.height * task.width, taps, tile, edges, task, count)
+                for at in range(_TILE):
+                    made[at] = sampled(_value(taps, count, tile, at), target)
+            _write(target, made, tile, inside, (box, channel), task)
 
 
 def bilinear_warp_kernel(source: Span, target: Span, task: Task) -> None:
