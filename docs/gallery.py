@@ -28,8 +28,19 @@ def recipes(folder: Path) -> None:
         laid_out([cells[n : n + 6] for n in range(0, len(cells), 6)]).save(folder / name)
 
 
+def sheets(folder: Path) -> None:
+    """The same for the examples that make a contact sheet."""
+    folder.mkdir(exist_ok=True)
+    for page in Path(__file__).parent.glob("*.md"):
+        text = page.read_text(encoding="utf-8")
+        for code, name in re.findall(r"```python\n([^`]*)```\s+!\[.*\]\(sheets/(.*)\)", text):
+            exec(code, names := {})
+            names["sheet"].save(folder / name, quality=85)
+
+
 def main(folder: Path) -> None:
     recipes(folder / "recipes")
+    sheets(folder / "sheets")
     picture = read_picture(photograph()).resize((192, 144), box=(0, 30, 512, 414))
     image = from_pillow(picture)
 

@@ -10,6 +10,7 @@ from support.process import ROOT, python
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages test their own.
 WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia", "recipes")
+WITH_EXAMPLES += ("segmentation", "detection", "deep-images")
 
 
 def examples():

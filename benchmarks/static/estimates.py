@@ -88,6 +88,11 @@ def _attending(side: int) -> Ran:
     return Ran(shape[0], values, 11 * 2 * values)  # 4 tensors in the forward pass, and 7 after
 
 
+def warped(sampling: str = "bilinear") -> list[nn.Module]:
+    affine = ua.RandomAffine(10, (0.1, 0.1), (0.5, 1.5), 2, sampling)
+    return [affine, ua.RandomHorizontalFlip(), ua.Normalize(*augment.IMAGENET, dtype=torch.float16)]
+
+
 def _cases() -> Iterator[tuple[str, Callable[[], Ran]]]:
     def photos(*colour: nn.Module) -> list[nn.Module]:
         finish = ua.Normalize(*augment.IMAGENET, dtype=torch.float16)
@@ -102,6 +107,7 @@ def _cases() -> Iterator[tuple[str, Callable[[], Ran]]]:
         ("Resized crop, flip, normalise", photos(), 32, (375, 500)),
         ("The same with UniformAugment", photos(policy), 32, (375, 500)),
         ("ImageNet pipeline", augment.imagenet_pipeline(), 32, (375, 500)),
+        ("Bilinear affine, flip, normalise", warped(), 4, (640, 640)),
     ):
         yield name, partial(_augmenting, list(steps), count, size)
     yield "Evaluation, on a list", partial(_following, partial(recipes.evaluation, ua), 8)

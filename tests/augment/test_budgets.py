@@ -144,6 +144,54 @@ def test_recipes_keep_their_instructions_and_use_no_float64_for_each_pixel():
     assert max(first, second) < 1  # the resize's weights and each image's matrix
 
 
+def warps_executed():
+    """Each launch's name, spills, bytes and float64 instructions."""
+    from support.emulator import counting
+    from uniaug_gpu.benchmarks.static import estimates
+    from uniaug_gpu.benchmarks.static.offline import capture
+
+    launches, found = counting.install(75), {}
+    for sampling in ("nearest", "bilinear", "bicubic"):
+        module = ua.Compose(estimates.warped(sampling), seed=0, backend="triton")
+        launches.clear()
+        out = module(mixed(2, 3, (160, 200)))
+        with capture(75) as made:
+            ua.Compose(estimates.warped(sampling), backend="triton")(zeros((160, 200), count=2))
+        found[sampling] = {
+            "names": [own.kernel.name for own in made],
+            "stack": max(own.stack_bytes for own in made),
+            "bytes": sum(own.bytes_moved for own in launches) / (1.5 * out.nbytes),
+            "float64": estimates._by_unit(launches[-1].opcodes)["float64"],
+        }
+    return found
+
+
+@pytest.mark.skipif(
+    not shutil.which("cc") or torch.cuda.is_available(), reason="needs the emulator"
+)
+def test_an_affine_warp_with_a_flip_and_normalising_is_one_pass_without_float64():
+    for own in compiling(warps_executed).values():
+        assert own.pop("bytes") <= 1.02  # of one read and one write
+        names = ["draw_kernel", "matrix_kernel", "view_kernel"]
+        assert own == {"names": names, "stack": 0, "float64": 0}
+
+
+def warp_calls():
+    def on(images, *steps):
+        masks = [own[0] for own in images] if isinstance(images, list) else images[:, 0]
+        return lambda: ua.Compose(steps, backend="triton")(images, masks=masks)
+
+    steps = ua.RandomScaledCrop(99), ua.RandomPerspective(interpolation="bicubic")
+    yield "perspective", on(zeros((80, 90), count=2), *steps)
+    bands = list(zeros((80, 90), torch.uint16, 2, 13))
+    yield "bands", on(bands, ua.RandomRotation(9, "bilinear"), ua.Pad(3), ua.Normalize(9, 99))
+
+
+def test_warps_and_deep_images_spill_nothing():
+    for launch in (x for own in compiling(compiled, 75, "warp_calls").values() for x in own):
+        assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
+
+
 def binaries():
     from uniaug_gpu.benchmarks.static.offline import capture
 

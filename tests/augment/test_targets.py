@@ -193,6 +193,14 @@ def test_lists_plans_indices_clips_and_single_images_agree_with_a_batch():
     torch.testing.assert_close(found, [own[0] for own in expected])
 
 
+def test_apply_moves_targets_as_the_policy_does():
+    (images, targets), policy = scene(), ua.SubPolicies(MOVES, seed=0)
+    plan, targets["flip_pairs"] = policy.sample(images), [(0, 1)]
+    found = ua.apply(images, plan, **targets)
+    torch.testing.assert_close(found, policy(images, plan=plan, **targets), rtol=0, atol=0)
+    assert not found[2].equal(targets["boxes"])
+
+
 def test_empty_batches_and_images_without_boxes():
     images, targets = scene()
     found = detection()(images[:0], **{kind: own[:0] for kind, own in targets.items()})

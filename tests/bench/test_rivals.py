@@ -1,5 +1,6 @@
 """The rivals do the work that their rows claim."""
 
+import contextlib
 import re
 
 import pytest
@@ -11,7 +12,7 @@ from uniaug_gpu.benchmarks.harness.timing import Unavailable
 from uniaug_gpu.benchmarks.rivals.augment import rivals
 from uniaug_gpu.benchmarks.rivals.with_torchvision import tensor_op
 from uniaug_gpu.benchmarks.rivals.workload import Workload
-from uniaug_gpu.benchmarks.suites import augment
+from uniaug_gpu.benchmarks.suites import augment, targets
 from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import pillow_batch
 
@@ -75,3 +76,16 @@ def test_the_full_suite_covers_every_side_and_op():
     assert {case.shape[0] for case in cases} >= {32, 4096}
     assert {case.name for case in cases} >= {f"{name} alone" for name in PAPER_OPS}
     assert len({case.title for case in cases}) == len(cases)
+
+
+@pytest.mark.parametrize("task", targets.TASKS)
+def test_rivals_agree_on_targets_and_deep_images(task):
+    pytest.importorskip("albumentations")
+    job, ran = targets.Job(task, 24, CPU, 48), 0
+    for rival in job.rivals():
+        with contextlib.suppress(Unavailable):
+            found = rival.prepare()(1)  # preparing checks agreement
+            assert found[0].shape == job.work.shape
+            assert job.target != "masks" or found[1].shape[-2:] == (48, 48)
+            ran += 1
+    assert ran == 5 - (task == "satellite")  # which Pillow cannot hold

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -18,10 +18,10 @@ from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import left_behind
 from uniaug_gpu.runtime.call import ambient
 from uniaug_gpu.runtime.inputs import Batch
-from uniaug_gpu.runtime.operators import apply_to
+from uniaug_gpu.runtime.operators import apply_to, start_targets
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
 from uniaug_gpu.runtime.replay import check_plan
-from uniaug_gpu.runtime.targets import IGNORE_INDEX, MASKS
+from uniaug_gpu.runtime.targets import BOXES, IGNORE_INDEX, KEYPOINTS, MASKS
 from uniaug_gpu.torch_internals import constant_when_traced
 
 _BY_PIXEL = tuple(codes.BY_PIXEL)
@@ -49,12 +49,15 @@ def apply(
     backend: str = "auto",
     interpolation: Any = "nearest",
     fill: Fill = None,
-    masks: Tensor | None = None,
+    masks: Tensor | Sequence[Tensor] | None = None,
+    boxes: Tensor | Sequence[Tensor] | None = None,
+    keypoints: Tensor | Sequence[Tensor] | None = None,
     ignore_index: float = IGNORE_INDEX,
+    flip_pairs: Sequence[tuple[int, int]] | None = None,
     index: Tensor | None = None,
     extra_ops: Iterable[CustomOp] = (),
 ) -> Any:
-    """Apply a policy's plan, and return new images, or (images, masks).
+    """Apply a policy's plan, and return new images, then any masks, boxes and keypoints.
 
     Args:
         images: (B, C, H, W), (C, H, W) or (B, T, C, H, W), with 1 or 3 channels; uint8, or
@@ -64,12 +67,21 @@ def apply(
         interpolation: "nearest", "bilinear" or "bicubic", or torchvision's or Pillow's name.
         fill: for pixels that come from outside the image, in the image's own units.
         masks: (B, H, W) or (B, K, H, W) labels, which follow the geometry.
+        boxes: (B, N, 4) or a list of (n, 4), as x1, y1, x2, y2 in pixels.
+        keypoints: (B, ..., 2) or a list, as x, y.
         ignore_index: the label of pixels that come from outside the mask.
+        flip_pairs: keypoints that change places in a mirrored image.
         index: rows of `images` to gather first.
         extra_ops: the user's own ops, if the plan holds any.
     """
-    targets = [] if masks is None else [(MASKS, masks)]
-    batch = Batch(images, backend, targets=targets, index=index, ignore_index=ignore_index)
+    named = (MASKS, masks), (BOXES, boxes), (KEYPOINTS, keypoints)
+    options: dict[str, Any] = {
+        "index": index,
+        "ignore_index": ignore_index,
+        "flip_pairs": flip_pairs,
+    }
+    batch = Batch(images, backend, targets=[x for x in named if x[1] is not None], **options)
+    start_targets(batch)
     check_plan(plan, batch, _BY_PIXEL)
     if plan.widths is not None and len(plan.widths) > 1:
         raise ValueError("this plan is a Compose's: replay it with pipeline(images, plan=plan)")
