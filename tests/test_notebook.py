@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -17,17 +18,22 @@ def run(folder, settings, **options):
     return python("-m", "IPython", "cells.ipy", cwd=folder, IPYTHONDIR=str(folder), **options)
 
 
-def test_a_missing_address_is_named(tmp_path):
-    assert "ValueError: Set REPOSITORY" in run(tmp_path, "%colors nocolor", check=False).stdout
+@pytest.mark.parametrize(("given", "message"), [("", "Set LOCATION"), ("x.zip", "x.zip is not a")])
+def test_a_missing_location_is_named(tmp_path, given, message):
+    done = run(tmp_path, f"%colors nocolor\nLOCATION = {given!r}", check=False)
+    assert f"ValueError: {message}" in done.stdout
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_the_cells_install_check_time_and_train(tmp_path):
     class_folders(tmp_path / "data", side=32, train=48, val=6, test=6)
+    subprocess.run(
+        ["git", "archive", "-o", tmp_path / "my upload.zip", "HEAD"], cwd=ROOT, check=True
+    )
     site = tmp_path / "site"
     done = run(
         tmp_path,
-        f"REPOSITORY = {str(ROOT)!r}\n"
+        "LOCATION = 'my upload.zip'\n"
         "CHECK = ''\n"  # the full check has tests of its own
         "BENCH += ' attention --only 65 --threads 1'\n"
         "TRAIN += ' --data data --samples 24 --batch-size 8 --epochs 1'",

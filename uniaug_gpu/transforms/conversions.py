@@ -14,6 +14,8 @@ from uniaug_gpu.runtime.parts import Part
 
 
 class InterpolationMode(enum.Enum):
+    """As torchvision's. Its own, Pillow's and the names as text are taken too."""
+
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"
@@ -21,6 +23,8 @@ class InterpolationMode(enum.Enum):
 
 
 class AutoAugmentPolicy(enum.Enum):
+    """As torchvision's. Its own and the names as text are taken too."""
+
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"
