@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import os
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from uniaug_gpu.experiments.data import cifar, folders, parquet
-from uniaug_gpu.experiments.data.cache import cached
-from uniaug_gpu.experiments.data.decoding import decode
+from uniaug_gpu.experiments.data.cache import Arrays, cached
+from uniaug_gpu.experiments.data.decoding import decode_each, report_unreadable
 from uniaug_gpu.experiments.data.downloads import ARCHIVES, fetch
+from uniaug_gpu.experiments.data.manifest import mark
 from uniaug_gpu.experiments.data.splits import Catalogue, DataSet, Split
 from uniaug_gpu.experiments.data.trees import ARCHIVE_ENDINGS, Tree, list_files, unpack
 
 STREAM_ABOVE_BYTES = 4 << 30  # of decoded pixels; leaves a T4 and Colab's 12 GB room to train
 MOST_DECODED_BYTES = 64 << 30
 _IMAGES_TO_SIZE_BY = 100
+_SIDE_TO_CHECK = 8  # a JPEG is read to its end at any size, and quickest at the least
 
 
 @dataclass(frozen=True)
@@ -57,64 +62,114 @@ def _used(tree: Tree) -> list[str]:
     return found
 
 
-def _catalogue(tree: Tree, label_column: str | None, archives_left: int = 2) -> Catalogue:
+def _catalogue(
+    tree: Tree, label_column: str | None, known: Collection[str] = (), archives_left: int = 2
+) -> Catalogue:
     used = _used(tree)
     if parquet.files(tree):
-        return parquet.catalogue(tree, label_column)
+        return parquet.catalogue(tree, label_column, bool(known))
     if used[0].lower().endswith(ARCHIVE_ENDINGS):
         if len(used) > 1 or not archives_left:
             raise ValueError(f"{tree.root} holds {', '.join(used[:5])}: unpack it, or give one")
-        return _catalogue(unpack(tree, used[0]), label_column, archives_left - 1)
+        return _catalogue(unpack(tree, used[0]), label_column, known, archives_left - 1)
     if label_column is not None:
         raise ValueError(f"label_column is for Parquet files, and {tree.root} has none")
-    return cifar.catalogue(tree) if cifar.files(tree) else folders.catalogue(tree)
+    return cifar.catalogue(tree) if cifar.files(tree) else folders.catalogue(tree, known)
 
 
-def _streamed(found: Catalogue, root: Path) -> DataSet:
-    digest, splits = hashlib.sha256(), {}
-    for name, listing in sorted(found.listings.items()):
-        if listing.paths is None:
-            raise ValueError(f"only class folders on the disk can stream, and {root} is not such")
-        for path in listing.paths:
-            digest.update(os.fsencode(f"{os.path.basename(path)}\0{os.stat(path).st_size}\0"))
-        digest.update(name.encode() + listing.labels.tobytes())
-        splits[name] = Split(np.array(listing.paths, dtype=object), listing.labels)
-    return DataSet(found.classes, splits, digest.hexdigest())
+def catalogue_to_score(
+    data: str, known: Collection[str], label_column: str | None, usual: str | None, progress: bool
+) -> Catalogue:
+    """Labelled images for a model of the `known` classes, whose Parquet labels were in `usual`."""
+    tree = list_files(locate(data) or fetch(data, progress=progress))
+    return _catalogue(tree, label_column or (usual if parquet.files(tree) else None), known)
 
 
-def _decoded(found: Catalogue, side: int, count: int, progress: bool) -> DataSet:
-    digest, splits = hashlib.sha256(), {}
-    with tqdm(desc="decoding", total=count, unit=" images", disable=not progress) as bar:
+def _read(
+    found: Catalogue, side: int, keeps: bool, workers: int, progress: bool
+) -> Iterator[tuple[str, np.ndarray, dict[int, str]]]:
+    """Each split's name, its readable images if it `keeps` them, and the other rows' faults."""
+    count = sum(len(listing.labels) for listing in found.listings.values())
+    what = "decoding" if keeps else "checking"
+    with tqdm(desc=what, total=count, unit=" images", disable=not progress) as bar:
         for name, listing in sorted(found.listings.items()):
-            images = np.empty((len(listing.labels), 3, side, side), np.uint8)
-            for row, stored in enumerate(listing.images()):
-                images[row] = decode(stored, side)
+            images = np.empty((len(listing.labels) * keeps, 3, side, side), np.uint8)
+            faults: dict[int, str] = {}
+            for row, image in enumerate(decode_each(listing.images(), side, workers)):
+                if isinstance(image, str):
+                    faults[row] = image
+                elif keeps:
+                    images[row - len(faults)] = image
                 bar.update()
-            digest.update(name.encode() + listing.labels.tobytes())
-            digest.update(images.data)
-            splits[name] = Split(images, listing.labels)
-    return DataSet(found.classes, splits, digest.hexdigest())
+            yield name, images[: len(listing.labels) - len(faults)], faults
 
 
-def _build(tree: Tree, request: _Request, progress: bool) -> DataSet:
+def _side(found: Catalogue, request: _Request) -> int:
+    if request.enlarge:
+        return request.side
+    images = decode_each(found.listings["train"].images(), None, 1)
+    sides = (min(image.shape[1:]) for image in images if not isinstance(image, str))
+    return min(request.side, max(itertools.islice(sides, _IMAGES_TO_SIZE_BY), default=1))
+
+
+def _build(tree: Tree, request: _Request, workers: int, progress: bool) -> Arrays:
+    """What the cache keeps. Of data that streams, that is only which files cannot be read."""
     found = _catalogue(tree, request.label_column)
-    train, side = found.listings["train"], request.side
+    train, side = found.listings["train"], _side(found, request)
     if len(np.unique(train.labels)) < 2:
         raise ValueError(f"the training images in {tree.root} are of fewer than two classes")
-    if not request.enlarge:
-        first = itertools.islice(train.images(), _IMAGES_TO_SIZE_BY)
-        side = min(side, max(min(decode(stored).shape[1:]) for stored in first))
     count = sum(len(listing.labels) for listing in found.listings.values())
     size = 3 * side * side * count
     large = size > STREAM_ABOVE_BYTES and train.paths is not None
-    if large if request.stream is None else request.stream:
-        return _streamed(found, tree.root)
-    if size > MOST_DECODED_BYTES:
+    streams = large if request.stream is None else request.stream
+    if streams and train.paths is None:
+        raise ValueError(f"only class folders on the disk can stream, and {tree.root} is not such")
+    if size > MOST_DECODED_BYTES and not streams:
         raise ValueError(
             f"{count:,} images of side {side} take {size >> 30} GiB, and the limit is "
             f"{MOST_DECODED_BYTES >> 30}: lower image_size, or stream from class folders"
         )
-    return _decoded(found, side, count, progress)
+    arrays: Arrays = {"classes": found.classes, "splits": sorted(found.listings), "unreadable": []}
+    digest, side = hashlib.sha256(), _SIDE_TO_CHECK if streams else side
+    for name, images, faults in _read(found, side, not streams, workers, progress):
+        arrays["unreadable"] += faults.values()
+        arrays[f"{name}_lost"] = np.array(list(faults), np.int64)
+        if not streams:
+            labels = np.delete(found.listings[name].labels, arrays[f"{name}_lost"])
+            arrays |= {f"{name}_images": images, f"{name}_labels": labels}
+            digest.update(name.encode() + labels.tobytes())
+            digest.update(images.data)
+    return arrays | {"streams": streams, "fingerprint": digest.hexdigest()}
+
+
+def _with_notes(build: Callable[[], Arrays]) -> Arrays:
+    """The warnings are kept too, since they hold for each use of the cache."""
+    with warnings.catch_warnings(record=True, action="default") as notes:
+        arrays = build()
+    return arrays | {"notes": [str(own.message) for own in notes if own.category is UserWarning]}
+
+
+def _streamed(found: Catalogue, arrays: Arrays) -> DataSet:
+    digest, splits = hashlib.sha256(), {}
+    for name, listing in sorted(found.listings.items()):
+        for path in listing.paths or ():
+            digest.update(mark(path))
+        digest.update(name.encode() + listing.labels.tobytes())
+        splits[name] = Split(np.array(listing.paths, dtype=object), listing.labels)
+        splits[name].images[arrays[f"{name}_lost"]] = ""
+    return DataSet(found.classes, splits, digest.hexdigest())
+
+
+def _data_set(arrays: Arrays, tree: Callable[[], Tree]) -> DataSet:
+    if arrays["streams"]:
+        return _streamed(_catalogue(tree(), None), arrays)
+    for note in arrays["notes"].tolist():
+        warnings.warn(note, stacklevel=3)
+    splits = {
+        name: Split(arrays[f"{name}_images"], arrays[f"{name}_labels"])
+        for name in arrays["splits"].tolist()
+    }
+    return DataSet(tuple(arrays["classes"].tolist()), splits, str(arrays["fingerprint"]))
 
 
 def load_data(
@@ -125,6 +180,8 @@ def load_data(
     stream: bool | None = None,
     label_column: str | None = None,
     progress: bool = True,
+    skip_unreadable: bool = False,
+    workers: int = 1,
 ) -> DataSet:
     """Download, decode and cache a data set, doing none of it twice.
 
@@ -135,13 +192,18 @@ def load_data(
         stream: whether to return paths in place of pixels. None does so for class folders whose
             pixels would take over 4 GiB.
         label_column: of Parquet files. By default "label", "fine_label" or "labels".
+        skip_unreadable: leave out the images that cannot be read, with a warning. Otherwise a
+            ValueError lists them all.
+        workers: threads that decode.
     """
     request, path = _Request(side, enlarge, stream, label_column), locate(data)
-    if path is None:
-        name = os.fspath(data)
-        return cached(
-            (ARCHIVES[name].digest, request),
-            lambda: _build(list_files(fetch(name, progress=progress)), request, progress),
-        )
-    tree = list_files(path)
-    return cached((tree.stamp(_used(tree)), request), lambda: _build(tree, request, progress))
+    tree = functools.cache(lambda: list_files(path or fetch(os.fspath(data), progress=progress)))
+    source = ARCHIVES[os.fspath(data)].digest if path is None else tree().stamp(_used(tree()))
+    build = functools.partial(_with_notes, lambda: _build(tree(), request, workers, progress))
+    arrays = cached((source, request), build)
+    found = replace(_data_set(arrays, tree), unreadable=tuple(arrays["unreadable"].tolist()))
+    report_unreadable(found.unreadable, skip_unreadable)
+    train = found.splits["train"]
+    if len(np.unique(train.labels[~train.lost])) < 2:
+        raise ValueError(f"the readable training images in {data} are of fewer than two classes")
+    return found

@@ -45,7 +45,7 @@ def _opened(tree: Tree, name: str) -> Iterator[Any]:
         raise ValueError(f"{path} is not a whole Parquet file: {error}") from None
 
 
-def _by_split(tree: Tree) -> dict[str, list[str]]:
+def _by_split(tree: Tree, scoring: bool) -> dict[str, list[str]]:
     """The last word of a file's path that names a split decides. A file alone is for training."""
     names, groups = files(tree), defaultdict(list)
     for name in names:
@@ -54,7 +54,7 @@ def _by_split(tree: Tree) -> dict[str, list[str]]:
     unnamed = groups.pop("", [])
     if not groups:
         groups["train"] = unnamed
-    elif "train" not in groups:
+    elif "train" not in groups and not scoring:
         raise ValueError(f"no Parquet file in {tree.root} has 'train' in its name")
     elif unnamed:
         warnings.warn(f"left out {', '.join(unnamed)}: not train, val or test", stacklevel=2)
@@ -101,8 +101,9 @@ def _images(tree: Tree, names: list[str]) -> Iterator[Stored]:
                 yield f"in {path}, row {row}", content
 
 
-def catalogue(tree: Tree, label_column: str | None) -> Catalogue:
-    groups, labels, named = _by_split(tree), defaultdict[str, list[Any]](list), set()
+def catalogue(tree: Tree, label_column: str | None, scoring: bool = False) -> Catalogue:
+    """Data that is only for `scoring` needs no training split."""
+    groups, labels, named = _by_split(tree, scoring), defaultdict[str, list[Any]](list), set()
     for split, names in groups.items():
         for name in names:
             own, classes = _labels(tree, name, label_column)
@@ -111,7 +112,10 @@ def catalogue(tree: Tree, label_column: str | None) -> Catalogue:
                 named.add(tuple(classes))
     if len(named) > 1:
         raise ValueError(f"the Parquet files in {tree.root} name their classes differently")
-    values: Any = sorted(set(labels["train"]), key=lambda label: (isinstance(label, str), label))
+    seen = set().union(*labels.values()) - {_UNLABELLED} if scoring else set()
+    values: Any = sorted(
+        seen | set(labels["train"]), key=lambda label: (isinstance(label, str), label)
+    )
     shown = next(iter(named), tuple(map(str, values)))
     numbers = {value: number for number, value in enumerate(range(len(shown)) if named else values)}
     listings = {}

@@ -12,7 +12,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-Stored = tuple[str, bytes | np.ndarray]  # where an image is; its file, or its (H, W, 3) pixels
+# Where an image is, and its file's bytes, its (H, W, 3) pixels, or None to read it from there.
+Stored = tuple[str, bytes | np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ class Catalogue:
 
 @dataclass(frozen=True)
 class Split:
-    """int64 `labels`, and `images`: uint8 (N, 3, side, side), or (N,) paths of files to stream."""
+    """int64 `labels`, and `images`: uint8 (N, 3, side, side), or (N,) paths of files to stream.
+
+    An empty path keeps the row of a file that is lost, so that the others keep theirs.
+    """
 
     images: np.ndarray
     labels: np.ndarray
@@ -44,6 +48,10 @@ class Split:
     def streams(self) -> bool:
         return self.images.ndim == 1
 
+    @property
+    def lost(self) -> np.ndarray:
+        return self.images == "" if self.streams else np.zeros(len(self), bool)
+
     def take(self, rows: np.ndarray) -> Split:
         return Split(self.images[rows], self.labels[rows])
 
@@ -53,8 +61,10 @@ class DataSet:
     """`splits` has "train", and "val" and "test" if the data has its own.
 
     `fingerprint` is a digest of the content, so the same data has the same one on any machine.
+    `unreadable` says why each image that was left out cannot be read.
     """
 
     classes: tuple[str, ...]
     splits: dict[str, Split]
     fingerprint: str
+    unreadable: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ import numpy as np
 from uniaug_gpu.experiments.data.splits import DataSet, Split
 
 _MOST_HELD_OUT = 5000  # by default; below that, a tenth
+_IMBALANCE = 3  # the largest class over the smallest, from which a run warns
 _HOLD_OUT, _TRAIN = (0, 0), 1  # the streams of `shuffled`
 
 
@@ -53,6 +55,19 @@ class Parts:
     held_out: tuple[str, ...]
 
 
+def _readable(split: Split) -> Split:
+    return split.take(np.flatnonzero(~split.lost)) if split.lost.any() else split
+
+
+def _refilled(split: Split) -> Split:
+    """Another image takes each lost one's row, so that an epoch keeps its steps and its order."""
+    lost, rows = split.lost, np.arange(len(split))
+    if lost.all():
+        raise ValueError("none of the training images can be read")
+    rows[lost] = np.resize(rows[~lost], lost.sum())
+    return split.take(rows) if lost.any() else split
+
+
 def divide(
     data: DataSet, *, samples: int | None, val: int | None, test: int | None, seed: int
 ) -> Parts:
@@ -75,4 +90,22 @@ def divide(
         held = f", of which {taken:,} are held out; {fix} would free those" if taken else ""
         wanted = f"samples={samples}" if samples else "training needs 2 images"
         raise ValueError(f"{wanted}, and the data has {len(train):,} training images{held}")
-    return Parts(train.take(rows[:samples]), scored["val"], scored["test"], lacking)
+    chosen = _refilled(train.take(rows[:samples]))
+    return Parts(chosen, _readable(scored["val"]), _readable(scored["test"]), lacking)
+
+
+def warn_of_imbalance(parts: Parts, classes: Sequence[str]) -> None:
+    counts = np.bincount(parts.train.labels, minlength=len(classes))
+    most, least, doubts = int(counts.argmax()), int(counts.argmin()), []
+    if counts[most] >= _IMBALANCE * max(counts[least], 1):
+        doubts.append(
+            f"the classes are imbalanced: {classes[most]!r} has {counts[most]:,} training images "
+            f"and {classes[least]!r} has {counts[least]:,}, so read the balanced accuracy"
+        )
+    for name, split in (("validation", parts.val), ("test", parts.test)):
+        absent = [repr(classes[own]) for own in np.setdiff1d(np.arange(len(classes)), split.labels)]
+        if absent and len(split):
+            more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
+            doubts.append(f"no {name} image scores {', '.join(absent[:5])}{more}")
+    if doubts:
+        warnings.warn("; ".join(doubts), stacklevel=2)

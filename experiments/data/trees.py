@@ -21,6 +21,14 @@ ARCHIVE_ENDINGS = (".tar.gz", ".tgz", ".tar", ".zip")
 MOST_ARCHIVE_BYTES = 8 << 30  # an archive is unpacked in memory
 
 
+def file_status(path: str | Path) -> os.stat_result:
+    """Of a file, or of a link whose file is missing."""
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return os.lstat(path)
+
+
 @dataclass(frozen=True)
 class Tree:
     """`names` are sorted and relative to `root`, with "/" between folders on every system."""
@@ -39,7 +47,7 @@ class Tree:
         """A digest that changes when one of these files on the disk does."""
         digest = hashlib.sha256(os.fsencode(self.root.resolve()))
         for name in names:
-            status = (self.root / name).stat()
+            status = file_status(self.root / name)
             digest.update(os.fsencode(f"{name}\0{status.st_size}\0{status.st_mtime_ns}\0"))
         return digest.hexdigest()
 
@@ -48,25 +56,27 @@ def _hidden(part: str) -> bool:
     return part.startswith(".") or part in ("__MACOSX", "@eaDir")
 
 
-def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
+def walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The visible files under a folder, links followed. It holds one folder's names at a time."""
     real = os.path.realpath(folder)
     if real in above:
         raise ValueError(f"{folder} is a link to a folder that holds it")
-    with os.scandir(folder) as found:
-        entries = [entry for entry in found if not _hidden(entry.name)]
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
-        elif entry.is_file():
-            yield prefix + entry.name
-        elif entry.is_symlink():
-            raise ValueError(f"{entry.path} is a link to {os.readlink(entry)}, which is missing")
+    for name in sorted(name for name in os.listdir(folder) if not _hidden(name)):
+        path = os.path.join(folder, name)
+        if os.path.isfile(path):
+            yield prefix + name
+        elif os.path.isdir(path):
+            yield from walk(path, f"{prefix}{name}/", (*above, real))
+        elif os.path.islink(path):
+            if not name.lower().endswith(IMAGE_ENDINGS):
+                raise ValueError(f"{path} is a link to {os.readlink(path)}, which is missing")
+            yield prefix + name  # it is listed with the other images that cannot be read
 
 
 def list_files(path: Path) -> Tree:
-    """The visible files under a folder, links followed, or one file by itself."""
+    """The files under a folder, or one file by itself."""
     if path.is_dir():
-        return Tree(path, sorted(_walk(str(path), "", ())))
+        return Tree(path, sorted(walk(str(path))))
     return Tree(path.parent, [path.name])
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import traceback
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from uniaug_gpu.experiments.training import RunConfig, Runtime, building, folder, train
+from uniaug_gpu.experiments.data.downloads import ARCHIVES
+from uniaug_gpu.experiments.training import RunConfig, Runtime, folder, identity, train
 
 ERROR = "error.txt"
 
@@ -23,15 +25,26 @@ class Outcome:
     error: str | None = None
 
 
-def earlier_result(config: RunConfig, out: Path) -> folder.Record | None:
-    """The result of this config if it has finished in `out`. The data need not be at hand."""
-    result = folder.read_result(out)
-    if result is not None:
-        config = config.resolved()
-        contents = building.file_contents(building.make_policy(config))
-        folder.check_same_run(out, folder.describe(config, contents, processes=None))
-        if Path(config.data).name != Path(folder.read_config(out).data).name:
-            return None  # only the content can tell, and `train` compares that
+def earlier_result(
+    config: RunConfig, out: Path, checks: identity.DataChecks
+) -> folder.Record | None:
+    """The result of this config if it has finished in `out`. Data that is at hand must be the
+    same, and a download is so by its name."""
+    if (result := folder.read_result(out)) is None:
+        return None
+    config, first = config.resolved(), folder.read_config(out).data
+    record = identity.describe(config, out, None)
+    identity.check_same_run(out, record)
+    if config.data not in ARCHIVES and Path(config.data).expanduser().exists():
+        identity.check_same_run(out, record | {"data_fingerprint": checks.fingerprint(config, out)})
+    elif Path(config.data).name != Path(first).name or (
+        config.data in ARCHIVES and config.data != first
+    ):
+        return None  # only the content can tell, and `train` compares that
+    elif config.data != first:
+        warnings.warn(
+            f"{config.data} is not here, so the results are those of {first}", stacklevel=2
+        )
     return result
 
 

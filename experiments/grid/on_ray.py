@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +39,9 @@ def _import_ray() -> Any:
 def _connected(address: str) -> Iterator[Any]:
     """Ray as the caller has started it, or else connected until the grid ends."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _PRIVATE if address == "local" else {}))
+        if address == "local":  # its workers import the caller's functions from where it did
+            path = os.pathsep.join(map(os.path.abspath, sys.path))
+            stack.enter_context(mock.patch.dict(os.environ, _PRIVATE | {"PYTHONPATH": path}))
         ray = _import_ray()
         if not ray.is_initialized():
             options: dict[str, Any] = {}
@@ -60,7 +63,12 @@ def _with_absolute_paths(config: RunConfig) -> RunConfig:
     """A cluster's workers have a working folder of their own."""
     paths: dict[str, Any] = {
         name: os.path.abspath(os.path.expanduser(given))
-        for name, names in (("data", ARCHIVES), ("ranges", ua.RANGES), ("policy_file", ()))
+        for name, names in (
+            ("data", ARCHIVES),
+            ("ranges", ua.RANGES),
+            ("policy_file", ()),
+            ("init_from", ()),
+        )
         if (given := getattr(config, name)) and given not in names
     }
     return replace(config, **paths)

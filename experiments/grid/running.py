@@ -17,6 +17,7 @@ from uniaug_gpu.experiments.grid.on_ray import run_on_ray
 from uniaug_gpu.experiments.grid.spec import named
 from uniaug_gpu.experiments.training import RunConfig, Runtime
 from uniaug_gpu.experiments.training.fields import check_fields
+from uniaug_gpu.experiments.training.identity import DataChecks
 from uniaug_gpu.experiments.training.ranks import several_processes
 
 
@@ -72,6 +73,18 @@ def summary(outcome: Outcome) -> str:
     return f"{outcome.name}: {outcome.status}{''.join(scores)}"
 
 
+def earlier_outcomes(runs: dict[str, RunConfig], out: Path, runtime: Runtime) -> dict[str, Outcome]:
+    """Of the runs that have finished in `out`, and of those whose folder holds another's result."""
+    outcomes, checks = {}, DataChecks(runtime)
+    for name, config in runs.items():
+        try:
+            if result := earlier_result(config, out / name, checks):
+                outcomes[name] = Outcome(name, "skipped", result)
+        except (ValueError, OSError) as error:
+            outcomes[name] = failure(name, error)
+    return outcomes
+
+
 def run_grid(
     runs: Mapping[str, RunConfig] | Iterable[RunConfig],
     out: str | os.PathLike[str],
@@ -89,14 +102,9 @@ def run_grid(
     launch, runtime, root = launch or Launch(), runtime or Runtime(), Path(out).expanduser()
     if several_processes():
         raise ValueError("a grid does not run under torchrun: use shards or Ray")
-    own, outcomes = launch.own(runs), dict[str, Outcome]()
+    own = launch.own(runs)
     root.mkdir(parents=True, exist_ok=True)
-    for name, config in own.items():
-        try:
-            if result := earlier_result(config, root / name):
-                outcomes[name] = Outcome(name, "skipped", result)
-        except (ValueError, OSError) as error:
-            outcomes[name] = failure(name, error)
+    outcomes = earlier_outcomes(own, root, runtime)
     waiting = {name: config for name, config in own.items() if name not in outcomes}
     if launch.ray is None or not waiting:
         finishing = _run_here(waiting, root, runtime)

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from uniaug_gpu.experiments.training.fields import check_names
 
 GRID_VERSION = 1
 MOST_RUNS = 100_000
-_PATHS = ("data", "policy_file", "ranges")
+_PATHS = ("data", "policy_file", "ranges", "init_from", "model", "pipeline")
 
 
 def run_name(config: RunConfig) -> str:
@@ -32,7 +33,19 @@ def run_name(config: RunConfig) -> str:
         if (value := getattr(config, field.name)) != field.default
     }
     digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:8]
-    return f"{config.model}_{config.policy}_seed{config.seed}_{digest}"
+    model, policy = (
+        as_folder(str(own)) for own in (config.model, config.pipeline or config.policy)
+    )
+    return f"{model}_{policy}_seed{config.seed}_{digest}"
+
+
+def as_folder(name: str) -> str:
+    """A model's or a function's name, as any system takes it."""
+    return re.sub(r"[^\w.-]+", "-", Path(name).name)[-60:].strip(".-")
+
+
+def _functions(config: RunConfig) -> list[object]:
+    return [getattr(own, "function", None) for own in (config.model, config.pipeline)]
 
 
 def named(runs: Mapping[str, RunConfig] | Iterable[RunConfig]) -> dict[str, RunConfig]:
@@ -46,6 +59,11 @@ def named(runs: Mapping[str, RunConfig] | Iterable[RunConfig]) -> dict[str, RunC
             raise ValueError(
                 f"two runs would share the folder {name}: their paths differ, but end alike. "
                 "Rename one file or folder"
+            )
+        if _functions(found[name]) != _functions(config):
+            raise ValueError(
+                f"two runs would share the folder {name}: their functions differ, but have one "
+                "name. Give the runs as a dict, by names of your own"
             )
     return found
 
@@ -83,7 +101,7 @@ def _configs(shared: dict[str, Any]) -> Iterator[RunConfig]:
 def read_grid(path: str | os.PathLike[str]) -> list[RunConfig]:
     """The runs of a TOML file. Each [[runs]] table adds to the top level's; lists multiply."""
     try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
         configs = list(itertools.islice(_configs(table), MOST_RUNS + 1))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8, as TOML must be") from None

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 CONFIDENCE = 0.95
+
+
+def check_scipy() -> None:
+    if importlib.util.find_spec("scipy") is None:
+        raise ValueError('reports need SciPy: pip install ".[studies]", or pip install scipy')
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,9 @@ class Estimate:
         """Half the width of Student's interval."""
         if not self.freedom:
             return math.inf
-        return self.error * float(stats.t.ppf((1 + confidence) / 2, self.freedom))
+        from scipy.special import stdtrit  # an extra, which a run's own plots do without
+
+        return self.error * float(stdtrit(self.freedom, (1 + confidence) / 2))
 
     def interval(self, confidence: float = CONFIDENCE) -> tuple[float, float]:
         reach = self.reach(confidence)

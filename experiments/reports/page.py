@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 
 from uniaug_gpu.experiments.data.storage import replacing
 from uniaug_gpu.experiments.reports.claims import Check, Claim
+from uniaug_gpu.experiments.reports.figures import as_png
 from uniaug_gpu.markdown import Marked, plain, table
 
 _MOST_CHECKS_SHOWN = 6
 
 
-def _field(value: object) -> object:
+def csv_field(value: object) -> object:
     """A spreadsheet would run text that begins like a formula."""
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.8g}"
@@ -52,6 +53,14 @@ def _evidence(claim: Claim) -> str:
     return " ".join(parts)
 
 
+def check_own_report(out: Path, mark: str) -> None:
+    """Refuse a folder whose report.md is not of the kind that has the file `mark` beside it."""
+    if out.is_file():
+        raise NotADirectoryError(f"{out} is a file, and a report needs a folder")
+    if (out / "report.md").exists() and not (out / mark).exists():
+        raise ValueError(f"{out} has another report.md: move that, or choose another folder")
+
+
 class Page:
     """Text is escaped unless it is `Marked`."""
 
@@ -75,10 +84,12 @@ class Page:
         if figure is None:
             self.text(f"The figure {name} is not drawn: its runs have not finished.")
             return
-        content, path = io.BytesIO(), f"figures/{name}.png"
-        figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
-        self._files[path] = content.getvalue()
-        self._blocks += [f"![{plain(name)}]({quote(path)})", plain(caption)]
+        self._files[f"figures/{name}.png"] = as_png(figure)
+        self.picture(name, caption)
+
+    def picture(self, name: str, caption: str) -> None:
+        """Show figures/NAME.png."""
+        self._blocks += [f"![{plain(name)}]({quote(f'figures/{name}.png')})", plain(caption)]
 
     def record(self, file: str, **fields: object) -> None:
         """Add a line to FILE.csv."""
@@ -105,11 +116,13 @@ class Page:
             text = io.StringIO()
             writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
             writer.writeheader()
-            writer.writerows({k: _field(v) for k, v in record.items()} for record in records)
-            self._files[f"{name}.csv"] = text.getvalue().encode()
-        self._files["report.md"] = ("\n\n".join(self._blocks) + "\n").encode()
+            writer.writerows({k: csv_field(v) for k, v in record.items()} for record in records)
+            self._files[f"{name}.csv"] = text.getvalue().encode(errors="backslashreplace")
+        self._files["report.md"] = ("\n\n".join(self._blocks) + "\n").encode(
+            errors="backslashreplace"
+        )
         for name, content in self._files.items():
-            (self.out / name).parent.mkdir(exist_ok=True)
+            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
             with replacing(self.out / name) as file:
                 file.write(content)
         return self.out / "report.md"

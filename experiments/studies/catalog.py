@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.experiments.studies.design import Study
@@ -12,7 +11,8 @@ NAMES = ("inductive-bias", "uniform-augment")
 
 
 def find(name: str) -> Study:
+    from uniaug_gpu.experiments.reports.estimates import check_scipy  # reports import this package
+
     package = arguments.one_of("study", name, NAMES).replace("-", "_")
-    if importlib.util.find_spec("scipy") is None:
-        raise ValueError('the studies need SciPy: pip install ".[studies]", or pip install scipy')
+    check_scipy()
     return importlib.import_module(f"uniaug_gpu.experiments.{package}").STUDY

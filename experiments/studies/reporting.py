@@ -16,7 +16,7 @@ def write_report(out: str | os.PathLike[str]) -> Path:
     if (setup := folder.read_setup(path)) is None:
         raise FileNotFoundError(f"{path} holds no study: there is no {folder.SETUP} in it")
     study = catalog.find(setup.study)
-    # These need SciPy, for which `find` has checked.
+    # The reports' package imports this one.
     from uniaug_gpu.experiments.reports import Page, Results, accounts
 
     runs, rows = collect(path, study, setup, Sources())

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from uniaug_gpu.core import arguments
-from uniaug_gpu.experiments.data import load_data
 from uniaug_gpu.experiments.data.downloads import ARCHIVES
 from uniaug_gpu.experiments.grid import Launch, Outcome, run_grid
 from uniaug_gpu.experiments.studies import catalog, folder, sources
 from uniaug_gpu.experiments.studies.collecting import collect
 from uniaug_gpu.experiments.studies.design import Choice, Preset, Rows, Run, Setup, Study
-from uniaug_gpu.experiments.training import Runtime, building
+from uniaug_gpu.experiments.training import Runtime, identity
 
 # A report uses only the last validation, and small runs have very short epochs.
 RUNTIME = Runtime(eval_every=25, checkpoint_seconds=20.0)
@@ -58,12 +57,21 @@ class OpenStudy:
         own = launch.own({run.name: run.config for run in matching})
         return [run for run in matching if run.name in own]
 
-    def _check_data(self, waiting: list[Run], rows: Rows, progress: bool) -> None:
-        """Unreadable data, or other images than the results so far had, stops the study at once."""
-        for name, run in {run.cell.data: run for run in waiting}.items():
-            config = self.sources.located(run).resolved()
-            side, enlarge = building.stored_side(config), config.family != "resnet"
-            found = load_data(config.data, side=side, enlarge=enlarge, progress=progress)
+    def check_data(self, runs: list[Run], rows: Rows, runtime: Runtime) -> None:
+        """Unreadable data, or other images than the results so far had, stops the study at once.
+
+        A download has a checksum, so it is fetched only if it has runs to wait for.
+        """
+        waiting = {run.name for run in self._waiting(runs, rows)}
+        needed = {
+            run.cell.data: run
+            for run in runs
+            if run.name in waiting
+            or (run.name in rows and self.sources.data.get(run.cell.data) not in (None, *ARCHIVES))
+        }
+        for name, run in needed.items():
+            config = replace(run.config, data=self.sources.data[name]).resolved()
+            found = identity.run_data(config, runtime)
             earlier = {
                 r["data_fingerprint"] for r in rows.values() if r["settings"]["data"] == name
             }
@@ -83,7 +91,7 @@ class OpenStudy:
         out, launch, rows = self.out, launch or Launch(), folder.read_rows(self.out)
         runtime.chosen_device()
         runs = self.select(self.study.plan(self.setup, rows), only, launch)
-        self._check_data(self._waiting(runs, rows), rows, runtime.progress)
+        self.check_data(runs, rows, runtime)
         out.mkdir(parents=True, exist_ok=True)
         with folder.turn(out):
             setup = _merged(out, folder.read_setup(out), self.setup)

@@ -1,49 +1,35 @@
-"""Builds the model and the augmentation that a resolved config describes."""
+"""Builds the model and the policy that a resolved config describes."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.core.spaces import range_table
-from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.training import recipes
 from uniaug_gpu.experiments.training.config import RunConfig
+from uniaug_gpu.experiments.training.own_code import Code
+from uniaug_gpu.interop.timm_policies import policy_steps
 from uniaug_gpu.models import LocalHeads, build_model
 
-_IMAGES_TO_AVERAGE = 5000
 
-
-@dataclass(frozen=True)
-class Statistics:
-    """Of each channel, on a scale of 0 to 1."""
-
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # ImageNet's
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
-
-    @classmethod
-    def of(cls, train: Split) -> Statistics:
-        if train.streams:
-            return cls()
-        counts = np.zeros((3, 256), np.int64)
-        for image in train.images[:_IMAGES_TO_AVERAGE]:
-            counts += [np.bincount(channel.ravel(), minlength=256) for channel in image]
-        shares, levels = counts / counts[0].sum(), np.arange(256) / 255
-        mean = (shares * levels).sum(1)
-        std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1))
-        return cls(tuple(mean.round(4).tolist()), tuple(std.clip(0.01).round(4).tolist()))
-
-
-def make_model(config: RunConfig, classes: int, attention_backend: str = "auto") -> nn.Module:
+def make_model(
+    config: RunConfig, classes: int, attention_backend: str = "auto", pretrained: bool = False
+) -> nn.Module:
     options: dict[str, Any] = {}
-    if config.family == "wrn":
+    if isinstance(config.model, Code):
+        model = config.model.build("model", num_classes=classes, image_size=config.image_size or 0)
+        if not isinstance(model, nn.Module):
+            raise ValueError(f"model={config.model} must return an nn.Module, got {model!r:.80}")
+        return model.train()
+    if config.family == "timm":
+        options = {"pretrained": pretrained, "image_size": config.image_size}
+    elif config.family == "wrn":
         options = {"norm_momentum": recipes.WRN_NORM_MOMENTUM}
     elif config.family == "vit":
         local = LocalHeads(config.local_heads or 0, config.local_layers or 0)
@@ -51,7 +37,44 @@ def make_model(config: RunConfig, classes: int, attention_backend: str = "auto")
         options |= {"depth": config.depth, "masks": local if local.heads else config.attention}
         options |= {"radius": config.mask_radius, "stride": config.mask_stride}
         options |= {"backend": attention_backend}
-    return build_model(config.model, num_classes=classes, **options)
+    return build_model(str(config.model), num_classes=classes, **options)
+
+
+def try_model(model: nn.Module, config: RunConfig, classes: int, device: torch.device) -> None:
+    """Check that a model which is not ours classifies. This also fills its lazy layers."""
+    shape = 2, 3, config.image_size or 0, config.image_size or 0
+    try:
+        with torch.no_grad():
+            found = model.to(device).eval()(torch.zeros(shape, device=device))
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(
+            f"model={config.model} cannot take images of {shape}; check image_size: {error}"
+        ) from error
+    if not isinstance(found, Tensor) or found.shape != (2, classes):
+        got = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
+        raise ValueError(
+            f"model={config.model} must give (2, {classes}) logits for 2 images of {classes} "
+            f"classes, and gave {got}"
+        )
+    if not any(weight.requires_grad for weight in model.train().parameters()):
+        raise ValueError(f"model={config.model} has no parameter to train")
+
+
+def load_weights(model: nn.Module, weights: dict[str, Any], source: object) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        reason = " ".join(str(error).partition("\n")[2].split())[:200]
+        raise ValueError(f"the weights in {source} do not fit this model: {reason}") from None
+
+
+def with_new_head(model: nn.Module, wider: nn.Module, weights: dict[str, Any]) -> dict[str, Any]:
+    """`weights`, with the model's own head. That is what has another shape in a `wider` model."""
+    own, other = model.state_dict(), wider.state_dict()
+    tensors = {name: weight for name, weight in own.items() if torch.is_tensor(weight)}
+    return weights | {name: w for name, w in tensors.items() if w.shape != other[name].shape}
 
 
 def _ranges(given: str) -> Any:
@@ -83,6 +106,8 @@ def make_policy(config: RunConfig) -> nn.Module | None:
             return ua.RandAugment(given.num_ops, given.magnitude, given.bins, **shared)
         case "auto":
             return ua.AutoAugment(given.auto_policy, **shared)
+        case "timm":
+            return ua.Compose(policy_steps(given.auto_augment, **shared))
         case "file":
             reading = {"magnitudes": given.magnitudes, "random_sign": given.random_sign}
             return ua.SubPolicies(Path(given.policy_file).expanduser(), **reading, **shared)
@@ -97,53 +122,3 @@ def file_contents(policy: nn.Module | None) -> dict[str, Any]:
     elif isinstance(policy, ua.UniformAugment) and not isinstance(policy.ranges, str):
         found = {"ranges": policy.ranges}
     return json.loads(json.dumps(found))
-
-
-def stored_side(config: RunConfig) -> int:
-    """The side before the centre crop of evaluation: 256 for the ImageNet recipe's 224."""
-    assert config.image_size is not None
-    return round(config.image_size * 8 / 7) if config.family == "resnet" else config.image_size
-
-
-def _centre(config: RunConfig, streams: bool) -> list[nn.Module]:
-    """The steps that bring an image to the model's size with nothing left to chance."""
-    assert config.image_size is not None
-    whole = ua.RandomResizedCrop(stored_side(config), interpolation="bicubic").eval()
-    if config.family == "resnet":
-        return [whole, ua.CenterCrop(config.image_size)]
-    return [whole] if streams else []
-
-
-@dataclass(frozen=True)
-class Pipelines:
-    """Makes a run's pipelines, which end in the form that its model takes."""
-
-    config: RunConfig
-    statistics: Statistics
-    streams: bool = False
-    dtype: torch.dtype = torch.float32
-    channels_last: bool = False
-    backend: str = "auto"
-
-    def _normalize(self) -> nn.Module:
-        layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        mean, std = self.statistics.mean, self.statistics.std
-        return ua.Normalize(mean, std, dtype=self.dtype, memory_format=layout)
-
-    def for_training(self, policy: nn.Module | None) -> ua.Compose:
-        config, size = self.config, self.config.image_size
-        assert size is not None
-        resized = config.crop and config.family == "resnet"
-        steps = _centre(config, self.streams)
-        if resized:
-            steps = [ua.RandomResizedCrop(size, scale=(0.1, 1.0), interpolation="bicubic")]
-        steps += [] if policy is None else [policy]
-        steps += [ua.RandomCrop(size, padding=size // 8)] if config.crop and not resized else []
-        steps += [ua.RandomHorizontalFlip()] if config.flip else []
-        steps += [ua.ColorJitter(0.4, 0.4, 0.4), ua.PCALighting(0.1)] if config.jitter else []
-        steps += [self._normalize(), *([ua.Cutout(config.cutout)] if config.cutout else [])]
-        return ua.Compose(steps, seed=config.seed, backend=self.backend)
-
-    def for_scoring(self) -> ua.Compose:
-        steps = [*_centre(self.config, self.streams), self._normalize()]
-        return ua.Compose(steps, backend=self.backend).eval()

@@ -6,8 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from uniaug_gpu.experiments.training import recipes
-from uniaug_gpu.experiments.training.fields import Switch, check_fields
-from uniaug_gpu.models.names import parse_name
+from uniaug_gpu.experiments.training.fields import (
+    NameOrFunction,
+    OptionalFunction,
+    Switch,
+    check_fields,
+)
+from uniaug_gpu.experiments.training.own_code import Code
 
 _POSITIVE = (
     *("image_size", "epochs", "steps", "batch_size", "copies"),
@@ -15,18 +20,27 @@ _POSITIVE = (
 )
 
 
+Policy = Literal["none", "uniform", "trivial-wide", "trivial", "rand", "auto", "timm", "file"]
+
+
 @dataclass(frozen=True, kw_only=True)
-class RunConfig:
-    """One training run. A setting left as None takes the model's or the policy's default."""
+class Settings:
+    """The fields of a `RunConfig`, unchecked."""
 
     data: str
     """cifar10, cifar100, cinic10, or a path: class folders, Parquet files, or an archive."""
-    model: str = "vit-64"
-    """vit-64, vit-128, wrn-DEPTH-WIDTH, shake-26-2x32d, shake-26-2x96d, resnet-50, resnet-200."""
-    policy: Literal["none", "uniform", "trivial-wide", "trivial", "rand", "auto", "file"] = (
-        "uniform"
-    )
+    model: NameOrFunction = "vit-64"
+    """vit-64, vit-128, wrn-DEPTH-WIDTH, shake-26-2x32d, shake-26-2x96d, resnet-50, resnet-200,
+    timm/NAME, or your own function of num_classes, such as my_nets:build."""
+    pretrained: Switch = None
+    """timm: start from the published weights, with a new head, and fine-tune them."""
+    init_from: str | None = None
+    """Start from the weights in this run folder. Other classes get a new head."""
+    policy: Policy = "uniform"
     """The augmentation policy. "file" reads sub-policies from policy_file."""
+    pipeline: OptionalFunction = None
+    """Your own function of image_size, such as my_augment:build. The transforms that it returns
+    take the place of the policy, crop, flip and jitter."""
     seed: int = 0
     """Of the subset, the weights, the order of images and the augmentation."""
     samples: int | None = None
@@ -38,7 +52,7 @@ class RunConfig:
     subset_seed: int | None = None
     """Chooses the training subset in place of seed."""
     image_size: int | None = None
-    """The side of the model's input: 224 for ResNet-50 and ResNet-200, and otherwise 32."""
+    """The side of the model's input: timm's own, 224 for ResNet-50 and ResNet-200, or else 32."""
     label_column: str | None = None
     """Of Parquet files. By default label, fine_label or labels."""
     stream: Switch = None
@@ -64,15 +78,21 @@ class RunConfig:
     """By default 30% of the run for one-cycle, and otherwise 5 epochs or a quarter of the run."""
     clip: float | None = None
     """The largest norm of the gradient. 0 is no limit."""
+    label_smoothing: float = 0.0
+    """The share of each training label that is spread over all classes."""
 
     crop: Switch = None
-    """Random crops: after padding by an eighth, or for ResNet-50 and ResNet-200, resized."""
+    """Random crops: after padding by an eighth, or for ResNet-50, ResNet-200 and timm, resized."""
     flip: Switch = None
     """Random horizontal flips."""
     cutout: int | None = None
     """The side of the final cutout, in pixels. 0 is none."""
     jitter: Switch = None
     """The ImageNet recipe's colour jitter and PCA lighting."""
+    mixup: float = 0.0
+    """MixUp's alpha, such as 0.2. 0 is none."""
+    cutmix: float = 0.0
+    """CutMix's alpha, such as 1. With mixup too, each image takes one of the two."""
     copies: int = 1
     """How many times an epoch holds each image. With no policy, it matches another run's steps."""
     fixed_copies: Switch = None
@@ -92,16 +112,18 @@ class RunConfig:
     """trivial: its authors' space (standard)."""
     auto_policy: Literal["cifar10", "imagenet", "svhn"] | None = None
     """auto: imagenet for ResNet-50 and ResNet-200, and otherwise cifar10."""
+    auto_augment: str | None = None
+    """timm: its string for RandAugment (rand-m9-mstd0.5-inc1), or 3a."""
     policy_file: str | None = None
     """file: JSON sub-policies, each a list of [op, probability, magnitude]."""
     magnitudes: Literal["value", "level", "bin"] | None = None
     """file: how its magnitudes are meant (value)."""
     random_sign: Switch = None
     """file: whether geometric ops go either way. By default they do, except with "value"."""
-    interpolation: Literal["nearest", "bilinear"] | None = None
-    """Of the policy's geometric ops (nearest)."""
+    interpolation: Literal["nearest", "bilinear", "bicubic"] | None = None
+    """Of the policy's geometric ops (nearest, or for timm, bicubic)."""
     fill: tuple[int, ...] | None = None
-    """The level, or three, of pixels that the policy brings in from outside (0)."""
+    """The level, or three, of pixels that the policy brings in from outside (0, or timm's)."""
 
     attention: Literal["global", "local", "sparse", "band"] | None = None
     """ViT: the mask of every head (global)."""
@@ -120,12 +142,30 @@ class RunConfig:
     patch_size: int | None = None
     """ViT: 4 up to an image_size of 64, 8 up to 128, and then 16."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Settings):
+    """One training run. A setting left as None takes the model's or the policy's default."""
+
     def __post_init__(self) -> None:
+        if callable(self.model) or recipes.names_code(self.model):
+            object.__setattr__(self, "model", Code.given("model", self.model))
+        if self.pipeline is not None:
+            object.__setattr__(self, "pipeline", Code.given("pipeline", self.pipeline))
         check_fields(self, dict.fromkeys(_POSITIVE, 1) | {"samples": 2, "image_size": 8})
+        if self.pipeline is not None:
+            self._make_way_for_pipeline()
+        if self.pretrained and (self.family != "timm" or self.init_from):
+            other = "a run with init_from" if self.init_from else f"model={self.model!r}"
+            raise ValueError(f"pretrained is for timm/NAME, and does not apply to {other}")
+        if self.label_smoothing >= 1:
+            raise ValueError(f"label_smoothing must be below 1, got {self.label_smoothing}")
+        for name, alpha in {"mixup": self.mixup, "cutmix": self.cutmix}.items():
+            if alpha and not 1e-3 <= alpha <= 1e4:
+                raise ValueError(f"{name} must be 0, or from 0.001 to 10,000, got {alpha}")
         if self.family != "vit":
             self._refuse(recipes.VIT_ONLY, f"model={self.model!r}")
-        options = {name for own in recipes.POLICY_OPTIONS.values() for name in own}
-        others = sorted(options - set(recipes.POLICY_OPTIONS[self.policy]))
+        others = sorted(recipes.ALL_POLICY_OPTIONS - set(recipes.POLICY_OPTIONS[self.policy]))
         self._refuse(tuple(others), f"policy={self.policy!r}")
         if self.steps is not None:
             self._refuse(("epochs",), "a run with steps")
@@ -140,6 +180,14 @@ class RunConfig:
         if self.fill is not None and (len(self.fill) not in (1, 3) or max(self.fill) > 255):
             raise ValueError(f"fill must be one or three levels from 0 to 255, got {self.fill}")
 
+    def _make_way_for_pipeline(self) -> None:
+        if self.policy not in ("uniform", "none"):  # the first is the default
+            raise ValueError(f"policy={self.policy!r} does not go with a pipeline: put it in that")
+        object.__setattr__(self, "policy", "none")
+        for name in ("crop", "flip", "jitter"):
+            if getattr(self, name):
+                raise ValueError(f"{name} does not go with a pipeline: put it in that")
+
     def _refuse(self, names: tuple[str, ...], other: str) -> None:
         for name in names:
             if getattr(self, name) is not None:
@@ -147,12 +195,12 @@ class RunConfig:
 
     @property
     def family(self) -> str:
-        """The model's: "vit", "wrn", "shake" or "resnet"."""
-        return parse_name(self.model)[0]
+        """The model's: "vit", "wrn", "shake", "resnet", "timm", or "own" for the user's code."""
+        return recipes.family(str(self.model))
 
     def resolved(self) -> Self:
         """The same run, with the defaults of its model and policy written out."""
-        found = recipes.defaults(self.model, self.policy, self.image_size)
+        found = recipes.defaults(self)
         found["subset_seed"] = self.seed
         if self.steps is not None:
             del found["epochs"]

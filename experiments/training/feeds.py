@@ -15,8 +15,8 @@ import uniaug_gpu as ua
 from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.data.streaming import stream_batches
 from uniaug_gpu.experiments.data.subsets import shuffled
-from uniaug_gpu.experiments.training.building import Pipelines
 from uniaug_gpu.experiments.training.learner import Batch
+from uniaug_gpu.experiments.training.pipelines import Pipelines
 from uniaug_gpu.experiments.training.ranks import Ranks
 
 _ORDER, _COPIES = 2, 3  # streams of the run's seed, after those of the subsets
@@ -56,6 +56,9 @@ class ResidentFeed:
         self._copies_of_epoch: int | None = None
         self.pipeline = pipelines.for_training(policy if self._ahead is None else None)
         self._current = torch.zeros(2, batch_size, dtype=torch.int64, device=device)
+        self._to_mix: Tensor | None = None  # each row's label, for the pipeline to gather
+        if config.mixup or config.cutmix or config.pipeline:
+            self._to_mix = torch.from_numpy(np.resize(split.labels, len(self._images))).to(device)
 
     def _make_copies(self, policy: nn.Module, epoch: int) -> None:
         """Every process makes the same ones: its rank would move its draws, so the first draws."""
@@ -79,6 +82,8 @@ class ResidentFeed:
             yield
 
     def batch(self) -> Batch:
+        if self._to_mix is not None:
+            return self.pipeline(self._images, index=self._current[0], labels=self._to_mix)
         return self.pipeline(self._images, index=self._current[0]), self._current[1]
 
 
@@ -108,7 +113,7 @@ class StreamedFeed:
                 yield
 
     def batch(self) -> Batch:
-        return self.pipeline(self._current[0]), self._current[1]
+        return self.pipeline(self._current[0], labels=self._current[1])
 
 
 @dataclass(frozen=True)

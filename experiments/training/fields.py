@@ -10,7 +10,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import tyro
@@ -39,6 +39,21 @@ Switch = Annotated[
         str_from_instance=lambda value: [str(value)],
     ),
 ]
+
+
+def _one_word(metavar: str) -> Any:
+    """On the command line, a function is given by its name."""
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=metavar,
+        instance_from_str=lambda words: words[0],
+        is_instance=lambda _: True,
+        str_from_instance=lambda value: [str(value)],
+    )
+
+
+NameOrFunction = Annotated[str | Callable[..., Any], _one_word("NAME|MODULE:FUNCTION")]
+OptionalFunction = Annotated[str | Callable[..., Any] | None, _one_word("MODULE:FUNCTION")]
 
 
 def _plain(name: str, value: Any, hint: Any, least: float) -> Any:
@@ -77,8 +92,3 @@ def check_names(kind: type, names: Iterable[str]) -> None:
             close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
             raise ValueError(f"{name!r} is not a setting; {hint}")
-
-
-def part_of(kind: type, instance: Any) -> Any:
-    """A dataclass with the values that an instance of its subclass has."""
-    return kind(**{field.name: getattr(instance, field.name) for field in dataclasses.fields(kind)})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import errno
 import io
 import json
 import os
@@ -16,18 +16,25 @@ import filelock
 import torch
 
 from uniaug_gpu.experiments.data.storage import replacing
+from uniaug_gpu.experiments.training import recipes
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.fields import check_names
+from uniaug_gpu.experiments.training.own_code import Code
 
 RUN_VERSION = 1  # of config.json, metrics.jsonl and result.json
 CHECKPOINT_VERSION = 1
 CONFIG, METRICS, CHECKPOINT, RESULT = "config.json", "metrics.jsonl", "checkpoint.pt", "result.json"
+MANIFEST, CURVES, TENSORBOARD = "files.npz", "curves.png", "tensorboard"
 Folder = str | os.PathLike[str]
 Record = dict[str, Any]
 
 
 class InUse(BlockingIOError):
     """Another process is training in the folder."""
+
+
+def inside(folder: Folder, name: str) -> Path:
+    return Path(folder, name).expanduser()
 
 
 def _known(path: Path, record: Any, newest: int) -> Record:
@@ -66,25 +73,50 @@ def write_metrics(folder: Path, rows: list[Record]) -> None:
     _write_text(folder / METRICS, "".join(lines))
 
 
+def _check_owner(path: Path, record: Record) -> None:
+    """Refuse a file of another run. Those of the first release have only a seed to tell by."""
+    if (stored := read_record(path.with_name(CONFIG))) is None:
+        return
+    marks = [(record.get("run_id"), stored.get("run_id"))]
+    if record.get("run_id") is None and "augmentation" in record:
+        marks += [(record["augmentation"][0].item(), stored["config"].get("seed", 0))]
+        marks += [(list(record["classes"]), stored["classes"])]
+    if any(own != wanted for own, wanted in marks):
+        raise ValueError(
+            f"{path} belongs to another run than the {CONFIG} beside it. Restore this run's own, "
+            "or delete it. To start from another run's weights, give --init-from"
+        )
+
+
 def read_result(folder: Folder) -> Record | None:
     """A finished run's result.json, or None if the run has not finished."""
-    return read_record(Path(folder, RESULT))
+    if (result := read_record(path := inside(folder, RESULT))) is not None:
+        _check_owner(path, result)
+    return result
 
 
 def read_metrics(folder: Folder) -> list[Record]:
     """A row for each epoch so far."""
-    path = Path(folder, METRICS)
+    path = inside(folder, METRICS)
     lines = path.read_bytes().splitlines() if path.exists() else []
     return [_parse(path, line) for line in lines if line.strip()]
 
 
 def read_config(folder: Folder) -> RunConfig:
-    """The config of the run in a folder, with its defaults written out."""
-    path = Path(folder, CONFIG)
-    record = _parse(path, path.read_bytes())
+    """The config of the run in a folder, with its defaults written out.
+
+    The names of your own code cannot be imported from it: `dataclasses.replace` them.
+    """
+    path = inside(folder, CONFIG)
+    if (record := read_record(path)) is None:
+        raise FileNotFoundError(f"{path.parent} holds no run: there is no {CONFIG} in it")
     try:
-        check_names(RunConfig, record["config"])
-        return RunConfig(**record["config"]).resolved()
+        check_names(RunConfig, settings := dict(record["config"]))
+        if recipes.names_code(settings.get("model")):
+            settings["model"] = Code(settings["model"])
+        if settings.get("pipeline") is not None:
+            settings["pipeline"] = Code(settings["pipeline"])
+        return RunConfig(**settings).resolved()
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} does not hold a config that this release reads: {error}"
@@ -99,7 +131,7 @@ def write_checkpoint(folder: Path, state: Record) -> None:
 
 
 def read_checkpoint(folder: Folder) -> Record | None:
-    path = Path(folder, CHECKPOINT)
+    path = inside(folder, CHECKPOINT)
     if not path.exists():
         return None
     try:
@@ -107,14 +139,15 @@ def read_checkpoint(folder: Folder) -> Record | None:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged} has the wrong checksum")
         state = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError:
-        raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # the disk's fault. Those two come of a damaged offset or method
         reason = str(error).partition("\n")[0][:100]
         raise ValueError(
             f"{path} is damaged ({reason}). Restore it, or delete it to train from the start"
         ) from None
-    return _known(path, state, CHECKPOINT_VERSION)
+    _check_owner(path, _known(path, state, CHECKPOINT_VERSION))
+    return state
 
 
 @contextlib.contextmanager
@@ -132,44 +165,3 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def describe(config: RunConfig, contents: Record, **facts: Any) -> Record:
-    """What config.json holds. Data and policy files count by content, since paths move."""
-    return {"config": dataclasses.asdict(config), "contents": contents} | facts
-
-
-def _comparable(record: Record) -> Record:
-    settings = record["config"] | record["contents"]
-    return settings | {"processes": record["processes"], "data": record.get("data_fingerprint")}
-
-
-def check_same_run(folder: Path, wanted: Record) -> None:
-    """Refuse a folder that holds another run. What `wanted` has as None is not compared yet."""
-    stored = read_record(folder / CONFIG)
-    if stored is None:
-        for name in (METRICS, CHECKPOINT, RESULT):
-            if (folder / name).exists():
-                raise ValueError(f"{folder} has {name} and no {CONFIG}: choose another folder")
-        return
-    there = _comparable(stored | {"config": dataclasses.asdict(read_config(folder))})
-    here = _comparable(wanted)
-    if here["data"] is None:
-        del here["data"]
-    here.pop("stream")  # the fingerprint says whether the data streams
-    if here["processes"] is None:
-        del here["processes"]
-    if here["seed"] != there["seed"]:
-        del here["subset_seed"]
-    changes = [
-        f"the content of {name} differs"
-        if name == "data" or name in wanted["contents"] or name in stored["contents"]
-        else f"{name} is {there[name]!r} there and {value!r} here"
-        for name, value in here.items()
-        if value != there[name]
-    ]
-    if changes:
-        raise ValueError(
-            f"{folder} holds a run with a different config: {'; '.join(changes[:6])}. "
-            "Choose another folder, or delete this one"
-        )

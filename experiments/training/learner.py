@@ -14,9 +14,14 @@ from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.graphs import capturing
 from uniaug_gpu.experiments.training.optimizer import Optimizer
 
-Batch = tuple[Tensor, Tensor]  # the model's input, and int64 labels
+Batch = tuple[Tensor, Tensor]  # the model's input, and int64 labels or (B, classes) shares
 MOST_GRAPHED_PARAMETERS = 10_000_000  # larger models keep the GPU busy without a graph
 _STEPS_BEFORE_CAPTURE = 2  # they compile kernels and let cuDNN choose
+
+
+def takes_channels_last(config: RunConfig, device: torch.device) -> bool:
+    """The user's model may `view` its activations, which that layout would break."""
+    return device.type == "cuda" and config.family != "own"
 
 
 @contextlib.contextmanager
@@ -52,17 +57,18 @@ class Learner:
         graphed: bool = False,
         distributed: bool = False,
     ) -> None:
-        layout = torch.channels_last if device.type == "cuda" else torch.contiguous_format
-        self.model = model.to(device)
+        self.model, self._smoothing = model.to(device), config.label_smoothing
         for module in model.modules():
-            if isinstance(module, nn.Conv2d):
-                module.to(memory_format=layout)  # type: ignore[call-overload]
+            if isinstance(module, nn.Conv2d) and takes_channels_last(config, device):
+                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = Optimizer(model, config, scale_loss=dtype == torch.float16)
         self.totals = torch.zeros(2, dtype=torch.float64, device=device)
         self.batch, self._device, self._dtype = batch, device, dtype
         self._trained = model
         if distributed:
-            self._trained = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+            self._trained = nn.parallel.DistributedDataParallel(
+                model, gradient_as_bucket_view=True, find_unused_parameters=config.family == "own"
+            )
         self._stream = _capture_stream(device) if graphed else None
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
@@ -75,8 +81,9 @@ class Learner:
     def _work(self) -> None:
         images, labels = self.batch()
         logits = self._logits(self._trained, images)
-        loss = cross_entropy(logits, labels)
+        loss = cross_entropy(logits, labels, label_smoothing=self._smoothing)
         self.optimizer.update(loss)
+        labels = labels if labels.ndim == 1 else labels.argmax(1)
         right = (logits.argmax(1) == labels).sum(dtype=torch.float32)
         self.totals += torch.stack((loss.detach(), right))
 
@@ -99,14 +106,16 @@ class Learner:
             self._graph.replay()
 
     @torch.no_grad()
-    def score(self, batches: Iterable[Batch]) -> Tensor:
-        """The sum of the images' losses, and the counts of right answers in the top 1 and top 5."""
-        sums = torch.zeros(3, dtype=torch.float64, device=self._device)
+    def score(self, batches: Iterable[Batch], classes: int) -> Tensor:
+        """The sum of the losses, the count of right answers in the top 5, and each class's count
+        in the top 1."""
+        sums = torch.zeros(2 + classes, dtype=torch.float64, device=self._device)
         self.model.eval()
         for images, labels in batches:
             logits = self._logits(self.model, images)
             top = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
             loss = cross_entropy(logits, labels, reduction="sum")
-            sums += torch.stack((loss, top[:, 0].sum(), top.sum()))
+            sums[:2] += torch.stack((loss, top.sum()))
+            sums[2:].index_add_(0, labels, top[:, 0].double())
         self.model.train()
         return sums

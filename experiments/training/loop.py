@@ -14,21 +14,25 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from uniaug_gpu.experiments.data import load_data
+from uniaug_gpu.experiments.data import DataSet
 from uniaug_gpu.experiments.data.loading import locate
-from uniaug_gpu.experiments.data.subsets import divide
-from uniaug_gpu.experiments.training import building, folder, machine
+from uniaug_gpu.experiments.data.manifest import write_manifest
+from uniaug_gpu.experiments.data.subsets import divide, warn_of_imbalance
+from uniaug_gpu.experiments.training import building, curves, folder, identity, machine
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.feeds import derived_seed, epoch_rows
 from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.experiments.training.learner import tuned_convolutions
+from uniaug_gpu.experiments.training.own_code import other_generators_kept
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import Runtime
-from uniaug_gpu.experiments.training.session import Session, seed_device
+from uniaug_gpu.experiments.training.session import Session
+from uniaug_gpu.models import of_timm
 
 STRETCH_STEPS = 1000  # a longer epoch has checkpoints inside it
 _STEPS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 100}  # reading the loss waits for a GPU
-_MODEL = 4  # the stream of the run's seed from which Shake-Shake draws
+_SECONDS_BETWEEN_PLOTS = 60
+_MODEL = 4  # the stream of the run's seed from which Shake-Shake and the user's code draw
 
 
 class Diverged(FloatingPointError):
@@ -49,9 +53,15 @@ class _Progress:
 
 class _Loop:
     def __init__(
-        self, session: Session, runtime: Runtime, out: Path, stored: Record | None
+        self,
+        session: Session,
+        runtime: Runtime,
+        out: Path,
+        stored: Record | None,
+        run_id: str | None,
     ) -> None:
         self.session, self.runtime, self.out = session, runtime, out
+        self.owner = {"run_id": run_id}
         self.schedule, self.ranks, self.done = session.schedule, session.ranks, _Progress()
         if stored is not None:
             session.load_state_dict(stored)
@@ -59,7 +69,7 @@ class _Loop:
         self.resumed = {"resumed_from_epoch": len(self.done.metrics)}
         self.resumed["resumed_from_step"] = self.done.step
         self.whole_batch = self.schedule.batch_size * self.ranks.count
-        self.saved_at = time.perf_counter()
+        self.saved_at = self.plotted_at = time.perf_counter()
         self.began_at = self.saved_at - self.done.seconds
 
     def _diverged(self, what: str, step: int) -> Diverged:
@@ -77,7 +87,7 @@ class _Loop:
         count = len(session.parts.train) * config.copies
         rows = epoch_rows(count, config.seed, epoch, schedule.batch_size, self.ranks)
         rows = rows[first:][: min(STRETCH_STEPS, schedule.steps - done.step)]
-        seed_device(session.device, derived_seed(_MODEL, config.seed, done.step, self.ranks.rank))
+        session.seed(derived_seed(_MODEL, config.seed, done.step, self.ranks.rank))
         learner.totals.zero_()
         shown, between = 0, _STEPS_BETWEEN_LOOKS[session.device.type]
         with contextlib.closing(session.feed.stage(rows, epoch)) as staged:
@@ -112,12 +122,15 @@ class _Loop:
             "lr": schedule.rate(done.step - 1),
             "train_loss": done.epoch_loss / steps,
             "train_accuracy": done.epoch_right / (steps * self.whole_batch),
-            **dict.fromkeys(("val_loss", "val_accuracy", "val_top5_accuracy")),
+            **dict.fromkeys(
+                ("val_loss", "val_accuracy", "val_top5_accuracy", "val_balanced_accuracy")
+            ),
             "train_seconds": done.epoch_seconds,
             "images_per_second": steps * self.whole_batch / done.epoch_seconds,
         }
         if epoch % self.runtime.eval_every == 0 or epoch == schedule.epochs:
             row |= self._score("val")
+            del row["val_classes"]  # too long to keep for every epoch
         done.metrics.append(row)
         done.epoch_seconds = done.epoch_loss = done.epoch_right = 0.0
         return row
@@ -127,9 +140,13 @@ class _Loop:
         last = self.done.step == self.schedule.steps
         if last or now - self.saved_at >= self.runtime.checkpoint_seconds:
             self.done.seconds = now - self.began_at
-            folder.write_checkpoint(self.out, self.session.state_dict() | vars(self.done))
+            state = self.owner | self.session.state_dict() | vars(self.done)
+            folder.write_checkpoint(self.out, state)
             self.saved_at = time.perf_counter()
         folder.write_metrics(self.out, self.done.metrics)
+        if not last and now - self.plotted_at >= _SECONDS_BETWEEN_PLOTS:
+            curves.write_curves(self.out, self.done.metrics)
+            self.plotted_at = time.perf_counter()
 
     def run(self) -> None:
         done, schedule = self.done, self.schedule
@@ -140,21 +157,26 @@ class _Loop:
                 print(f"resuming after step {done.step:,} of {schedule.steps:,}", file=sys.stderr)
         # Without smoothing, the time left includes validation and checkpoints.
         look: Any = {"unit": "step", "smoothing": 0, "mininterval": 0.5, "disable": hidden}
-        with tqdm(total=schedule.steps, initial=done.step, **look) as bar:
+        logging: Any = contextlib.nullcontext(lambda _: None)
+        if self.runtime.tensorboard and self.ranks.rank == 0:
+            logging = curves.tensorboard_log(self.out, done.metrics)
+        with logging as log, tqdm(total=schedule.steps, initial=done.step, **look) as bar:
             while done.step < schedule.steps:
                 bar.set_description(f"epoch {len(done.metrics) + 1}/{schedule.epochs}", False)
                 self._stretch(bar)
                 if done.step % schedule.epoch_steps == 0 or done.step == schedule.steps:
-                    row = self._end_epoch()
+                    log(row := self._end_epoch())
                     bar.set_postfix_str(_figures(row), False)
                 self.ranks.on_first(self._save)
+        self.ranks.on_first(lambda: curves.write_curves(self.out, done.metrics))
 
     def result(self) -> Record:
         session, metrics, parts = self.session, self.done.metrics, self.session.parts
         rates = [row["images_per_second"] for row in metrics]
         return {
+            **self.owner,
             **self._score("test"),
-            **{name: value for name, value in metrics[-1].items() if name.startswith("val_")},
+            **self._score("val"),
             **{name: metrics[-1][name] for name in ("train_loss", "train_accuracy")},
             "epochs": len(metrics),
             "steps": self.done.step,
@@ -181,8 +203,8 @@ def _figures(row: Record) -> str:
     return f"loss {row['train_loss']:.3f}{val}"
 
 
-def _checked(config: RunConfig) -> tuple[RunConfig, Any]:
-    """The resolved config and its policy, or an error that does not wait for the data."""
+def checked(config: RunConfig, runtime: Runtime) -> RunConfig:
+    """The resolved config, or an error that does not wait for the data."""
     if not isinstance(config, RunConfig):
         raise TypeError(f"config must be a RunConfig, got {config!r:.80}")
     config = config.resolved()
@@ -190,26 +212,42 @@ def _checked(config: RunConfig) -> tuple[RunConfig, Any]:
         raise ValueError(f"local_heads={config.local_heads}, and a layer has {config.heads} heads")
     if config.local_layers and config.depth and config.local_layers > config.depth:
         raise ValueError(f"local_layers={config.local_layers}, and there are {config.depth} layers")
-    with torch.random.fork_rng([]), torch.device("cpu" if config.family == "vit" else "meta"):
-        building.make_model(config, 2)
-    return config, building.make_policy(config)
+    if config.family == "timm":
+        of_timm.published(str(config.model))
+    elif config.family != "own":
+        with torch.random.fork_rng([]), torch.device("cpu" if config.family == "vit" else "meta"):
+            building.make_model(config, 2)
+    if runtime.tensorboard:
+        curves.check_tensorboard()
+    building.make_policy(config)
+    locate(config.data)
+    return config
 
 
-def _train(
-    config: RunConfig, policy: Any, out: Path, runtime: Runtime, device: torch.device, ranks: Ranks
-) -> Record:
-    record = folder.describe(config, building.file_contents(policy), processes=ranks.count)
-    ranks.on_first(lambda: folder.check_same_run(out, record))
-    data = load_data(
-        config.data,
-        side=building.stored_side(config),
-        enlarge=config.family != "resnet",
-        stream=config.stream,
-        label_column=config.label_column,
-        progress=runtime.progress and ranks.rank == 0,
-    )
+def _data(config: RunConfig, out: Path, runtime: Runtime, ranks: Ranks) -> DataSet:
+    shown = dataclasses.replace(runtime, progress=runtime.progress and ranks.rank == 0)
+    data = identity.run_data(config, shown)
+    return ranks.on_first(lambda: identity.as_it_began(out, data, runtime.skip_unreadable)) or data
+
+
+def _begin(out: Path, record: Record, data: DataSet) -> str | None:
+    """Write down what the run is, and return its id."""
+    is_new, run_id = not (out / folder.CONFIG).exists(), identity.run_id(out, record)
+    if data.splits["train"].streams and (is_new or not (out / folder.MANIFEST).exists()):
+        write_manifest(out / folder.MANIFEST, data)
+    folder.write_record(out / folder.CONFIG, record | {"run_id": run_id})
+    return run_id
+
+
+def _opened(
+    config: RunConfig, record: Record, out: Path, runtime: Runtime, device: torch.device
+) -> _Loop | Record:
+    """The loop, ready to go on, or the result of a run that has finished."""
+    ranks = Ranks.join(device)
+    ranks.on_first(lambda: identity.check_same_run(out, record))
+    data = _data(config, out, runtime, ranks)
     record |= {"data_fingerprint": data.fingerprint, "classes": data.classes}
-    ranks.on_first(lambda: folder.check_same_run(out, record))
+    ranks.on_first(lambda: identity.check_same_run(out, record))
     if finished := ranks.on_first(lambda: folder.read_result(out)):
         return finished
     parts = divide(
@@ -219,13 +257,14 @@ def _train(
         test=config.test_samples,
         seed=config.subset_seed or 0,
     )
-    session = Session(config, runtime, policy, parts, data.classes, device, ranks)
-    del data
-    ranks.on_first(lambda: folder.write_record(out / folder.CONFIG, record))
-    loop = _Loop(session, runtime, out, ranks.on_first(lambda: folder.read_checkpoint(out)))
-    loop.run()
-    result = loop.result()
-    return ranks.on_first(lambda: folder.write_record(out / folder.RESULT, result))
+    ranks.on_first(lambda: warn_of_imbalance(parts, data.classes))
+    stored = ranks.on_first(lambda: folder.read_checkpoint(out))
+    origin = stored and stored | {"classes": data.classes}  # a folder may have been renamed
+    if stored is None and config.init_from:
+        origin = ranks.on_first(lambda: identity.first_weights(config))
+    policy = building.make_policy(config)
+    session = Session(config, runtime, policy, parts, data.classes, device, ranks, origin)
+    return _Loop(session, runtime, out, stored, ranks.on_first(lambda: _begin(out, record, data)))
 
 
 def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = None) -> Record:
@@ -240,15 +279,21 @@ def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = No
         OSError: a file cannot be read or written, or another process is training in `out`.
         Diverged: the loss became NaN or infinite.
     """
-    (config, policy), runtime, path = _checked(config), runtime or Runtime(), Path(out).expanduser()
-    locate(config.data)
-    device = runtime.chosen_device()
+    runtime, path = runtime or Runtime(), Path(out).expanduser()
+    config, device = checked(config, runtime), runtime.chosen_device()
     with contextlib.ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(tuned_convolutions())
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.enter_context(other_generators_kept())
         stack.enter_context(torch.enable_grad())
         ranks = Ranks.join(device)
+        record = ranks.on_first(lambda: identity.describe(config, path, ranks.count))
         ranks.on_first(lambda: stack.enter_context(folder.claimed(path)))
-        return _train(config, policy, path, runtime, device, ranks)
+        loop = _opened(config, record, path, runtime, device)
+        if not isinstance(loop, _Loop):
+            return loop
+        loop.run()
+        result = loop.result()
+        return ranks.on_first(lambda: folder.write_record(path / folder.RESULT, result))

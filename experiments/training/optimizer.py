@@ -9,19 +9,19 @@ from torch import Tensor, nn
 
 from uniaug_gpu.experiments.training.config import RunConfig
 
-_NORMS = (nn.BatchNorm2d, nn.LayerNorm)
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
 
 class Optimizer:
     """A fused AdamW or SGD, with loss scaling, weight decay and clipping. Set `rate` in place."""
 
     def __init__(self, model: nn.Module, config: RunConfig, scale_loss: bool) -> None:
-        self._named = dict(model.named_parameters())
+        self._named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._all = list(self._named.values())
         norms = [module for module in model.modules() if isinstance(module, _NORMS)]
-        spared = [] if config.decay_norms else [p for norm in norms for p in norm.parameters()]
-        spared_ids = set(map(id, spared))
-        self._decayed: list[Tensor] = [p for p in self._all if id(p) not in spared_ids]
+        exempt = {id(p) for norm in norms for p in norm.parameters() if not config.decay_norms}
+        spared = [p for p in self._all if id(p) in exempt]
+        self._decayed: list[Tensor] = [p for p in self._all if id(p) not in exempt]
         device, decay = self._all[0].device, config.weight_decay or 0.0
         self.rate = torch.zeros((), device=device)
         self._clip, self._l2 = config.clip, decay if config.optimizer == "sgd" else 0.0
@@ -46,10 +46,11 @@ class Optimizer:
         self._scaler.scale(loss).backward()
         if self._l2 or self._clip:
             self._scaler.unscale_(self._inner)
-        if self._l2:  # before clipping, as if it were a term of the loss
-            gradients: Any = [parameter.grad for parameter in self._decayed]
+        used = [p for p in self._decayed if p.grad is not None] if self._l2 else []
+        if used:  # before clipping, as if it were a term of the loss
+            gradients: Any = [parameter.grad for parameter in used]
             with torch.no_grad():
-                torch._foreach_add_(gradients, self._decayed, alpha=self._l2)
+                torch._foreach_add_(gradients, used, alpha=self._l2)
         if self._clip:
             nn.utils.clip_grad_norm_(self._all, self._clip, foreach=True)
         # A fused step is the same either way, but torch warns whenever the flag is untrue.

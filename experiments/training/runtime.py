@@ -32,7 +32,11 @@ class Runtime:
     attention_backend: Literal["auto", "triton", "torch"] = "auto"
     """Of the ViTs' attention. "torch" is SDPA."""
     workers: int | None = None
-    """Threads that read streamed images. By default one for each core, up to 16."""
+    """Threads that read and decode images. By default one for each core, up to 16."""
+    skip_unreadable: bool = False
+    """Go on without the images that cannot be read, or that a streamed run has lost."""
+    tensorboard: bool = False
+    """Also log each epoch for TensorBoard, in the run's folder."""
     eval_every: int = 1
     """Epochs between validations. The last epoch always has one."""
     checkpoint_seconds: float = 0.0

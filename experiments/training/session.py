@@ -12,24 +12,37 @@ from uniaug_gpu.attention.choice import uses_triton
 from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.data.subsets import Parts
-from uniaug_gpu.experiments.training.building import Pipelines, Statistics, make_model
+from uniaug_gpu.experiments.training import building, scores
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.feeds import ResidentFeed, ScoredFeed, StreamedFeed
-from uniaug_gpu.experiments.training.learner import MOST_GRAPHED_PARAMETERS, Learner
+from uniaug_gpu.experiments.training.folder import Record
+from uniaug_gpu.experiments.training.learner import (
+    MOST_GRAPHED_PARAMETERS,
+    Learner,
+    takes_channels_last,
+)
+from uniaug_gpu.experiments.training.own_code import seed_other_generators
+from uniaug_gpu.experiments.training.pipelines import (
+    Pipelines,
+    Statistics,
+    own_pipeline,
+    stored_side,
+)
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES, Runtime
 from uniaug_gpu.experiments.training.schedule import Schedule
 from uniaug_gpu.images.reading import jpeg_decoder
+from uniaug_gpu.models import of_timm
 
 _SCORING_FACTOR = 4  # times the training batch on a GPU: scoring keeps no activations
 
 
-def seed_device(device: torch.device, seed: int) -> None:
-    """Unlike `torch.manual_seed`, this leaves other devices alone."""
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)
+def _statistics(config: RunConfig, train: Split, origin: Record | None) -> Statistics:
+    """Weights go on with the normalisation that they were trained with."""
+    if origin is None and config.family != "timm":
+        return Statistics.of(train)
+    facts = origin or of_timm.published(str(config.model))
+    return Statistics(tuple(facts["mean"]), tuple(facts["std"]))
 
 
 def _attention_backend(named: str, device: torch.device) -> str:
@@ -43,6 +56,8 @@ def _on_cpu(state: Any) -> Any:
 
 
 class Session:
+    """`origin` is the checkpoint to take weights from: the run's own, or that of `init_from`."""
+
     def __init__(
         self,
         config: RunConfig,
@@ -52,15 +67,23 @@ class Session:
         classes: tuple[str, ...],
         device: torch.device,
         ranks: Ranks,
+        origin: Record | None = None,
     ) -> None:
         self.config, self.parts, self.classes = config, parts, classes
         self.device, self.ranks = device, ranks
         self.schedule = Schedule.of(config, len(parts.train), ranks.count)
-        self.statistics = Statistics.of(parts.train)
+        self.seed(config.seed)
+        if config.pipeline:
+            policy = own_pipeline(config, len(classes)).to(device)
+        self.statistics = Statistics.within(policy) or _statistics(config, parts.train, origin)
         on_gpu, streams = device.type == "cuda", parts.train.streams
+        self.side = None if streams else parts.train.images.shape[-1]
         precision, workers = runtime.chosen_precision(device), runtime.chosen_workers()
-        dtype = DTYPES[precision]
-        pipelines = Pipelines(config, self.statistics, streams, dtype, on_gpu, runtime.backend)
+        dtype, last = DTYPES[precision], takes_channels_last(config, device)
+        form = dtype, last, runtime.backend, len(classes)
+        pipelines = Pipelines(config, self.statistics, streams, *form)
+        if config.pipeline and policy is not None:
+            pipelines.check_own(policy, self.side or stored_side(config), device)
         self.feed: ResidentFeed | StreamedFeed
         if streams:
             self.feed = StreamedFeed(parts.train, pipelines, policy, workers, device)
@@ -74,12 +97,12 @@ class Session:
             return ScoredFeed(own, pipelines.for_scoring(), size, workers, device)
 
         self._scored = {"val": scored(parts.val), "test": scored(parts.test)}
-        seed_device(torch.device("cpu"), config.seed)
-        model = make_model(config, len(classes), runtime.attention_backend)
+        model = self._model(runtime.attention_backend, origin)
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         augmentation, attention = resolve(runtime.backend, device.type), runtime.attention_backend
         graphed = runtime.cuda_graph and on_gpu and augmentation == "triton"
         graphed &= self.parameters < MOST_GRAPHED_PARAMETERS and ranks.count == 1 and not streams
+        graphed &= config.family not in ("own", "timm") and not config.pipeline  # they may sync
         self.learner = Learner(
             model,
             config,
@@ -101,19 +124,53 @@ class Session:
             },
         }
 
-    def score(self, split: str) -> dict[str, float | None]:
+    def seed(self, seed: int) -> None:
+        """Unlike `torch.manual_seed`, this leaves other GPUs alone."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        if self.config.family == "own" or self.config.pipeline:
+            seed_other_generators(seed)
+
+    def _model(self, attention_backend: str, origin: Record | None) -> nn.Module:
+        config = self.config
+
+        def built(classes: int) -> nn.Module:
+            self.seed(config.seed)
+            pretrained = bool(config.pretrained) and origin is None
+            model = building.make_model(config, classes, attention_backend, pretrained)
+            if config.family in ("own", "timm"):
+                building.try_model(model, config, classes, self.device)
+            return model
+
+        model = built(len(self.classes))
+        if origin is not None:
+            weights = origin["model"]
+            if config.init_from and tuple(origin["classes"]) != self.classes:
+                weights = building.with_new_head(model, built(len(self.classes) + 1), weights)
+            building.load_weights(model, weights, config.init_from or "the checkpoint")
+        return model
+
+    def score(self, split: str) -> Record:
         """The loss and accuracies on "val" or "test". They are None if it has no images."""
-        names = [f"{split}_{name}" for name in ("loss", "accuracy", "top5_accuracy")]
-        count = len(getattr(self.parts, split))
-        if not count:
-            return dict.fromkeys(names)
-        # Batch norm's statistics differ between processes, and the first's are the ones saved.
-        self.ranks.share(*(b for b in self.learner.model.buffers() if b.is_floating_point()))
-        sums = self.ranks.total(self.learner.score(self._scored[split]))
-        return {name: total / count for name, total in zip(names, sums, strict=True)}
+        names = "loss", "accuracy", "top5_accuracy", "balanced_accuracy", "classes"
+        labels = getattr(self.parts, split).labels
+        found: list[Any] = [None] * len(names)
+        if count := len(labels):
+            # Batch norm's statistics differ between processes, and the first's are the ones saved.
+            self.ranks.share(*(b for b in self.learner.model.buffers() if b.is_floating_point()))
+            sums = self.learner.score(self._scored[split], len(self.classes))
+            loss, top5, *right = self.ranks.total(sums)
+            each = scores.by_class(
+                self.classes, right, np.bincount(labels, minlength=len(right)).tolist()
+            )
+            means = loss / count, sum(right) / count, top5 / count
+            found = [*means, scores.balanced_accuracy(each), each]
+        return {f"{split}_{name}": value for name, value in zip(names, found, strict=True)}
 
     def is_finite(self) -> bool:
-        weights = [w for w in self.learner.model.state_dict().values() if w.is_floating_point()]
+        tensors = filter(torch.is_tensor, self.learner.model.state_dict().values())
+        weights = [weight for weight in tensors if weight.is_floating_point()]
         largest = torch.nn.utils.get_total_norm(weights, torch.inf)
         return bool(np.isfinite(self.ranks.total(largest[None])).all())
 
@@ -127,10 +184,11 @@ class Session:
             "classes": self.classes,
             "mean": self.statistics.mean,
             "std": self.statistics.std,
+            "side": self.side,
         }
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
-        self.learner.model.load_state_dict(stored["model"])
+        """All but the weights, which came as `origin`."""
         self.learner.optimizer.load_state_dict(stored["optimizer"])
         assert self.feed.pipeline.state is not None
         self.feed.pipeline.state.copy_(stored["augmentation"])

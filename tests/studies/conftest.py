@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from uniaug_gpu.experiments.studies import catalog, folder
 from uniaug_gpu.experiments.studies.cost import Work
+from uniaug_gpu.experiments.training import curves
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +15,7 @@ def _cache(tmp_path_factory, monkeypatch):
     cache = tmp_path_factory.getbasetemp() / "study-cache"
     monkeypatch.setenv("UNIAUG_DATA", str(cache))
     monkeypatch.setenv("UNIAUG_MIRROR", (cache / "no-mirror").as_uri())
+    monkeypatch.setattr(curves, "write_curves", lambda *_: None)
 
 
 @pytest.fixture

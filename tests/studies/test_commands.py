@@ -1,6 +1,5 @@
 """`uniaug study` on tiny presets, and `uniaug report`."""
 
-import csv
 import json
 import re
 import shutil
@@ -11,7 +10,7 @@ import pytest
 from PIL import Image
 
 from support.process import ROOT
-from support.training import class_folders
+from support.training import class_folders, table
 from uniaug_gpu.cli import main
 from uniaug_gpu.experiments.inductive_bias import runs as vit_runs
 from uniaug_gpu.experiments.studies import cost, folder
@@ -49,10 +48,6 @@ def study(data, out, monkeypatch):
     return run
 
 
-def table(path):
-    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
-
-
 def test_two_files_resume_a_study_on_another_machine(study, out, data, tmp_path, undrawn):
     assert study("--only", BASELINE, "--shard", "2/2") == 0
     (first,) = folder.read_rows(out).values()
@@ -81,6 +76,9 @@ def test_a_refusal_changes_nothing(study, out, tmp_path, capsys, undrawn):
     ]:
         assert study(**options) == 2
         assert message in capsys.readouterr().err
+    for more in ([], ["--list"]):  # with nothing left to run
+        assert study("--only", BASELINE, "--shard", "1/2", *more, data=other) == 2
+        assert "is not the shapes on which the results" in capsys.readouterr().err
     assert before == {path: path.read_bytes() for path in before}
 
 

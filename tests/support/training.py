@@ -1,5 +1,6 @@
 """Small data sets in each format, and tiny runs on them."""
 
+import csv
 import io
 import json
 import os
@@ -9,15 +10,25 @@ import time
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from PIL import Image
 
 from support.process import ROOT
-from uniaug_gpu.experiments.training import RunConfig, Runtime, read_metrics, read_result
+from uniaug_gpu.cli import main
+from uniaug_gpu.experiments.training import (
+    RunConfig,
+    Runtime,
+    learner,
+    read_metrics,
+    read_result,
+    train,
+)
 
 CLASSES = ("blue", "green", "red")
 CPU = Runtime(device="cpu", progress=False)
 TINY = {"image_size": 8, "depth": 1, "batch_size": 8, "epochs": 3, "lr": 0.003}
+OWN_MODEL, OWN_PIPELINE = "training.users_code:Net", "training.users_code:pipeline"
 _TIMES = ("seconds", "images_per_second", "resumed", "versions")
 
 
@@ -57,9 +68,43 @@ def tiny(data, **changes):
 
 
 def flags(**settings):
-    return [
-        word for name, value in settings.items() for word in (f"--{name}".replace("_", "-"), value)
-    ]
+    given = {
+        f"--{name}".replace("_", "-"): own for name, own in settings.items() if own is not None
+    }
+    return [word for pair in given.items() for word in pair]
+
+
+def uniaug(*words):
+    return main([str(word) for word in words])
+
+
+def command(data, out, *words, **changes):
+    settings = {"data": data, "out": out, "device": "cpu"} | TINY | changes
+    return uniaug("train", *words, *flags(**settings))
+
+
+def interrupted(config, out, monkeypatch, steps, runtime=CPU):
+    """Stop a run after it has taken this many more steps."""
+    step, left = learner.Learner.step, iter(range(steps))
+
+    def counted(self, rate):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        step(self, rate)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(learner.Learner, "step", counted)
+        with pytest.raises(KeyboardInterrupt):
+            train(config, out, runtime=runtime)
+
+
+def files(out):
+    return {path.name: path.read_bytes() for path in out.iterdir() if path.name != ".lock"}
+
+
+def table(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def start(*arguments, **variables):

@@ -1,7 +1,7 @@
 import pytest
-import torch
 
 from support.training import class_folders
+from uniaug_gpu.experiments.training import curves
 
 
 @pytest.fixture(autouse=True)
@@ -14,11 +14,10 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+def _no_curves(request, monkeypatch):
+    """A plot takes as long as a tiny run."""
+    if not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr(curves, "write_curves", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Class folders as users have them, on the disk and in archives."""
 
 import os
+import re
 import shutil
 import unicodedata
 
@@ -9,7 +10,8 @@ import pytest
 from PIL import Image
 
 from support.training import CLASSES, class_folders, encoded, pictures, put
-from uniaug_gpu.experiments.data import load_data, loading, trees
+from uniaug_gpu.experiments.data import decoding, load_data, loading, trees
+from uniaug_gpu.experiments.data.cache import read_arrays, write_arrays
 from uniaug_gpu.experiments.data.decoding import decode
 
 GREY = np.full((8, 8, 3), 7, np.uint8)
@@ -77,6 +79,16 @@ def _tarball_in_a_zip(root):
     return shutil.make_archive(str(root.parent / "packed"), "zip", root.parent / "outer")
 
 
+def _renamed(*names):
+    def rename(root):
+        for split, name in zip(("train", "val", "test"), names, strict=True):
+            shutil.move(root / split, root.parent / "away")
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(root.parent / "away", root / name)
+
+    return rename
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -85,8 +97,15 @@ def _tarball_in_a_zip(root):
         lambda root: os.rename(root / "val", root / "valid"),
         lambda root: os.rename(root / "val", root / "validation"),
         lambda root: root.parent,
+        _renamed("training_set", "validation_set", "test_set"),
+        _renamed("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
+        _renamed("Final_Training/Images", "val/Images", "Final_Test/Images"),
+        _renamed("TrainImages", "Valid Data", "testset"),
+        _renamed("train2017", "val2017", "test2017"),
+        _renamed("train/images", "val/images", "test/images"),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_an_untidy_form_gives_the_same_data(root, change):
     clean = load(root)
     untidy = load(change(root) or root)
@@ -105,11 +124,56 @@ def test_accents_match_however_they_are_stored(root):
     assert load(root).splits["val"].labels.tolist() == [0, 1, 2]
 
 
-def test_unlabelled_test_images_are_left_out_aloud(root):
+@pytest.mark.parametrize("place", ["test", "test/images", "test/test/unknown"])
+def test_unlabelled_test_images_are_left_out_aloud(root, place):
     shutil.rmtree(root / "test")
-    put(root / "test/1.png", encoded(GREY))
-    with pytest.warns(UserWarning, match=r"1\.png: they are in no class folder"):
-        assert sorted(load(root).splits) == ["train", "val"]
+    put(root / place / "1.png", encoded(GREY))
+    for _ in ("decoded", "cached"):
+        with pytest.warns(UserWarning, match=r"1\.png: they are in no class folder"):
+            assert sorted(load(root).splits) == ["train", "val"]
+
+
+def laid_out(root, folders):
+    for folder in folders.split():
+        put(root / folder / "1.png", encoded(GREY))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "splits", "warning"),
+    [
+        ("train/a/images train/b/images val/images test/images", "a b", "train", "left out 2"),
+        ("Training/a Training/b Test/a test-multiple_fruits", "a b", "test train", "not under"),
+        ("seg_train/a seg_train/b seg_test/a seg_test/b seg_pred", "a b", "test train", "not und"),
+        ("cars_train/a cars_train/b cars_test", "a b", "train", "in no class folder"),
+        ("train/a train/b val/a", "a b", "train val", None),
+        ("bullet_train test_tube zebra", "bullet_train test_tube zebra", "train", None),
+        ("bullet_train/images test_tube/images", "bullet_train test_tube", "train", None),
+        ("cats/tabby cats/black dogs/pug dogs/husky", "cats dogs", "train", None),
+        ("color/a color/b grey/a grey/b", "color grey", "train", r"same folders \(a, b\)"),
+        ("my_train/a my_train/b single", "my_train single", "train", "my_train may be no class"),
+        ("images annotations/trimaps", "annotations images", "train", "may be no class"),
+    ],
+)
+def test_splits_are_told_from_classes_or_the_doubt_is_said(
+    tmp_path, recwarn, folders, classes, splits, warning
+):
+    data = load(laid_out(tmp_path, folders))
+    assert (list(data.classes), sorted(data.splits)) == (classes.split(), splits.split())
+    assert [bool(re.search(warning, str(own.message))) for own in recwarn] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("cars_train cars_test", "no two class folders"),
+        ("train2017 val2017", "no two class folders"),
+        ("trainA trainB testA testB", "both test[AB] and test[AB]"),
+    ],
+)
+def test_splits_with_no_classes_are_refused(tmp_path, folders, message):
+    with pytest.raises(ValueError, match=message):
+        load(laid_out(tmp_path, folders))
 
 
 def test_duplicates_are_kept(root):
@@ -197,7 +261,7 @@ def test_large_folders_stream_and_archives_cannot(root, monkeypatch):
 
 def test_images_are_decoded_once_until_a_file_changes_or_the_cache_does(root, cache, monkeypatch):
     decoded = []
-    monkeypatch.setattr(loading, "decode", lambda *given: decoded.append(1) or decode(*given))
+    monkeypatch.setattr(decoding, "decode", lambda *given: decoded.append(1) or decode(*given))
     first, again = load(root), load(root)
     assert len(decoded) == 18
     assert (again.classes, again.fingerprint) == (first.classes, first.fingerprint)
@@ -211,6 +275,19 @@ def test_images_are_decoded_once_until_a_file_changes_or_the_cache_does(root, ca
     put(root / "train/red/002.png", encoded(GREY))
     assert load(root).fingerprint != first.fingerprint
     assert len(decoded) == 4 * 18
+
+
+def test_a_cache_with_any_damage_is_made_again(tmp_path):
+    path, arrays = tmp_path / "a.npz", {"images": np.arange(9000).astype(np.uint8)}
+    write_arrays(path, arrays)
+    content = path.read_bytes()
+    generator, headers = np.random.default_rng(0), np.r_[:450, len(content) - 150 : len(content)]
+    for place in headers:
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << generator.integers(8)
+        path.write_bytes(damaged)
+        found = read_arrays(path)
+        assert found is None or np.array_equal(found["images"], arrays["images"])
 
 
 def test_a_cache_that_cannot_be_written_only_warns(root, tmp_path, monkeypatch):

@@ -1,10 +1,12 @@
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.training import (
     CPU,
+    class_folders,
     from_family,
     is_loopback,
     outcome,
@@ -12,6 +14,7 @@ from support.training import (
     sockets,
     start,
     tiny,
+    uniaug,
     wait_for,
 )
 from uniaug_gpu.cli import main
@@ -124,6 +127,23 @@ def test_shards_from_several_machines_merge_by_copying(data, tmp_path, capsys):
     assert capsys.readouterr().out.count(": skipped, val") == 3
 
 
+def test_other_data_under_the_same_name_is_refused(data, tmp_path, capsys):
+    other = class_folders(tmp_path / "cars", train=9) / "train"
+    words = "grid", tmp_path / "grid.toml", "--device", "cpu", "--out", tmp_path / "out"
+    grid_file(tmp_path, data / "train", "epochs = 1")
+    assert uniaug(*words) == 0
+    capsys.readouterr()
+    grid_file(tmp_path, other, "epochs = 1")
+    for more in ([], ["--list"]):
+        assert uniaug(*words, *more) == 1
+        printed = capsys.readouterr().out
+        assert "the content of data differs" in printed
+        assert "%" not in printed
+    grid_file(tmp_path, tmp_path / "absent/train", "epochs = 1")
+    assert uniaug(*words) == 0
+    assert f"is not here, so the results are those of {data}" in capsys.readouterr().err
+
+
 def test_without_ray_the_extra_is_named(data, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(ValueError, match=r'install "\.\[ray\]"'):
@@ -131,9 +151,14 @@ def test_without_ray_the_extra_is_named(data, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' sockets")
-def test_a_grid_on_ray_outlives_a_killed_worker_and_stays_on_loopback(data, tmp_path):
+def test_a_grid_on_ray_outlives_a_killed_worker_and_stays_on_loopback(data, tmp_path, monkeypatch):
     pytest.importorskip("ray")
-    path = grid_file(tmp_path, data, "epochs = 30\nlr = [0.003, 1e30]")
+    shutil.copy(Path(__file__).with_name("users_code.py"), tmp_path / "in_working_folder.py")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    own = "model = 'in_working_folder:Net'\npipeline = 'in_working_folder:pipeline'"
+    settings = f"data = '{data}'\nimage_size = 8\nbatch_size = 8\nepochs = 30\n{own}\n"
+    path = put(tmp_path / "grid.toml", f"{settings}lr = [0.003, 1e30]".encode())
     (good, bad), root = read_grid(path), tmp_path / "out"
     out = root / run_name(good)
     options = "--ray", "local", "--gpus-per-run", 0.5, "--device", "cpu", "--out", root

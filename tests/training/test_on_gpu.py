@@ -172,7 +172,7 @@ def test_jpegs_decode_on_the_gpu_while_it_is_busy(photos, monkeypatch):
         torch.cuda._sleep(30_000_000)  # so the images are freed long before they are read
         found.append([image.float() for image in images])
     assert counts == [10] * 12
-    expected = [torch.from_numpy(decoding.decode(decoding.read_image(path))) for path in photos]
+    expected = [torch.from_numpy(decoding.decode((path, None))) for path in photos]
     for order, images in zip(orders, found, strict=True):
         for number, image in zip(order, images, strict=True):
             # The decoders differ in how they enlarge chroma.

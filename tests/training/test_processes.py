@@ -1,6 +1,5 @@
 """Real kills, a second process in a folder, and two processes under torchrun."""
 
-import signal
 import sys
 
 import pytest
@@ -8,9 +7,12 @@ import torch
 
 from support.training import (
     CPU,
+    OWN_MODEL,
+    OWN_PIPELINE,
     TINY,
     checkpoint,
     flags,
+    from_family,
     is_loopback,
     outcome,
     sockets,
@@ -22,29 +24,34 @@ from uniaug_gpu.experiments.training import read_metrics, read_result, train
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, and Linux's loopback")
 
-# The command, in a new child each time, killed at its nth call of each function named. Forking
-# spares every life the import of torch.
+# The command, in a new child each time, killed at its nth call of each function named. The last
+# child only stops, and holds its folder. Forking spares every life the import of torch.
 KILLED = """
 import itertools, os, signal, sys
 import torch._dynamo
 from uniaug_gpu.cli import main, train
+from uniaug_gpu.experiments.reports import figures
 
-def dying(name, calls):
+def signalled(name, calls, number, more):
     real, count = getattr(os, name), itertools.count(1)
     def call(*given):
         if next(count) == calls:
             if name == "fsync":
                 os.ftruncate(given[0], os.fstat(given[0]).st_size // 2)
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), number)
         return real(*given)
-    setattr(os, name, call)
+    if (child := os.fork()) == 0:
+        setattr(os, name, call)
+        os._exit(main(sys.argv[3:] + more))
+    status = os.waitpid(child, os.WUNTRACED)[1]
+    assert number in (os.WTERMSIG(status), os.WSTOPSIG(status)), (name, calls)
+    return child
 
 for moment in sys.argv[1].split():
     name, calls = moment.split(":")
-    if (child := os.fork()) == 0:
-        dying(name, int(calls))
-        os._exit(main(sys.argv[2:]))
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL, moment
+    signalled(name, int(calls), signal.SIGKILL, [])
+print("holder", signalled("replace", 4, signal.SIGSTOP, ["--out", sys.argv[2]]), flush=True)
+os.wait()
 """
 
 # torchrun's store would listen on every interface. It shares one that is already on its port.
@@ -59,32 +66,39 @@ store = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, mult
 run.main(["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", *sys.argv[1:]])
 """
 
-# Each rank runs a plain run, one with batch norm, and that again with a stop after each epoch.
+# Each rank runs a plain run. Then one with batch norm and one of the user's code, each also broken.
 RANK = """
 import sys
 from pathlib import Path
-from support.training import CPU, TINY, flags, tiny
+from support.training import CPU, OWN_PIPELINE, TINY, flags, tiny
+from training.users_code import Net
 from uniaug_gpu.cli import main
-from uniaug_gpu.experiments.training import folder, train
+from uniaug_gpu.experiments.training import curves, folder, train
 
+curves.write_curves = lambda *_: None
 data, out = sys.argv[1], Path(sys.argv[2])
 settings = TINY | {"data": data, "device": "cpu", "out": out / "vit", "batch_size": 4}
 assert main(["train", *map(str, flags(**settings))]) == 0
 assert main(["train", *map(str, flags(**settings, seed=1))]) == 2
-config = tiny(data, model="shake-8-2x4d", batch_size=4, copies=2, fixed_copies=True, epochs=2)
-train(config, out / "whole", runtime=CPU)
 
 write = folder.write_checkpoint
 def failing(path, state):
     if len(state["metrics"]) == 2:
         raise OSError("no room")
     write(path, state)
-folder.write_checkpoint = failing
-try:
-    train(config, out / "broken", runtime=CPU)
-except OSError:
-    folder.write_checkpoint = write
-assert train(config, out / "broken", runtime=CPU)["resumed_from_epoch"] == 1
+
+for name, changes in {
+    "shake": {"model": "shake-8-2x4d", "copies": 2, "fixed_copies": True, "samples": 12},
+    "own": {"model": lambda classes: Net(classes), "pipeline": OWN_PIPELINE, "samples": 24},
+}.items():
+    config = tiny(data, batch_size=4, epochs=2, **changes)
+    train(config, out / name / "whole", runtime=CPU)
+    folder.write_checkpoint = failing
+    try:
+        train(config, out / name / "broken", runtime=CPU)
+    except OSError:
+        folder.write_checkpoint = write
+    assert train(config, out / name / "broken", runtime=CPU)["resumed_from_epoch"] == 1
 """
 
 # NCCL refuses two processes on one GPU, and gloo does not.
@@ -101,10 +115,6 @@ torch.distributed.destroy_process_group()
 """
 
 
-def arguments(data, out, **changes):
-    return ["train", *flags(**TINY | {"data": data, "out": out, "device": "cpu"} | changes)]
-
-
 def torchrun(script, data, out):
     (out / "rank.py").write_text(script)
     # With no attempts, glibc asks no name server when the store looks up its loopback peers.
@@ -112,34 +122,30 @@ def torchrun(script, data, out):
     return start("-c", TORCHRUN, out / "rank.py", data, out, **private)
 
 
-def test_kills_in_the_middle_of_every_kind_of_write_change_nothing(data, tmp_path):
+OWN = {"model": OWN_MODEL, "pipeline": OWN_PIPELINE, "depth": None, "mixup": 0.2}
+
+
+def test_kills_change_nothing_and_only_a_live_process_holds_a_folder(data, tmp_path):
     # In turn: the cache, the config, the first checkpoint, the metrics, a later checkpoint before
-    # and after it is whole, and the result.
-    moments = "fsync:1 fsync:2 fsync:2 fsync:3 fsync:3 replace:3 fsync:7"
-    process = start("-c", KILLED, moments, *arguments(data, tmp_path / "killed"))
-    printed = process.communicate(timeout=300)[0]
-    assert process.returncode == 0, printed
-    assert (tmp_path / "killed/result.json.part").exists()
-    assert train(tiny(data), tmp_path / "killed", runtime=CPU)["resumed_from_epoch"] == 3
-    train(tiny(data), tmp_path / "whole", runtime=CPU)
-    assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
-    assert not list(tmp_path.rglob("*.part"))
-
-
-def test_a_second_process_is_refused_until_the_first_is_killed(data, tmp_path):
-    config, out = tiny(data, epochs=12), tmp_path / "killed"
-    process = start("-m", "uniaug_gpu", *arguments(data, out, epochs=12))
+    # and after it is whole, the plot, and the result.
+    moments = "fsync:1 fsync:2 fsync:2 fsync:3 fsync:3 replace:3 fsync:7 fsync:4"
+    config, killed, held = tiny(data, **OWN), tmp_path / "killed", tmp_path / "held"
+    settings = TINY | OWN | {"data": data, "out": killed, "device": "cpu", "backend": "torch"}
+    process = start("-c", KILLED, moments, held, "train", "--no-progress", *flags(**settings))
     try:
-        wait_for(lambda: len(read_metrics(out)) >= 2, process)
-        process.send_signal(signal.SIGSTOP)
+        printed = process.stdout.readline()
+        assert printed.startswith("holder"), printed + process.stdout.read()
         with pytest.raises(OSError, match="another process is training in"):
-            train(config, out, runtime=CPU)
+            train(config, held, runtime=CPU)
     finally:
-        process.kill()
-        process.communicate()
-    assert 2 <= train(config, out, runtime=CPU)["resumed_from_epoch"] < 12
+        from_family(process, lambda member: [member.kill()] if member.pid != process.pid else [])
+        process.communicate(timeout=60)
+    assert (killed / "result.json.part").exists()
     train(config, tmp_path / "whole", runtime=CPU)
-    assert outcome(out) == outcome(tmp_path / "whole")
+    for out, epochs in ((killed, 3), (held, 1)):
+        assert train(config, out, runtime=CPU)["resumed_from_epoch"] == epochs
+        assert outcome(out) == outcome(tmp_path / "whole")
+    assert not list(tmp_path.rglob("*.part"))
 
 
 def test_two_gloo_processes_under_torchrun(data, tmp_path):
@@ -154,7 +160,8 @@ def test_two_gloo_processes_under_torchrun(data, tmp_path):
     assert found
     assert all(is_loopback(end) for one in found for end in (one.laddr, one.raddr) if end)
     assert (printed.count("test accuracy"), printed.count("different config")) == (1, 2)
-    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+    for name in ("shake", "own"):
+        assert outcome(tmp_path / name / "broken") == outcome(tmp_path / name / "whole")
 
     # Two processes of 4 take the steps of one of 8, apart from the order of sums.
     alone, shared = (

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support.process import ROOT
-from support.training import CLASSES, CPU, pictures, put, tiny
+from support.training import CLASSES, CPU, pictures, put, table, tiny, uniaug
 from uniaug_gpu.experiments.grid import read_grid
 from uniaug_gpu.experiments.training import load_trained, read_config, read_metrics, train
 
@@ -47,3 +47,27 @@ def test_a_version_1_folder_predicts_and_resumes(data, tmp_path):
     config = tiny(data, model=read_config(VERSION_1).model)
     result = train(config, shutil.copytree(VERSION_1, tmp_path / "out"), runtime=CPU)
     assert (result["resumed_from_epoch"], result["epochs"]) == (2, 3)
+
+
+def test_the_guides_commands_run(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("photos", "more-photos", "new-photos"):
+        shutil.copytree(data / "test", name)
+    text = (ROOT / "docs/your-data.md").read_text("utf-8").replace("\\\n", "")
+    text = re.sub(r"timm/\S+ --pretrained .*--epochs 6", "wrn-10-1 --image-size 8 --epochs 1", text)
+    commands = re.findall(r"^uniaug (.*)", text.replace("--seeds 3", "--seeds 1"), re.M)
+    assert [uniaug(*command.split()) for command in commands] == [0] * 4
+    assert len(table(tmp_path / "found.csv")) == 19
+    assert len(table(tmp_path / "comparison/ranking.csv")) == 3
+
+
+def test_the_examples_of_own_code_and_of_predicting_run(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(data / "train", "photos")
+    pages = ((ROOT / "docs" / page).read_text("utf-8") for page in ("own-code.md", "predicting.md"))
+    code = "".join(re.findall("```python\n(.*?)```", "".join(pages), re.DOTALL))
+    names = {"__name__": "example"}
+    with pytest.warns(UserWarning, match="trained on these images"):
+        exec(code.replace('"runs/first"', '"runs/mine", model=network'), names)
+    assert names["logits"].shape == (1, 3)
+    assert capsys.readouterr().out.count("photos") == names["scores"].samples == 48

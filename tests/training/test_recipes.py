@@ -11,9 +11,11 @@ import uniaug_gpu as ua
 from support.training import pictures, put
 from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.training import RunConfig, Runtime, train
-from uniaug_gpu.experiments.training.building import Pipelines, Statistics, make_model, make_policy
+from uniaug_gpu.experiments.training.building import make_model, make_policy
 from uniaug_gpu.experiments.training.feeds import ResidentFeed
+from uniaug_gpu.experiments.training.learner import Learner
 from uniaug_gpu.experiments.training.optimizer import Optimizer
+from uniaug_gpu.experiments.training.pipelines import Pipelines, Statistics
 from uniaug_gpu.experiments.training.schedule import Schedule
 
 
@@ -70,6 +72,12 @@ CHAINS = [[["Rotate", 0.5, 0.25], ["invert", 1, None]]]
         ),
         ({"policy": "trivial", "space": "wide"}, lambda: ua.TrivialAugment("wide")),
         ({"policy": "rand", "num_ops": 1, "magnitude": 20}, lambda: ua.RandAugment(1, 20)),
+        (
+            {"policy": "timm", "auto_augment": "rand-m7-n3"},
+            lambda: ua.create_transform(
+                8, True, auto_augment="rand-m7-n3", interpolation="bicubic"
+            ).transforms[2],
+        ),
         ({"policy": "auto"}, lambda: ua.AutoAugment("cifar10")),
         ({"policy": "auto", "model": "resnet-50"}, lambda: ua.AutoAugment("imagenet")),
         (
@@ -215,6 +223,25 @@ def test_copies_are_fixed_or_fresh_and_may_keep_the_originals(fixed, originals):
     assert np.array_equal(first, second) == fixed
     assert np.array_equal(second[0], split.images) == originals
     assert not np.array_equal(first[1], first[2])
+
+
+@pytest.mark.parametrize("mixing", [{"mixup": 1}, {"cutmix": 1}, {"mixup": 1, "cutmix": 1}, {}])
+def test_the_loss_is_of_smoothed_labels_that_follow_the_pixels(mixing):
+    labels = np.arange(16) % 3
+    split = Split(
+        np.eye(3, dtype=np.uint8)[labels, :, None, None].repeat(8, 2).repeat(8, 3) * 255, labels
+    )
+    config = resolved(policy="none", image_size=8, depth=1, copies=2, label_smoothing=0.3, **mixing)
+    pipelines, cpu = Pipelines(config, Statistics((0,), (1,)), classes=3), torch.device("cpu")
+    feed, model = ResidentFeed(split, pipelines, None, 24, cpu), make_model(config, 3)
+    next(feed.stage(np.arange(8, 32)[None], 0))
+    batch = feed.batch()
+    shares = batch[0].mean((2, 3))  # each class lights one channel
+    assert (shares.amax(1).min() < 0.9) == bool(mixing)
+    expected = -((0.7 * shares + 0.1) * model(batch[0]).log_softmax(1)).sum(1).mean()
+    learner = Learner(model, config, lambda: batch, cpu, torch.float32)
+    learner.step(0)
+    assert learner.totals[0].item() == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_statistics_are_those_of_the_training_images():

@@ -8,14 +8,19 @@ from unittest import mock
 
 import pytest
 import torch
+from PIL import Image
 
 from support.training import (
     CLASSES,
     CPU,
-    TINY,
+    OWN_MODEL,
+    OWN_PIPELINE,
     checkpoint,
     class_folders,
+    command,
+    files,
     flags,
+    interrupted,
     outcome,
     pictures,
     put,
@@ -36,37 +41,16 @@ from uniaug_gpu.experiments.training import (
 from uniaug_gpu.models import names
 
 
-def command(data, out, **changes):
-    settings = {"data": data, "out": out, "device": "cpu"} | TINY | changes
-    return main(["train", *map(str, flags(**settings))])
-
-
-def interrupted(config, out, monkeypatch, steps, runtime=CPU):
-    """Stop a run after it has taken this many more steps."""
-    step, left = learner.Learner.step, iter(range(steps))
-
-    def counted(self, rate):
-        if next(left, None) is None:
-            raise KeyboardInterrupt
-        step(self, rate)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(learner.Learner, "step", counted)
-        with pytest.raises(KeyboardInterrupt):
-            train(config, out, runtime=runtime)
-
-
-def files(out):
-    return {path.name: path.read_bytes() for path in out.iterdir() if path.name != ".lock"}
-
-
+@pytest.mark.plots
 def test_the_command_learns_and_leaves_a_whole_folder(data, tmp_path, capsys):
     assert command(data, tmp_path, epochs=6, samples=42) == 0
     printed, result = capsys.readouterr(), read_result(tmp_path)
     assert "epoch 6/6: 100%" in printed.err
     assert "<00:00" in printed.err
     assert f"test accuracy {result['test_accuracy']:.2%} on 19 images" in printed.out
-    assert sorted(files(tmp_path)) == "checkpoint.pt config.json metrics.jsonl result.json".split()
+    names = "checkpoint.pt config.json curves.png metrics.jsonl result.json"
+    assert sorted(files(tmp_path)) == names.split()
+    assert Image.open(tmp_path / "curves.png").convert("L").getextrema() == (0, 255)
     assert min(result["test_accuracy"], result["val_accuracy"]) > 0.9
     expected = {"resumed_from_epoch": 0, "steps": 30, "train_samples": 42, "device": "cpu"}
     assert expected.items() <= result.items()
@@ -146,7 +130,9 @@ def test_data_with_no_splits_has_both_held_out(data, tmp_path):
         {"model": "shake-8-2x4d", "policy": "rand"},
         {"model": "wrn-10-1", "stream": True},
         {"copies": 2, "samples": 24, "fixed_copies": True, "flip": True},
-        {"copies": 2, "samples": 24, "originals": True},
+        {"copies": 2, "samples": 24, "originals": True, "mixup": 0.4},
+        {"policy": "timm", "mixup": 0.2, "cutmix": 1, "label_smoothing": 0.1, "stream": True},
+        {"model": OWN_MODEL, "pipeline": OWN_PIPELINE, "optimizer": "sgd"},
     ],
 )
 def test_a_run_broken_anywhere_ends_as_an_unbroken_one(data, tmp_path, monkeypatch, changes):
@@ -263,6 +249,20 @@ def test_a_folder_from_before_a_setting_existed_resumes(data, tmp_path, monkeypa
     assert train(tiny(data), tmp_path, runtime=CPU)["resumed_from_epoch"] == 1
 
 
+def test_tensorboard_has_each_epoch_once_after_a_resumption(data, tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    runtime = dataclasses.replace(CPU, tensorboard=True)
+    interrupted(tiny(data), tmp_path, monkeypatch, 7)
+    interrupted(
+        tiny(data), tmp_path, monkeypatch, 7, dataclasses.replace(runtime, checkpoint_seconds=1e9)
+    )
+    train(tiny(data), tmp_path, runtime=runtime)
+    logged = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("val/loss")
+    assert [own.step for own in logged] == [1, 2, 3]
+    losses = [row["val_loss"] for row in read_metrics(tmp_path)]
+    assert [own.value for own in logged] == pytest.approx(losses)
+
+
 def test_a_nan_loss_stops_the_run_with_a_message(data, tmp_path, capsys):
     assert command(data, tmp_path, lr=1e30) == 1
     assert "the loss became NaN or infinite by step 2, in epoch 1" in capsys.readouterr().err
@@ -302,13 +302,6 @@ def test_a_streamed_run_learns_as_a_resident_one_does(data, tmp_path):
     streamed, held = (read_result(tmp_path / name) for name in ("True", "False"))
     assert streamed["backends"]["jpeg"] == "pillow"
     assert min(streamed["test_accuracy"], held["test_accuracy"]) > 0.9
-
-
-def test_a_streamed_image_that_cannot_be_read_is_named(data, tmp_path):
-    own = shutil.copytree(data, tmp_path / "data")
-    put(own / "val/red/002.png", b"junk")
-    with pytest.raises(ValueError, match=r"val.red.002\.png"):
-        train(tiny(own, stream=True), tmp_path / "out", runtime=CPU)
 
 
 @pytest.mark.parametrize("stream", [False, True])

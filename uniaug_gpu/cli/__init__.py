@@ -18,14 +18,17 @@ COMMANDS = {
     "check": "print versions and the device, and run the kernels against their references",
     "bench": "time the library beside its rivals",
     "train": "train a classifier, or resume its run",
+    "eval": "score a run's model on labelled images, class by class",
+    "predict": "classify image files with a run's model, into a CSV file",
+    "compare": "rank augmentation policies on your data, and write a report",
     "grid": "train the runs that a file lists, here, in shards or on Ray",
     "study": "run a published study, or resume it, and write its report",
-    "report": "rebuild a study's report from the runs that have finished",
+    "report": "report on the finished runs of a study, a comparison or a grid",
 }
 
 
 def _usage() -> str:
-    lines = [f"  {name:<8}{summary}" for name, summary in COMMANDS.items()]
+    lines = [f"  {name:<9}{summary}" for name, summary in COMMANDS.items()]
     return "\n".join(["usage: uniaug COMMAND [--help] ...", "", *lines])
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tyro
 
-from uniaug_gpu.cli.train import attended
-from uniaug_gpu.experiments.grid import Launch, Outcome, read_grid, run_grid
-from uniaug_gpu.experiments.grid.running import summary
-from uniaug_gpu.experiments.training import RunConfig, Runtime, read_result
+from uniaug_gpu.cli.terminal import attended
+from uniaug_gpu.experiments.grid import Launch, read_grid, run_grid
+from uniaug_gpu.experiments.grid.running import earlier_outcomes, summary
+from uniaug_gpu.experiments.training import RunConfig, Runtime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,8 @@ def _grid(options: Options) -> int:
     configs = read_grid(options.file)
     own, varying = options.launch.own(configs), _varying(configs)
     if options.list:
-        results = {name: read_result(options.out / name) for name in own}
-        outcomes = [Outcome(name, "finished", result) for name, result in results.items() if result]
+        found = earlier_outcomes(own, options.out.expanduser(), options.runtime).values()
+        outcomes = [replace(one, status="finished") if one.result else one for one in found]
     else:
         outcomes = run_grid(configs, options.out, launch=options.launch, runtime=options.runtime)
     lines = {outcome.name: summary(outcome) for outcome in outcomes}

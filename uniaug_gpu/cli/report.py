@@ -1,4 +1,4 @@
-"""`uniaug report`: a study's report, from the runs that have finished."""
+"""`uniaug report`: the report of a study, a comparison or a grid, from its finished runs."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ from pathlib import Path
 
 import tyro
 
-from uniaug_gpu.experiments.studies import write_report
+from uniaug_gpu.experiments import comparison, studies
+from uniaug_gpu.experiments.studies.folder import SETUP
 
 
 @dataclass(frozen=True)
 class Options:
-    """Rebuild a study's report.md, figures and CSV files. It needs no data and no checkpoints."""
+    """Rebuild report.md, its figures and its CSV files. It needs no data and no checkpoints."""
 
     folder: tyro.conf.Positional[Path]
-    """The --out of `uniaug study`."""
+    """The --out of `uniaug study`, `uniaug compare` or `uniaug grid`."""
 
 
 def run(options: Options) -> int:
-    print(f"wrote {write_report(options.folder)}")
+    is_study = (options.folder.expanduser() / SETUP).exists()
+    print(f"wrote {(studies if is_study else comparison).write_report(options.folder)}")
     return 0

@@ -9,7 +9,7 @@ from typing import Literal
 
 import tyro
 
-from uniaug_gpu.cli.train import attended
+from uniaug_gpu.cli.terminal import attended
 from uniaug_gpu.experiments.grid import Launch, Outcome
 from uniaug_gpu.experiments.grid.running import summary
 from uniaug_gpu.experiments.studies import OpenStudy, folder, open_study, write_report
@@ -54,6 +54,7 @@ def _duration(seconds: float) -> str:
 def _list(opened: OpenStudy, options: Options) -> int:
     rows, finished, costs = folder.read_rows(opened.out), 0, []
     runs = opened.select(opened.study.plan(opened.setup, rows), options.only, options.launch)
+    opened.check_data([run for run in runs if run.name in rows], rows, options.runtime)
     for run in runs:
         line = f"{run.name}: {Work.of(run.config).steps:,} steps"
         if run.name in rows:

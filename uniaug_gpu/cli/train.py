@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 import tyro
 
-from uniaug_gpu.experiments.training import Diverged, RunConfig, Runtime, folder, train
+from uniaug_gpu.cli.terminal import attended
+from uniaug_gpu.experiments.training import Diverged, RunConfig, Runtime, folder, scores, train
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,23 +39,8 @@ class Options:
         return config
 
 
-def attended(command: str, work: Callable[[], int]) -> int:
-    """Work with warnings as plain lines, and with Ctrl-C as a pause."""
-
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        print(f"uniaug {command}: warning: {message}", file=sys.stderr)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        try:
-            return work()
-        except KeyboardInterrupt:
-            print(f"uniaug {command}: stopped; the same command resumes", file=sys.stderr)
-            return 130
-
-
 def _train(options: Options) -> int:
-    had_finished = (options.out / folder.RESULT).exists()
+    had_finished = folder.inside(options.out, folder.RESULT).exists()
     try:
         result = train(options.whole_config(), options.out, runtime=options.runtime)
     except Diverged as error:
@@ -77,6 +61,8 @@ def _train(options: Options) -> int:
         if count := result[f"{split}_samples"]:
             held = ", held out from the training images" if split in result["held_out"] else ""
             print(f"{name} accuracy {result[f'{split}_accuracy']:.2%} on {count:,} images{held}")
+            if each := result.get(f"{split}_classes"):  # the first release did not count them
+                print(*scores.summary(each), sep="\n")
     print(
         f"{result['seconds']:,.1f} s, training at {result['images_per_second']:,.0f} images a "
         f"second on {result['device_name']}; see {options.out / folder.RESULT}"

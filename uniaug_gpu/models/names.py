@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from uniaug_gpu.models import of_timm
 from uniaug_gpu.models.shake_shake import ShakeShake
 from uniaug_gpu.models.vit import ViT
 from uniaug_gpu.models.vit_config import PRESETS
@@ -18,26 +19,30 @@ _PATTERNS = {
     "wrn": r"wrn-(\d+)-(\d+)",
     "shake": r"shake-(\d+)-2x(\d+)d",
     "resnet": r"resnet-(50|200)",
+    "timm": of_timm.PREFIX + r"[\w.-]+",  # never one of timm's hub or folder sources
 }
 
 
 def parse_name(name: str) -> tuple[str, list[int]]:
-    """A model's family ("vit", "wrn", "shake" or "resnet"), and the sizes in its name."""
+    """A model's family ("vit", "wrn", "shake", "resnet" or "timm"), and the sizes in its name."""
     for family, pattern in _PATTERNS.items():
         if match := re.fullmatch(pattern, name):
             return family, [int(number) for number in match.groups()]
     raise ValueError(
         f"model={name!r} is not known; use {', '.join(PRESETS)}, wrn-DEPTH-WIDTH (wrn-40-2, "
-        "wrn-28-10), shake-26-2x32d, shake-26-2x96d, resnet-50 or resnet-200"
+        "wrn-28-10), shake-26-2x32d, shake-26-2x96d, resnet-50, resnet-200 or timm/NAME"
     )
 
 
 def build_model(name: str, *, num_classes: int = 10, **options: Any) -> nn.Module:
-    """An untrained model, such as "vit-64", "wrn-40-2", "shake-26-2x32d" or "resnet-50".
+    """A new model, such as "vit-64", "wrn-40-2", "shake-26-2x32d", "resnet-50" or "timm/NAME".
 
-    `options` go to `ViT.preset`, `WideResNet`, `ShakeShake` or torchvision's `ResNet`.
+    `options` go to `ViT.preset`, `WideResNet`, `ShakeShake` or torchvision's `ResNet`. timm's
+    models take `pretrained`, `image_size` and the options of `timm.create_model`.
     """
     family, sizes = parse_name(name)
+    if family == "timm":
+        return of_timm.build(name, num_classes, **options)
     if family == "vit":
         return ViT.preset(name, num_classes=num_classes, **options)
     if family == "resnet":

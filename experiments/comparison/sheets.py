@@ -1,0 +1,39 @@
+"""What a run's augmentation does to a few of its training images."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL import Image
+
+import uniaug_gpu as ua
+from uniaug_gpu.experiments.data import DataSet
+from uniaug_gpu.experiments.data.subsets import balanced_order
+from uniaug_gpu.experiments.training import RunConfig
+from uniaug_gpu.experiments.training.building import make_policy
+from uniaug_gpu.experiments.training.own_code import other_generators_kept
+from uniaug_gpu.experiments.training.pipelines import (
+    Pipelines,
+    Statistics,
+    own_pipeline,
+    stored_side,
+)
+
+_IMAGES, _DRAWS = 4, 5
+
+
+def contact_sheet(config: RunConfig, data: DataSet) -> Image.Image:
+    """The classes take turns. Mixing is left out, since it is the same for every policy."""
+    train, classes = data.splits["train"], len(data.classes)
+    shown = train.take(balanced_order(train.labels, 0, np.flatnonzero(train.lost))[:_IMAGES])
+    images = ua.read_images(shown.images) if shown.streams else torch.from_numpy(shown.images)
+    plain = replace(config, mixup=0, cutmix=0)
+    pipelines = Pipelines(plain, Statistics.of(train), train.streams, classes=classes)
+    with torch.random.fork_rng([]), other_generators_kept():
+        policy = own_pipeline(config, classes) if config.pipeline else make_policy(config)
+        if config.pipeline and policy is not None:
+            side = stored_side(config) if shown.streams else shown.images.shape[-1]
+            pipelines.check_own(policy, side, torch.device("cpu"))
+        return ua.contact_sheet(pipelines.for_training(policy), images, _DRAWS)
