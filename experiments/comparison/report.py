@@ -11,9 +11,9 @@ from pathlib import Path
 
 from uniaug_gpu.experiments.comparison.arms import listed_policies, read_arms
 from uniaug_gpu.experiments.reports import Page, Results, figures
-from uniaug_gpu.experiments.reports.estimates import CONFIDENCE, check_scipy
+from uniaug_gpu.experiments.reports.estimates import LEAST_SEEDS, check_scipy, together
 from uniaug_gpu.experiments.reports.page import check_own_report, span
-from uniaug_gpu.experiments.reports.results import OWN_VARIANCE_SEEDS, Measure
+from uniaug_gpu.experiments.reports.results import Measure
 from uniaug_gpu.experiments.studies import folder as study_folder
 from uniaug_gpu.experiments.studies.design import Cell
 from uniaug_gpu.markdown import Marked
@@ -28,11 +28,6 @@ _UNDECIDED = "cannot be told apart"
 
 def _percent(key: str) -> Measure:
     return lambda row: None if (own := row["result"].get(key)) is None else 100 * own
-
-
-def _together(comparisons: int) -> float:
-    """Bonferroni's confidence for each of some intervals that must hold together."""
-    return 1 - (1 - CONFIDENCE) / max(comparisons, 1)
 
 
 class Ranking:
@@ -53,7 +48,7 @@ class Ranking:
         """In points, with its interval. Arms with no seed in common have no bounds."""
         if (found := self.results.lead(cell, other, self.measure)) is None:
             return math.nan, -math.inf, math.inf
-        return found.value, *found.interval(_together(comparisons))
+        return found.value, *found.interval(together(comparisons))
 
     def verdict(self) -> str:
         best, *rest = self.ranked
@@ -81,7 +76,8 @@ def _table(page: Page, ranking: Ranking) -> None:
             verdict = "better" if low > 0 else "worse" if high < 0 else _UNDECIDED
         means = {name: ranking.mean(cell, _percent(key)) for name, key in others.items()}
         rest = ["" if math.isnan(own) else f"{own:.1f}" for own in means.values()]
-        lines.append((rank, cell.arm, results.text(cell, ranking.measure), shown, verdict, *rest))
+        score = results.text(cell, ranking.measure, among=ranking.cells)
+        lines.append((rank, cell.arm, score, shown, verdict, *rest))
         page.record(
             "ranking",
             **{"data": cell.data, "rank": rank, "arm": cell.arm, "ranked_on": ranking.split},
@@ -153,9 +149,9 @@ def _method(page: Page) -> None:
         "is the mean over the classes. A lead is taken seed by seed, since a seed sets the first "
         "weights and the order of the images. The leads' intervals are widened to hold together "
         f"at 95% (Bonferroni), and two arms {_UNDECIDED} if theirs includes 0. The claim that one "
-        f"arm is the best allows for all pairs of arms. With fewer than {OWN_VARIANCE_SEEDS} "
-        "seeds, the variance is pooled over the arms. One seed, or scores that all tie, give no "
-        "interval."
+        f"arm is the best allows for all pairs of arms. Fewer than {LEAST_SEEDS} seeds, or scores "
+        "that all tie, give no interval. Where arms have different seeds, a score is also given on "
+        "those in common."
     )
     page.text(Marked(f"The numbers are in [{MARK}]({MARK}) and [runs.csv](runs.csv)."))
 

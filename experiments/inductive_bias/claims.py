@@ -7,13 +7,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from uniaug_gpu.experiments.inductive_bias.findings import LABELS, Findings, patches_attended
+from uniaug_gpu.experiments.inductive_bias.findings import (
+    LABELS,
+    Findings,
+    credit_label,
+    patches_attended,
+)
 from uniaug_gpu.experiments.inductive_bias.runs import GRID, pair_arm
 from uniaug_gpu.experiments.reports import Check, Claim, Estimate, Sampled
 
 _ALIKE_TIMES = 1.2  # "about as long" is within this factor
 _FULL_SIZE = 45_000  # the study's 50,000, or all that CIFAR leaves
 _FEWER_PATCHES = 1  # the masks alone account for less, in an untrained model
+_TIE = 1  # points: a mask whose lead is surely less, and may be none, does not beat the baseline
 _POINTS = "in points of accuracy"
 
 
@@ -26,9 +32,17 @@ def _first(found: Findings) -> list[Claim]:
         ratio, most = found.lead(1, "sparse", "global", size, found.log_seconds), _ALIKE_TIMES
         return Check(f"{size:,}", ratio, -math.log(most), math.log(most))
 
-    small, *_, large = found.sizes(1, "trivial", "global")
-    signs = {("trivial", small): 1, ("global", small): -1, ("trivial", large): -1}
-    weights = {found.cell(1, *key): sign for key, sign in (signs | {("global", large): 1}).items()}
+    def gains() -> list[Check]:
+        if len(sizes := found.credited_sizes(1, "trivial")) < 2:
+            return []
+        small, *_, large = sizes
+        first = {("trivial", small): 1, ("global", small): -1}
+        both = first | {("trivial", large): -1, ("global", large): 1}
+        return [
+            Check(f"at {small:,}", found.credited(1, first)),
+            Check(f"at {small:,} less that at {large:,}", found.credited(1, both)),
+        ]
+
     return [
         Claim(
             "1a",
@@ -53,11 +67,8 @@ def _first(found: Findings) -> list[Claim]:
         Claim(
             "2",
             "Augmentation helps most at small sizes.",
-            f"Its gain over global, {_POINTS}",
-            [
-                Check(f"at {small:,}", found.lead(1, "trivial", "global", small)),
-                Check(f"at {small:,} less that at {large:,}", found.results.combined(weights)),
-            ],
+            f"Its gain over global at equal steps, {_POINTS}",
+            gains(),
         ),
     ]
 
@@ -85,9 +96,10 @@ def _second(found: Findings) -> list[Claim]:
         Claim(
             "4b",
             "No combination beats the baseline at 50,000 images.",
-            f"Global less the mask, {_POINTS}",
+            f"Global less the mask, {_POINTS}, where an interval above -{_TIE} that includes 0 is "
+            "a tie",
             [
-                Check(f"{LABELS[arm]} at {size:,}", found.lead(2, "global", arm, size))
+                Check(f"{LABELS[arm]} at {size:,}", found.lead(2, "global", arm, size), slack=_TIE)
                 for size in sizes
                 for arm in arms
                 if size >= _FULL_SIZE
@@ -99,8 +111,10 @@ def _second(found: Findings) -> list[Claim]:
 def _peak_lead(found: Findings) -> Sampled | None:
     """Augmentation's most extra data less the masks' most, with the same repeats of the curve."""
 
+    sizes = found.credited_sizes(3, "trivial", *found.masks)
+
     def peak(arms: Iterable[str]) -> np.ndarray | None:
-        extras = [found.extra(arm, size) for arm in arms for size in found.sizes(3, arm)]
+        extras = [found.extra(arm, size) for arm in arms for size in sizes]
         known = [np.append(extra.value, extra.draws) for extra in extras if extra]
         return np.max(known, 0) if known and len(known) == len(extras) else None
 
@@ -114,14 +128,18 @@ def _peak_lead(found: Findings) -> Sampled | None:
 
 def _third(found: Findings) -> list[Claim]:
     cases = [(arm, size) for arm in found.masks for size in found.sizes(3, arm)]
-    every = cases + [("trivial", size) for size in found.sizes(3, "trivial")]
+    augmented = found.credited_sizes(3, "trivial")
+    every = cases + [("trivial", size) for size in augmented]
     waiting = [] if found.masks else [Check("the masks, which are not chosen yet", None)]
 
     def check(arm: str, size: int, number: Estimate | Sampled | None, sign: int = 1) -> Check:
         bounds = (0, math.inf) if sign > 0 else (-math.inf, 0)
-        return Check(f"{LABELS[arm]} at {size:,}", number, *bounds)
+        return Check(f"{credit_label(arm)} at {size:,}", number, *bounds)
 
-    rivals = [(arm, size) for arm, size in cases if size in found.sizes(3, "trivial")]
+    def over_augmentation(arm: str, size: int) -> Estimate | None:
+        return found.credited(3, {(arm, size): 1, ("trivial", size): -1})
+
+    rivals = [(arm, size) for arm, size in cases if size in augmented]
     return [
         Claim(
             "5a",
@@ -147,27 +165,23 @@ def _third(found: Findings) -> list[Claim]:
         Claim(
             "6a",
             "Augmentation has the highest peak of extra data.",
-            "Its peak less the masks', over the sizes that each ran",
+            "Its peak less the masks', over the sizes that all of them ran",
             [Check("images", _peak_lead(found))],
             digits=0,
         ),
         Claim(
             "6b",
             "A mask beats augmentation at some size.",
-            f"The mask less TrivialAugment, {_POINTS}",
-            [check(a, n, found.lead(3, a, "trivial", n)) for a, n in rivals] + waiting,
+            f"The mask's gain less TrivialAugment's at equal steps, {_POINTS}",
+            [check(a, n, over_augmentation(a, n)) for a, n in rivals] + waiting,
             somewhere=True,
             whole=len(rivals) == len(found.masks) * len(found.layout.sizes(3)),
         ),
         Claim(
             "6c",
             "Past 10,000 images augmentation falls sharply, to below the baseline.",
-            f"Global less TrivialAugment, {_POINTS}",
-            [
-                Check(f"{size:,}", found.lead(3, "global", "trivial", size))
-                for size in found.sizes(3, "trivial")
-                if size > 10_000
-            ],
+            f"Global at equal steps less TrivialAugment, {_POINTS}",
+            [Check(f"{n:,}", over_augmentation("global", n)) for n in augmented if n > 10_000],
         ),
     ]
 

@@ -96,7 +96,9 @@ class Baseline:
         """For a method trained on `size` images. Methods that are compared need their own seeds."""
         tie = float(self.curve.size(method.value))
         ties = self._repeats.size(method.draws(np.random.default_rng((1, size, seed)), DRAWS))
+        inside = min(self.sizes) <= tie <= max(self.sizes)
+        if self.curve.ceiling > 100:  # no accuracy gets there, so it holds only between the sizes
+            ties = np.where(ties > max(self.sizes), np.inf, ties) if inside else ties * np.nan
         if not math.isfinite(tie):
             return Extra(tie, ties - size, "undefined")
-        inside = min(self.sizes) <= tie <= max(self.sizes)
         return Extra(tie - size, ties - size, "interpolated" if inside else "extrapolated")

@@ -9,7 +9,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from uniaug_gpu.experiments.inductive_bias.findings import FIRST_ARMS, LABELS, Findings
+from uniaug_gpu.experiments.inductive_bias.findings import (
+    FIRST_ARMS,
+    LABELS,
+    Findings,
+    credit_label,
+)
 from uniaug_gpu.experiments.inductive_bias.runs import GRID, pair_arm
 from uniaug_gpu.experiments.reports.figures import (
     draw_series,
@@ -105,7 +110,8 @@ def extra_data(found: Findings) -> Figure | None:
         own = {size: extra for (name, size), extra in extras.items() if name == arm}
         for size, extra in own.items():
             x, (low, high) = _aside(size, 2 * number - 1, 2 * len(arms) - 1), extra.interval()
-            axes.vlines(x, max(low, bottom), min(high, top), look["color"], lw=1)
+            if math.isfinite(low) or math.isfinite(high):
+                axes.vlines(x, max(low, bottom), min(high, top), look["color"], lw=1)
             face = look["color"] if extra.status == "interpolated" else "white"
             axes.plot(x, min(extra.value, top), clip_on=False, markerfacecolor=face, **look)
             if extra.value > top:
@@ -113,7 +119,7 @@ def extra_data(found: Findings) -> Figure | None:
                 text: dict[str, Any] = {"rotation": 90, "fontsize": 8, "ha": "right", "va": "top"}
                 axes.annotate(word, (x, top), (0, -8), textcoords="offset points", **text)
         if own:
-            axes.plot([], [], label=LABELS[arm], **style(number), linestyle="none")
+            axes.plot([], [], label=credit_label(arm), **style(number), linestyle="none")
     if any(extra.status != "interpolated" for extra in extras.values()):
         axes.plot([], [], "ko", markerfacecolor="white", label="Hollow: extrapolated")
     size_axis(axes, [size for _, size in extras] or sizes)

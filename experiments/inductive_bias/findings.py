@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from uniaug_gpu.experiments.inductive_bias.extra_data import LEAST_SIZES, Baseline, Extra
@@ -35,6 +35,13 @@ LABELS = {
     "band": "All band",
     **{pair_arm(pair): f"Local {pair}" for pair in GRID},
 }
+
+# Augmentation takes more steps than the baseline, and is credited only with what it adds to them.
+_CREDITED = {"trivial": {"global": 1, "trivial": 1, "equal-steps": -1}}
+
+
+def credit_label(arm: str) -> str:
+    return "TrivialAugment, over equal steps" if arm in _CREDITED else LABELS[arm]
 
 
 def patches_attended(row: Record) -> float | None:
@@ -78,6 +85,18 @@ class Findings:
         cells = self.cell(experiment, arm, size), self.cell(experiment, other, size)
         return self.results.lead(*cells, measure)
 
+    def credited_sizes(self, experiment: int, *arms: str) -> list[int]:
+        """Those at which the preset has these arms, with the controls that they need."""
+        return self.sizes(experiment, *(own for arm in arms for own in _CREDITED.get(arm, [arm])))
+
+    def credited(self, experiment: int, signs: Mapping[tuple[str, int], int]) -> Estimate | None:
+        """A sum of the accuracies with which arms are credited, each given by arm and size."""
+        weights = collections.Counter[Cell]()
+        for (arm, size), sign in signs.items():
+            for own, weight in _CREDITED.get(arm, {arm: 1}).items():
+                weights[self.cell(experiment, own, size)] += sign * weight
+        return self.results.combined({cell: own for cell, own in weights.items() if own})
+
     def group_lead(
         self, arms: Iterable[str], others: Iterable[str], size: int, measure: Measure = accuracy
     ) -> Estimate | None:
@@ -103,7 +122,7 @@ class Findings:
         return Baseline(points) if len(points) >= LEAST_SIZES else None
 
     def extra(self, arm: str, size: int) -> Extra | None:
-        mean = self.results.mean(self.cell(3, arm, size))
+        mean = self.credited(3, {(arm, size): 1})
         if self.baseline is None or mean is None:
             return None
         return self.baseline.extra(size, mean, list(ARMS).index(arm))

@@ -15,13 +15,14 @@ from uniaug_gpu.experiments.inductive_bias.findings import (
     FIRST_ARMS,
     LABELS,
     Findings,
+    credit_label,
     patches_attended,
 )
 from uniaug_gpu.experiments.inductive_bias.maps import attention_maps
 from uniaug_gpu.experiments.inductive_bias.runs import COPIES, SCALES, Layout, pair_arm
 from uniaug_gpu.experiments.reports import Page, Results
 from uniaug_gpu.experiments.reports.page import span
-from uniaug_gpu.experiments.reports.results import Measure, accuracy
+from uniaug_gpu.experiments.reports.results import Measure, accuracy, loss
 from uniaug_gpu.experiments.studies.design import Setup
 from uniaug_gpu.experiments.studies.folder import pictures_path
 
@@ -40,9 +41,15 @@ def _counts(sizes: Sequence[int]) -> list[str]:
 
 def _accuracies(page: Page, found: Findings, experiment: int, arms: Sequence[str]) -> None:
     sizes = found.layout.sizes(experiment)
-    text = found.results.text
-    lines = [(LABELS[a], *(text(found.cell(experiment, a, n)) for n in sizes)) for a in arms]
-    page.table(("Test accuracy, %", *_counts(sizes)), lines)
+    cells = {arm: [found.cell(experiment, arm, size) for size in sizes] for arm in arms}
+    cells = {arm: own for arm, own in cells.items() if found.sizes(experiment, arm)}
+    for title, measure, digits in (("Test accuracy, %", accuracy, 1), ("Test loss", loss, 2)):
+        lines = []
+        for arm, row in cells.items():
+            columns = zip(row, zip(*cells.values(), strict=True), strict=True)
+            entries = (found.results.text(own, measure, digits, column) for own, column in columns)
+            lines.append((LABELS[arm], *entries))
+        page.table((title, *_counts(sizes)), lines)
 
 
 def _first(page: Page, found: Findings) -> None:
@@ -72,18 +79,19 @@ def _second(page: Page, found: Findings) -> None:
     data, sizes, text = found.layout.data, found.layout.sizes(2), found.results.text
     page.heading(3, "Experiment 2: local heads in the first layers")
     page.text("Local (h, l) has h local heads of 4 in each of the first l layers of 6.")
-    measures: dict[str, Measure] = {
-        "Test accuracy, %": accuracy,
-        "Validation accuracy, %": lambda row: 100 * row["result"]["val_accuracy"],
-        "Patches attended": patches_attended,
+    measures: dict[str, tuple[Measure, int]] = {
+        "Test accuracy, %": (accuracy, 1),
+        "Test loss": (loss, 2),
+        "Validation accuracy, %": (lambda row: 100 * row["result"]["val_accuracy"], 1),
+        "Patches attended": (patches_attended, 1),
     }
     arms = "global", "trivial", *map(pair_arm, found.layout.scale.grid)
-    lines = [
-        (LABELS[arm], f"{size:,}", *(text(found.cell(2, arm, size), m) for m in measures.values()))
-        for size in sizes
-        for arm in arms
-        if size in found.sizes(2, arm)
-    ]
+    lines = []
+    for size in sizes:
+        cells = {arm: found.cell(2, arm, size) for arm in arms if size in found.sizes(2, arm)}
+        for arm, cell in cells.items():
+            entries = (text(cell, *own, cells.values()) for own in measures.values())
+            lines.append((LABELS[arm], f"{size:,}", *entries))
     page.table(("Arm", "Images", *measures), lines)
     page.text(
         "Patches attended is the exponential of the entropy of the class token's attention "
@@ -113,16 +121,19 @@ def _third(page: Page, found: Findings) -> None:
     page.heading(3, "Experiment 3: effective additional data")
     if not found.chosen:
         page.text("The masks are chosen once all of experiment 2 has finished.")
-    _accuracies(page, found, 3, arms)
-    curves = figures.accuracy_curves(found, 3, arms)
-    page.figure(f"{data}-3-accuracy", curves, "The augmented arm takes four times the steps.")
+    _accuracies(page, found, 3, [*arms, "equal-steps"])
+    page.figure(
+        f"{data}-3-accuracy",
+        figures.accuracy_curves(found, 3, [*arms, "equal-steps"]),
+        "The augmented arm takes four times the baseline's steps, and so does equal steps.",
+    )
     if found.baseline is None:
         page.text(f"Effective additional data needs the baseline at {LEAST_SIZES} sizes or more.")
         return
 
     def entry(arm: str, size: int) -> str:
         if (extra := found.extra(arm, size)) is None:
-            return "not run" if size in found.sizes(3, arm) else ""
+            return "not run" if size in found.credited_sizes(3, arm) else ""
         low, high = extra.interval()
         value = math.nan if extra.status == "undefined" else extra.value
         fields = {"extra_images": value, "low": low, "high": high, "status": extra.status}
@@ -135,20 +146,22 @@ def _third(page: Page, found: Findings) -> None:
         f"n^-{curve.exponent:.4g}. A method's effective additional data is the n at which that "
         "curve reaches the method's accuracy, less its own n. It is extrapolated if that n is "
         "outside the baseline's sizes, and undefined if the curve never gets there. The intervals "
-        f"are from {DRAWS:,} refits to means that were moved by their errors."
+        f"are from {DRAWS:,} refits to means that were moved by their errors. Augmentation is "
+        "credited with the baseline's accuracy plus its own gain over equal steps."
     )
     if curve.ceiling > 100:
         page.text(
             "The fitted ceiling is above 100%, since the baseline has not begun to level off at "
-            "these sizes. The curve will be too high beyond them, so an extrapolated gain is "
-            "probably too low."
+            "these sizes. The curve cannot hold beyond them, so an extrapolated gain has no "
+            "bounds and decides no claim."
         )
-    lines = [(LABELS[arm], *(entry(arm, size) for size in sizes)) for arm in arms[1:]]
+    lines = [(credit_label(arm), *(entry(arm, size) for size in sizes)) for arm in arms[1:]]
     page.table(("Additional images (95% interval)", *_counts(sizes)), lines)
     page.figure(
         f"{data}-3-extra-data",
         figures.extra_data(found),
-        "The scale is linear near zero and logarithmic beyond. A bar that meets the edge goes on.",
+        "The scale is linear near zero and logarithmic beyond. A bar that meets the edge goes on, "
+        "and a point with no bar has no bounds.",
     )
 
 

@@ -83,6 +83,7 @@ SCALES = {
             "global": dict.fromkeys((50, 100, 200, 400), 2),
             "trivial": {50: 2, 100: 2, 200: 1},
             **{arm: {50: 1} for arm in ADDED_ARMS},
+            "equal-steps": {50: 1, 100: 1},
         },
     ),
 }
@@ -137,7 +138,7 @@ def plan(setup: Setup, rows: Rows) -> list[Run]:
     later: list[Run] = []
     for data in setup.data:
         layout = Layout(SCALES[setup.preset], data)
-        certain += layout.runs(3, ("global", "trivial"))
+        certain += layout.runs(3, ("global", "trivial", "equal-steps"))
         masks = layout.runs(3, map(pair_arm, layout.chosen(setup, rows)))
         (certain if setup.choose == "published" else later).extend(masks)
         certain += layout.runs(1, ("global", "trivial", "local", "sparse", *ADDED_ARMS))

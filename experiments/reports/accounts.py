@@ -5,13 +5,9 @@ from __future__ import annotations
 import collections
 import statistics
 
+from uniaug_gpu.experiments.reports.estimates import LEAST_SEEDS
 from uniaug_gpu.experiments.reports.page import Page
-from uniaug_gpu.experiments.reports.results import (
-    OWN_VARIANCE_SEEDS,
-    Results,
-    hardware,
-    training_seconds,
-)
+from uniaug_gpu.experiments.reports.results import Results, hardware, loss, training_seconds
 from uniaug_gpu.experiments.studies.design import Setup
 from uniaug_gpu.markdown import Marked
 
@@ -66,6 +62,7 @@ def _record(page: Page, results: Results) -> None:
             **{"seeds": len(values), "planned_seeds": len(runs)},
             **{"accuracy_percent": mean and mean.value, "low": low, "high": high},
             seed_deviation=statistics.stdev(values) if len(values) > 1 else None,
+            loss=(mean_loss := results.mean(cell, loss)) and mean_loss.value,
         )
 
 
@@ -75,16 +72,18 @@ def closing(page: Page, setup: Setup, results: Results) -> None:
         "A table's entry is a mean, ± its 95% Student interval, with the number of seeds in "
         "brackets. Error bars are the same intervals. A seed sets the training subset, the first "
         "weights and every draw, so two arms are compared seed by seed, over the seeds that both "
-        f"have. With fewer than {OWN_VARIANCE_SEEDS} seeds, the variance is pooled over all "
-        "configs of that model and data set, which assumes that they vary alike. Every run is "
-        "scored once, after its last epoch, on the same images. The intervals leave out the luck "
-        "of those images."
+        "have. Where an arm has more seeds than another in its table, its mean on the fewer "
+        "follows, so that entries with one count subtract. An interval comes from the spread of "
+        f"its own runs alone, and needs {LEAST_SEEDS} seeds. Every run is scored once, after its "
+        "last epoch, on the same images. The intervals leave out the luck of those images. Test "
+        "loss is the mean cross-entropy."
     )
     page.text(
         "A claim is supported if all its intervals lie where it says, contradicted if one lies "
         "wholly elsewhere, and otherwise undecided. Such a claim is judged only on the cases that "
         "the preset runs. A claim that some case exists needs one interval for it, or all against "
-        "and no case left out. A claim's intervals are widened to hold together at 95% "
+        "and no case left out. A verdict that needs all of a claim's intervals takes each at 95%. "
+        "Otherwise one interval could decide, so they are widened to hold together at 95% "
         "(Bonferroni)."
     )
     page.text(

@@ -7,27 +7,38 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from uniaug_gpu.experiments.reports.estimates import CONFIDENCE, Estimate, Sampled
+from uniaug_gpu.experiments.reports.estimates import CONFIDENCE, Estimate, Sampled, together
 
 Verdict = Literal["supported", "contradicted", "undecided"]
 
 
 @dataclass(frozen=True)
 class Check:
-    """A number that a claim puts between `least` and `most`. None has not run."""
+    """A number that a claim puts between `least` and `most`. None has not run.
+
+    No interval can show an exact tie. So a claim that a tie satisfies has some `slack`: its
+    interval may reach that far beyond the range, as long as it does not lie wholly there.
+    """
 
     label: str
     found: Estimate | Sampled | None
     least: float = 0
     most: float = math.inf
+    slack: float = 0
+
+    @property
+    def seeds(self) -> int | None:
+        return self.found.seeds if isinstance(self.found, Estimate) else None
 
     def verdict(self, confidence: float) -> Verdict:
         if self.found is None:
             return "undecided"
         low, high = self.found.interval(confidence)
-        if self.least < low and (high < self.most or self.most == math.inf):
-            return "supported"
-        return "contradicted" if high < self.least or self.most < low else "undecided"
+        if high < self.least or self.most < low:
+            return "contradicted"
+        above = self.least - self.slack < low or self.least == -math.inf
+        below = high < self.most + self.slack or self.most == math.inf
+        return "supported" if above and below else "undecided"
 
 
 @dataclass(frozen=True)
@@ -49,8 +60,11 @@ class Claim:
 
     @property
     def confidence(self) -> float:
-        """Bonferroni's, so that all of a claim's intervals hold together."""
-        return 1 - (1 - CONFIDENCE) / max(len(self.checks), 1)
+        """A verdict that needs every interval is wrong no more often than the worst of them.
+        One that any interval can give has many chances, so the intervals are widened for it."""
+        needs_all = "contradicted" if self.somewhere else "supported"
+        unanimous = {check.verdict(CONFIDENCE) for check in self.checks} == {needs_all}
+        return CONFIDENCE if unanimous else together(len(self.checks))
 
     @property
     def verdict(self) -> Verdict:

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import importlib.util
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 CONFIDENCE = 0.95
+LEAST_SEEDS = 3  # two that happen to agree would give a narrow interval
+_NO_SPREAD = 1e-9  # scores that happen to tie do not show that there is no noise
 
 
 def check_scipy() -> None:
     if importlib.util.find_spec("scipy") is None:
         raise ValueError('reports need SciPy: pip install ".[studies]", or pip install scipy')
+
+
+def together(intervals: int) -> float:
+    """Bonferroni's confidence for each of some intervals that must hold together."""
+    return 1 - (1 - CONFIDENCE) / max(intervals, 1)
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,15 @@ class Estimate:
     value: float
     error: float = math.inf
     freedom: float = 0
+    seeds: int | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Estimate:
+        """The mean of one value for each seed."""
+        mean, count = statistics.fmean(values), len(values)
+        if count < LEAST_SEEDS or (spread := statistics.stdev(values)) < _NO_SPREAD:
+            return cls(mean, seeds=count)
+        return cls(mean, spread / math.sqrt(count), count - 1, count)
 
     def reach(self, confidence: float = CONFIDENCE) -> float:
         """Half the width of Student's interval."""

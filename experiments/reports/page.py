@@ -38,7 +38,8 @@ def _evidence(claim: Claim) -> str:
     def shown(check: Check) -> str:
         assert check.found is not None
         interval = check.found.interval(claim.confidence)
-        return f"{check.label}: {span(check.found.value, *interval, claim.digits)}"
+        seeds = f" on {check.seeds} seed{'s' * (check.seeds > 1)}" if check.seeds else ""
+        return f"{check.label}: {span(check.found.value, *interval, claim.digits)}{seeds}"
 
     if not claim.checks:
         return claim.otherwise
@@ -109,6 +110,7 @@ class Page:
                     **{"case": check.label, "value": found and found.value, "low": low},
                     **{"high": high, "confidence": claim.confidence},
                     **{"claimed_least": check.least, "claimed_most": check.most},
+                    **{"slack": check.slack, "seeds": check.seeds},
                 )
 
     def save(self) -> Path:

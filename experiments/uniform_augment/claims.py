@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from collections.abc import Iterable
+from dataclasses import replace
 
 from uniaug_gpu.experiments.reports import Check, Claim, Results
 from uniaug_gpu.experiments.reports.results import error_rate
@@ -23,19 +26,38 @@ def claims(setup: Setup, results: Results) -> list[Claim]:
     def label(cell: Cell, *words: str) -> str:
         return ", ".join((*words, *([title(cell.data), cell.model] if len(own) > 1 else [])))
 
-    def leads(arms: Iterable[str], least: float = 0, cells: list[Cell] = own) -> list[Check]:
-        pairs = [(cell, cell._replace(arm=arm)) for arm in arms for cell in cells]
+    def leads(arms: Iterable[str], least: float = 0) -> list[Check]:
+        pairs = [(cell, cell._replace(arm=arm)) for arm in arms for cell in own]
         return [
             Check(label(cell, LABELS[other.arm]), results.lead(cell, other), least)
             for cell, other in pairs
             if other in results.cells
         ]
 
-    def reproduced(cell: Cell) -> Check:
-        error = published.ERRORS[cell[:3]]
-        found = results.mean(cell, lambda row: error_rate(row) - error)
-        return Check(f"{title(cell.data)}, {cell.model}", found, -_REPRODUCED, _REPRODUCED)
+    def mean_leads(arms: Iterable[str], cells: list[Cell], least: float = 0) -> list[Check]:
+        """One model's seeds cannot show a small gap or its absence, so the models count as one."""
+        checks = []
+        for arm in arms:
+            both = [cell for cell in cells if cell._replace(arm=arm) in results.cells]
+            weights = {cell: 1 / len(both) for cell in both}
+            weights |= {cell._replace(arm=arm): -1 / len(both) for cell in both}
+            name = LABELS[arm] + f", the mean of {len(both)} models" * (len(both) > 1)
+            checks += [Check(name, results.combined(weights), least)] if both else []
+        return checks
 
+    def reproduced(name: str, cells: list[Cell], slack: float = 0) -> Check:
+        found = results.combined(dict.fromkeys(cells, 1 / len(cells)), error_rate)
+        theirs = statistics.fmean(published.ERRORS[cell[:3]] for cell in cells)
+        found = found and replace(found, value=found.value - theirs)
+        return Check(name, found, -_REPRODUCED, _REPRODUCED, slack)
+
+    known = [cell for cell in own if cell[:3] in published.ERRORS]
+    errors = [
+        reproduced(f"{title(data)}, the mean of its models", [c for c in known if c.data == data])
+        for data in dict.fromkeys(cell.data for cell in known)
+    ]
+    # Misses could cancel in a mean, so one model can still contradict the claim.
+    errors += [reproduced(label(cell), [cell], math.inf) for cell in known]
     ops = [count for count in SCALES[setup.preset].ops if count != 2]
     margin = f"{_LEAD}, where we allow -{_COMPARABLE}"
     digits = 2 if setup.preset == "paper" else 1
@@ -46,19 +68,20 @@ def claims(setup: Setup, results: Results) -> list[Claim]:
             "3",
             "It is comparable to the searched policies.",
             margin,
-            leads(["auto", "rand", "faa", "pba"], -_COMPARABLE),
+            mean_leads(["auto", "rand", "faa", "pba"], own, -_COMPARABLE),
         ),
         (
             "4",
             "On ImageNet it is slightly better than AutoAugment.",
             _LEAD,
-            leads(["auto"], cells=[cell for cell in own if cell.model.startswith("resnet")]),
+            mean_leads(["auto"], [cell for cell in own if cell.model.startswith("resnet")]),
         ),
         (
             "5",
             "Its errors are those of Tables 2 to 4.",
-            f"Our error less the published one, in points, where we allow ±{_REPRODUCED}",
-            [reproduced(cell) for cell in own if cell[:3] in published.ERRORS],
+            f"Our error less the published one, in points, where we allow ±{_REPRODUCED}. Each "
+            "mean must lie within that, and no model wholly outside",
+            errors,
         ),
         ("6a", "The default ranges beat narrow ones.", _LEAD, leads(["narrow"])),
         ("6b", "The default ranges beat wide ones.", _LEAD, leads(["wide"])),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from uniaug_gpu.experiments.reports import Page, Results
-from uniaug_gpu.experiments.reports.results import error_rate
+from uniaug_gpu.experiments.reports.results import error_rate, loss
 from uniaug_gpu.experiments.studies.design import Cell, Setup
 from uniaug_gpu.experiments.studies.sources import title
 from uniaug_gpu.experiments.training.folder import Record
@@ -38,8 +38,9 @@ def _table(page: Page, setup: Setup, results: Results, cells: Mapping[str, Cell]
         if cell not in results.cells and theirs is None:
             continue
         absent = "no policy file" if cell.arm in POLICY_METHODS else ""
-        ours = results.text(cell, error_rate, digits) or absent
-        lines.append((label, ours, results.text(cell, _training_error), theirs or ""))
+        measures = (error_rate, digits), (loss, digits + 1), (_training_error, 1)
+        ours, *more = (results.text(cell, *own, cells.values()) for own in measures)
+        lines.append((label, ours or absent, *more, theirs or ""))
         low, high = mean.interval() if mean and mean.freedom else (None, None)
         page.record(
             "errors",
@@ -47,8 +48,8 @@ def _table(page: Page, setup: Setup, results: Results, cells: Mapping[str, Cell]
             **{"case": label, "error_percent": mean and mean.value, "low": low, "high": high},
             **{"published_model": theirs and beside, "published_error_percent": theirs},
         )
-    header = f"Ours: {model}, error %", "Ours: training error %", f"Published: {beside}, error %"
-    page.table(("", *header), lines)
+    header = f"Ours: {model}, error %", "Ours: test loss", "Ours: training error %"
+    page.table(("", *header, f"Published: {beside}, error %"), lines)
 
 
 def _methods(page: Page, setup: Setup, results: Results) -> None:

@@ -183,11 +183,11 @@ def test_a_report_of_a_few_runs_decides_nothing(tmp_path, invented, undrawn, nam
 def test_published_errors_stand_apart_and_text_stays_text(tmp_path, invented, undrawn):
     setup, device = Setup("uniform-augment", "paper", ("cifar10",)), "=1+1 | <b>*x*"
     options = {"keep": lambda run: run.cell[:2] == ("cifar10", "wrn-40-2"), "device_name": device}
-    invented(setup, lambda cell: 90, noise=0, out=tmp_path, **options)
+    invented(setup, lambda cell: 90, noise=0, test_loss=0.5, out=tmp_path, **options)
     assert main(["report", str(tmp_path)]) == 0
     report = (tmp_path / "report.md").read_text("utf-8")
-    assert "| UniformAugment | 10.00 (5) | 10.0 (5) | 3.75 |" in report
-    assert "| UniformAugment | not run | not run | 22.37 |" in report
+    assert "| UniformAugment | 10.00 (5) | 0.500 (5) | 10.0 (5) | 3.75 |" in report
+    assert "| UniformAugment | not run | not run | not run | 22.37 |" in report
     assert re.search(r"\| imagenet \| resnet-50 \|.*its data was not given", report)
     assert r"| =1+1 \| \<b\>\*x\*, bf16 |" in report
     assert table(tmp_path / "runs.csv")[0]["hardware"] == f"'{device}, bf16"

@@ -74,6 +74,17 @@ def test_a_straight_line_in_log_size_is_followed():
     assert extra.value == pytest.approx(10_000, rel=0.01)
 
 
+def test_a_curve_with_an_impossible_ceiling_bounds_nothing_beyond_its_sizes():
+    line = Baseline({n: measured(8 * math.log(n) - 25) for n in SIZES})
+    inside, edge, beyond = (
+        line.extra(5000, measured(8 * math.log(tie) - 25)).interval()
+        for tie in (15_000, 49_000, 90_000)
+    )
+    assert line.curve.ceiling > 100
+    assert 8000 < inside[0] < inside[1] < 12_000
+    assert (edge[0] > 30_000, edge[1], beyond) == (True, math.inf, (-math.inf, math.inf))
+
+
 def test_a_bad_fit_widens_the_interval(baseline):
     bent = Baseline({n: measured(law(n) + 2 * (n == 10_000)) for n in SIZES})
     widths = [np.ptp(own.extra(5000, measured(law(8000))).interval()) for own in (baseline, bent)]

@@ -43,8 +43,8 @@ def test_the_three_experiments():
     third = {"heads2-layers2", "heads1-layers2", "heads3-layers1"}
     assert arms == {
         **{(2, n): first | {"band"} for n in (1000, 2000, 5000, 12_500, 20_000)},
-        **{(4, n): grid | {"global", "trivial"} for n in (10_000, 50_000)},
-        **{(4, n): third | {"global", "trivial"} for n in (1000, 5000, 20_000)},
+        **{(4, n): grid | {"global", "trivial", "equal-steps"} for n in (10_000, 50_000)},
+        **{(4, n): third | {"global", "trivial", "equal-steps"} for n in (1000, 5000, 20_000)},
     }
     assert len(runs) == 5 * sum(map(len, arms.values()))
     steps = {run.cell.arm: Work.of(run.config).steps for run in runs if run.cell.samples == 2000}
