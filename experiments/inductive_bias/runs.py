@@ -14,7 +14,7 @@ Pair = tuple[int, int]  # local heads, in this many of the first layers
 GRID = tuple((heads, layers) for heads in range(1, 5) for layers in range(1, 5))
 PUBLISHED_PAIRS = ((2, 2), (1, 2), (3, 1))
 ADDED_ARMS = ("equal-steps", "trivial-fixed", "uniform", "band")
-_HEADLINE = ("global", "trivial", "heads2-layers2")
+_HEADLINE = ("global", "trivial", "equal-steps", "heads2-layers2")
 # CIFAR has no validation split, so 5,000 of its 50,000 training images are held out.
 _MOST_IMAGES = {"cifar10": 45_000, "cifar100": 45_000}
 
@@ -59,6 +59,21 @@ SCALES = {
             (1000, 5000, 10_000, 20_000, 50_000),
         ),
         seeds=5,
+    ),
+    # Seeds are cheap at 1,000 images. The larger sizes only give the baseline its curve.
+    "small": Scale(
+        settings={"model": "vit-64", "epochs": 12, "batch_size": 64}
+        | {"val_samples": 1000, "test_samples": 10_000},
+        sizes=((1000, 5000), (5000,), (1000, 2000, 5000, 10_000, 20_000)),
+        first_heads=4,
+        grid=(*PUBLISHED_PAIRS, (4, 4)),
+        seeds_of={
+            "global": {1000: 5, 2000: 3, 5000: 3, 10_000: 3, 20_000: 3},
+            **{arm: {1000: 5, 5000: 3} for arm in ("trivial", "equal-steps", "chosen")},
+            **{arm: {1000: 5, 5000: 3} for arm in ("local", "sparse")},
+            **{"band": {1000: 5}, "trivial-fixed": {}, "uniform": {}},
+        },
+        seeds=3,
     ),
     "cpu": Scale(
         settings={"model": "vit-64", "epochs": 12, "batch_size": 64}

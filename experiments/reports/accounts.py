@@ -16,6 +16,8 @@ _PRESETS = {
     "anything about the claims.",
     "cpu": "It is a reduction, so a verdict holds for its small models and short runs, and not for "
     "the published setting.",
+    "small": "It is a reduction that spends its runs on the headline claims, so a verdict holds "
+    "for its small models and data, and not for the published setting.",
     "paper": "It is the published setting, with our choices where that is left open.",
 }
 _COLUMNS = (

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from uniaug_gpu.experiments.training import RunConfig, Runtime, building
 from uniaug_gpu.experiments.training.learner import (
@@ -18,7 +19,7 @@ from uniaug_gpu.experiments.training.runtime import DTYPES
 from uniaug_gpu.experiments.training.schedule import Schedule
 
 _TRAINING_IMAGES = {"cifar10": 50_000, "cifar100": 50_000, "imagenet": 1_281_167}
-_CPU_PIXELS = 32 * 32 * 32  # of a timed batch; a CPU is no faster with more
+_CPU_OPERATIONS = 2e10  # at most, in a timed batch of several images: a second or so of one core
 _WARM_STEPS = {"cpu": 1, "cuda": 4}
 _TIMED_SECONDS = 0.5
 
@@ -35,11 +36,35 @@ class Work:
         return cls(schedule.steps, schedule.steps * schedule.batch_size)
 
 
+def _plain(config: RunConfig) -> RunConfig:
+    """Only the settings on which an image's cost depends much."""
+    chosen = {name: getattr(config, name) for name in ("model", "batch_size", "heads")}
+    return RunConfig(data="", **chosen).resolved()
+
+
+@functools.cache
+def _operations_an_image(config: RunConfig) -> float:
+    """Of the matrix products and convolutions. The backward pass has two for each forward one."""
+    side = config.image_size or 0
+    with torch.random.fork_rng([]), torch.device("cpu" if config.family == "vit" else "meta"):
+        model = building.make_model(config, 10, "torch").eval()
+    with FlopCounterMode(display=False) as counter:
+        model.to("meta")(torch.empty(1, 3, side, side, device="meta"))
+    return 3 * counter.get_total_flops()
+
+
+def operations(config: RunConfig) -> float:
+    """The floating-point operations of a run's training steps. A multiply and an add are two."""
+    return Work.of(config).images * _operations_an_image(_plain(config))
+
+
 @functools.cache
 def _images_per_second(config: RunConfig, runtime: Runtime) -> float:
     device, side, size = runtime.chosen_device(), config.image_size or 0, config.batch_size or 0
     on_gpu, dtype = device.type == "cuda", DTYPES[runtime.chosen_precision(device)]
-    size = size if on_gpu else max(2, _CPU_PIXELS // side**2)
+    size = (
+        size if on_gpu else min(size, max(2, int(_CPU_OPERATIONS / _operations_an_image(config))))
+    )
     layout = torch.channels_last if on_gpu else torch.contiguous_format
     with torch.random.fork_rng([]), tuned_convolutions():
         model = building.make_model(config, 10, runtime.attention_backend)
@@ -64,6 +89,5 @@ def _images_per_second(config: RunConfig, runtime: Runtime) -> float:
 
 def estimated_seconds(config: RunConfig, runtime: Runtime) -> float:
     """Of the training steps alone, without augmentation, reading, scoring or saving."""
-    plain = RunConfig(data="", model=config.model, batch_size=config.batch_size, heads=config.heads)
-    rate = _images_per_second(plain.resolved(), replace(runtime, progress=False))
+    rate = _images_per_second(_plain(config), replace(runtime, progress=False))
     return Work.of(config).images / rate

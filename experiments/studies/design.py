@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from uniaug_gpu.experiments.training import RunConfig
 from uniaug_gpu.experiments.training.folder import Record
 
-Preset = Literal["quick", "cpu", "paper"]
+Preset = Literal["quick", "cpu", "small", "paper"]
 Choice = Literal["published", "best"]
 Rows = Mapping[str, Record]  # the finished runs' lines of results.jsonl, by the runs' names
 

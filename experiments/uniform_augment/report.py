@@ -37,7 +37,7 @@ def _table(page: Page, setup: Setup, results: Results, cells: Mapping[str, Cell]
         )
         if cell not in results.cells and theirs is None:
             continue
-        absent = "no policy file" if cell.arm in POLICY_METHODS else ""
+        absent = "no policy file" if cell.arm in POLICY_METHODS else "not in this preset"
         measures = (error_rate, digits), (loss, digits + 1), (_training_error, 1)
         ours, *more = (results.text(cell, *own, cells.values()) for own in measures)
         lines.append((label, ours or absent, *more, theirs or ""))
@@ -82,7 +82,8 @@ def _methods(page: Page, setup: Setup, results: Results) -> None:
 
 
 def _sweeps(page: Page, setup: Setup, results: Results) -> None:
-    scale = SCALES[setup.preset]
+    if not (scale := SCALES[setup.preset]).sweep_seeds:
+        return
     ranges = {"Narrow": "narrow", "Default": "uniform", "Wide": "wide"}
     ops = {str(count): ops_arm(count) for count in scale.ops}
     for heading, name, arms, x_label, caption in (
@@ -117,7 +118,7 @@ def _settings(page: Page, setup: Setup, results: Results) -> None:
                 reduced,
             ),
             ("Scoring", f"{config.test_samples:,} test images", reduced),
-            ("Seeds", f"{scale.seeds}, or {scale.sweep_seeds} for ranges and ops", reduced),
+            ("Seeds", " or ".join(map(str, sorted({*map(len, results.cells.values())}))), reduced),
         ]
     else:
         lines = [
@@ -135,7 +136,7 @@ def _settings(page: Page, setup: Setup, results: Results) -> None:
         ("AutoAugment", "torchvision's CIFAR-10 policy, or for ResNets its ImageNet one", ours),
         ("RandAugment", "torchvision's 2 ops at magnitude 9, with no search", ours),
         ("PBA and Fast AutoAugment", "a fixed policy from a file, if given; no schedule", ours),
-        ("Numbers of ops", ", ".join(map(str, scale.ops)), ours),
+        ("Numbers of ops", ", ".join(map(str, scale.ops)) or "only 2", ours),
     ]
     page.heading(2, "Settings")
     page.table(("Setting", "Here", "From"), lines)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from uniaug_gpu.experiments.studies.design import Cell, Rows, Run, Setup, in_order, seeded
@@ -40,12 +40,24 @@ class Scale:
     model: str | None = None
     samples: int | None = None
     seeds: int
+    seeds_of: Mapping[str, int] = field(default_factory=dict)  # in place of `seeds`, by method
     sweep_seeds: int
     ops: tuple[int, ...]
 
 
 SCALES = {
     "paper": Scale(settings={"val_samples": 0}, seeds=5, sweep_seeds=5, ops=tuple(range(1, 9))),
+    # Long enough for the baseline to fit its training images, so that augmentation can help. A tie
+    # with AutoAugment takes more seeds to show than a lead over the baseline does.
+    "small": Scale(
+        settings={"epochs": 400, "batch_size": 64, "val_samples": 0, "test_samples": 10_000},
+        model="wrn-10-1",
+        samples=1000,
+        seeds=3,
+        seeds_of={"uniform": 5, "auto": 5, "rand": 0},
+        sweep_seeds=0,
+        ops=(),
+    ),
     "cpu": Scale(
         settings={"epochs": 60, "batch_size": 64, "val_samples": 0, "test_samples": 2000},
         model="wrn-10-1",
@@ -99,7 +111,7 @@ def plan(setup: Setup, rows: Rows) -> list[Run]:
     for data, model in table_rows(setup):
         for method, settings in _METHODS.items():
             if not (method == "cutout" and model.startswith("resnet")):
-                add(data, model, method, scale.seeds, settings)
+                add(data, model, method, scale.seeds_of.get(method, scale.seeds), settings)
         for method, magnitudes in POLICY_METHODS.items():
             if (name := f"{data}/{method}") in setup.policies:
                 file = {"policy": "file", "policy_file": name, "magnitudes": magnitudes}

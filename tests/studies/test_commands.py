@@ -180,6 +180,18 @@ def test_a_report_of_a_few_runs_decides_nothing(tmp_path, invented, undrawn, nam
     assert "## Not run" in (tmp_path / "report.md").read_text("utf-8")
 
 
+@pytest.mark.parametrize("name", ["inductive-bias", "uniform-augment"])
+def test_a_small_presets_report_shows_only_what_it_runs(tmp_path, invented, undrawn, name):
+    def accuracy(cell):
+        return cell.samples**0.4 + 3 * (cell.arm in ("uniform", "trivial"))
+
+    invented(Setup(name, "small", ("cifar10",)), accuracy, out=tmp_path, test_loss=1.0)
+    assert main(["report", str(tmp_path)]) == 0
+    assert "supported" in {row["verdict"] for row in table(tmp_path / "claims.csv")}
+    report = (tmp_path / "report.md").read_text("utf-8")
+    assert not re.search(r"\| not run|(?<!attention) is not drawn", report)  # these have no maps
+
+
 def test_published_errors_stand_apart_and_text_stays_text(tmp_path, invented, undrawn):
     setup, device = Setup("uniform-augment", "paper", ("cifar10",)), "=1+1 | <b>*x*"
     options = {"keep": lambda run: run.cell[:2] == ("cifar10", "wrn-40-2"), "device_name": device}

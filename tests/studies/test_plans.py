@@ -1,14 +1,20 @@
 """Which runs each preset has, and in what order."""
 
+import collections
 import itertools
+import re
+import typing
 
 import pytest
 
+from support.process import ROOT
 from uniaug_gpu.experiments.inductive_bias.runs import ARMS
+from uniaug_gpu.experiments.reports.estimates import LEAST_SEEDS
 from uniaug_gpu.experiments.studies import catalog
-from uniaug_gpu.experiments.studies.cost import Work
-from uniaug_gpu.experiments.studies.design import Setup
+from uniaug_gpu.experiments.studies.cost import Work, operations
+from uniaug_gpu.experiments.studies.design import Preset, Setup
 from uniaug_gpu.experiments.studies.sources import named_data
+from uniaug_gpu.experiments.training import RunConfig
 
 
 def plan(study, preset, data="cinic10", rows=None, **options):
@@ -22,7 +28,7 @@ def arms_by(runs, key):
     return found
 
 
-@pytest.mark.parametrize("preset", ["quick", "cpu", "paper"])
+@pytest.mark.parametrize("preset", ["quick", "cpu", "small", "paper"])
 @pytest.mark.parametrize("study", catalog.NAMES)
 def test_runs_are_distinct_and_first_seeds_come_first(study, preset):
     runs = plan(study, preset, "cifar10")
@@ -32,7 +38,23 @@ def test_runs_are_distinct_and_first_seeds_come_first(study, preset):
     assert {run.config.seed for run in runs[:cells]} == {0}
     assert runs[0].headline
     if preset != "paper":
-        assert {run.config.test_samples for run in runs} == {{"quick": 200, "cpu": 2000}[preset]}
+        scored = {"quick": 200, "cpu": 2000, "small": 10_000}[preset]
+        assert {run.config.test_samples for run in runs} == {scored}
+    if preset in ("small", "paper"):
+        assert min(collections.Counter(run.cell for run in runs).values()) >= LEAST_SEEDS
+
+
+def test_operations_are_counted_as_published():
+    config = RunConfig(data="imagenet", model="resnet-50", steps=1, batch_size=1)
+    assert operations(config) == pytest.approx(3 * 2 * 4.09e9, rel=0.01)  # torchvision's count
+
+
+def test_the_docs_state_each_presets_cost():
+    text = (ROOT / "docs/studies.md").read_text("utf-8")
+    for preset in typing.get_args(Preset):
+        plans = (plan(study, preset, "cifar10") for study in catalog.NAMES)
+        costs = (f"{len(runs)} | {sum(operations(r.config) for r in runs):.0e}" for runs in plans)
+        assert re.search(rf"\| `{preset}` \| " + ".*".join(map(re.escape, costs)), text), preset
 
 
 def test_the_three_experiments():

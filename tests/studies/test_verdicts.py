@@ -135,6 +135,12 @@ def test_a_claim_with_a_case_of_too_few_seeds_is_undecided(invented):
     assert set(vit_verdicts(invented, "cpu", as_the_study_says).values()) == {"undecided"}
 
 
+def test_the_small_preset_can_decide_all_but_the_claims_of_large_sizes(invented):
+    verdicts = vit_verdicts(invented, "small", as_the_study_says)
+    others = {number for number, verdict in verdicts.items() if verdict != "supported"}
+    assert others == {"4a", "4b", "5c", "6c"}
+
+
 def test_more_steps_are_not_credited_to_augmentation(invented):
     def accuracy(cell):
         return as_the_study_says(cell._replace(arm=cell.arm.replace("equal-steps", "trivial")))

@@ -13,7 +13,7 @@ from uniaug_gpu.cli.terminal import attended
 from uniaug_gpu.experiments.grid import Launch, Outcome
 from uniaug_gpu.experiments.grid.running import summary
 from uniaug_gpu.experiments.studies import OpenStudy, folder, open_study, write_report
-from uniaug_gpu.experiments.studies.cost import Work, estimated_seconds
+from uniaug_gpu.experiments.studies.cost import Work, estimated_seconds, operations
 from uniaug_gpu.experiments.studies.design import Choice, Preset
 from uniaug_gpu.experiments.studies.running import RUNTIME
 from uniaug_gpu.experiments.training import Runtime, machine
@@ -26,7 +26,8 @@ class Options:
     name: tyro.conf.Positional[Literal["inductive-bias", "uniform-augment"]]
     """The study."""
     preset: Preset
-    """quick takes minutes and shows nothing, cpu is a reduction, and paper is the full setting."""
+    """quick takes minutes and shows nothing. cpu runs every arm briefly, small spends a few
+    core-hours on the headline claims, and paper is the full setting."""
     out: Path
     """The study's folder."""
     data: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
@@ -45,7 +46,7 @@ class Options:
 
 
 def _duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+    for unit, size in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
     return f"{seconds:.0f} s"
@@ -66,6 +67,8 @@ def _list(opened: OpenStudy, options: Options) -> int:
             costs.append(estimated_seconds(run.config, options.runtime))
             print(f"{line}, about {_duration(costs[-1])}")
     print(f"{finished} of {len(runs)} runs have finished, and {len(costs)} can run")
+    total = sum(operations(run.config) for run in runs)
+    print(f"all {len(runs)} take about {total:.1e} floating-point operations")
     if costs:
         print(
             f"estimate: {_duration(sum(costs))} in one process on "
