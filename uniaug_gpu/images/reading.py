@@ -5,9 +5,11 @@ Pillow decodes on the CPU, and torchvision's nvJPEG on a GPU. Both release the i
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,17 +17,34 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 File = str | os.PathLike[str] | bytes | bytearray | memoryview | Tensor
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_TURNS = {  # by EXIF's orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DARK_LEVEL = 16  # of 255, below which all of a 12-bit sensor's values stay in a 16-bit file
+
+
+def _is_16_bit_grey(image: Image.Image) -> bool:
+    """Pillow widens some such files to its 32-bit mode."""
+    if image.mode == "I" and image.format == "TIFF":
+        return getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (16,)
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
 
 
 def in_8_bits(image: Image.Image) -> Image.Image:
     """As L or RGB, and on white if it is transparent."""
-    if image.mode.startswith("I;16"):  # Pillow's conversion would clip at 255
-        return Image.fromarray((np.array(image) >> 8).astype(np.uint8))
+    if _is_16_bit_grey(image):  # Pillow's conversion would clip at 255
+        return Image.fromarray((np.array(image).clip(0) >> 8).astype(np.uint8))
     if image.mode in ("I", "F"):
         raise ValueError("the image has 32-bit values of unknown range; save it with 8 or 16 bits")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
@@ -46,19 +65,42 @@ def file_bytes(path: str | os.PathLike[str]) -> bytes:
         raise ValueError(f"cannot read the image {path}: {error.strerror}") from None
 
 
+def _has_16_bits(image: Image.Image) -> bool:
+    """Of a file that is not loaded yet. Pillow drops the low byte of colours as it loads them."""
+    return _is_16_bit_grey(image) or bool(
+        re.search(r";16[BLN]|, 65535\)", str([tile[3] for tile in getattr(image, "tile", ())]))
+    )
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` also rewrites the other tags, and fails if any is malformed."""
+    with contextlib.suppress(Exception):  # Pillow's parser raises many kinds
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    xmp_alone = Image.Image()
+    xmp_alone.info = {key: own for key, own in image.info.items() if "xmp" in str(key)}
+    return _TURNS.get(xmp_alone.getexif().get(ExifTags.Base.Orientation, 1))
+
+
 def decoded(name: str, content: bytes, *, least_side: int = 0, rgb: bool = True) -> Image.Image:
     """A file as it is meant to be seen. A JPEG may come out smaller, down to `least_side`."""
     try:
         image: Image.Image = Image.open(io.BytesIO(content))
         if least_side:
             image.draft(None, (least_side, least_side))
-        ImageOps.exif_transpose(image, in_place=True)
-        image.load()
-        image = in_8_bits(image)
+        is_deep = _has_16_bits(image)
+        image.load()  # this turns a TIFF, and finds a PNG's late metadata
+        turn, image = _turn(image), in_8_bits(image)
     except Exception as error:  # Pillow's plug-ins raise many kinds
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is empty, damaged or in a format that Pillow lacks" if unknown else error
         raise ValueError(f"cannot read the image {name}: {reason}") from None
+    if is_deep and np.max(image) < _DARK_LEVEL:
+        warnings.warn(  # with no name, so that a data set of them warns once
+            "a 16-bit image has no value above 4,095 of 65,535, so it is read as nearly black. "
+            "Scale such files to the full range, or save them with 8 bits",
+            stacklevel=2,
+        )
+    image = image if turn is None else image.transpose(turn)
     return image.convert("RGB") if rgb and image.mode != "RGB" else image
 
 
