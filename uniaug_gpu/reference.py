@@ -161,6 +161,19 @@ def _kept(planes: np.ndarray, op: Sequence[Any], step: steps.Resample, fill: Any
     return _cropped(planes, (*op[1:3], *step.size), codes.CONSTANT, fill) if is_cropped else planes
 
 
+def _perspective(ends: np.ndarray, tall: int, wide: int) -> list[float]:
+    """torchvision's coefficients. Where one is 0, its solver leaves some 1e-15 of either sign,
+    which would decide a sample that lies exactly between two pixels."""
+    starts = [0, 0], [wide - 1, 0], [wide - 1, tall - 1], [0, tall - 1]
+    rows = [
+        row
+        for (x, y), (u, v) in zip(ends, starts, strict=True)
+        for row in ([x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y])
+    ]
+    solved = np.linalg.solve(rows, np.ravel(starts)).astype(np.float32)
+    return np.where(abs(solved) < 1e-12, 0, solved).tolist()
+
+
 def _warped(
     planes: np.ndarray, row: Sequence[Any], step: steps.Warp, sampling: int, fill: Any
 ) -> np.ndarray:
@@ -181,9 +194,8 @@ def _warped(
                 picture, own[0], shift, own[1], own[2:], center=centre, **how
             )
         else:
-            corners = [[0, 0], [wide - 1, 0], [wide - 1, tall - 1], [0, tall - 1]]
-            ends = np.reshape(own + rest, (4, 2)).tolist()
-            picture = functional.perspective(picture, corners, ends, **how)
+            matrix = _perspective(np.reshape(own + rest, (4, 2)), tall, wide)
+            picture = functional.perspective(picture, None, None, coefficients=matrix, **how)
         found.append(np.array(picture))
     return np.stack(found)
 

@@ -198,8 +198,8 @@ def test_pillow_images_of_any_mode():
     assert np.array_equal(mask, np.array(modes[2])[:, ::-1])
     for labels in (ua.PILToTensor()(modes[2]), ua.collate([(picture, modes[2])])[1][0]):
         assert np.array_equal(labels[0], np.array(modes[2]))
-    with pytest.raises(TypeError, match="uint16"):
-        ua.PILToTensor()(Image.new("I;16", (2, 2)))
+    deep = ua.PILToTensor()(Image.new("I;16", (2, 2), 40_000))
+    assert (deep.dtype, deep.tolist()) == (torch.uint16, [[[40_000] * 2] * 2])
     assert ua.ToTensor()(picture).is_contiguous()
 
 
