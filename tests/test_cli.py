@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import uniaug_gpu as ua
-from support.process import ROOT, python
+from support.process import ROOT
 from uniaug_gpu.cli import check, check_full, check_gpu, main
 from uniaug_gpu.pictures import photograph, read_picture
 
@@ -68,19 +68,6 @@ def test_a_demo_names_what_it_cannot_read(tmp_path, capsys, name, message):
     error = capsys.readouterr().err
     assert name in error
     assert message in error
-
-
-def test_check_passes_and_says_where_the_kernels_ran():
-    pytest.importorskip("triton")
-    printed = python("-m", "uniaug_gpu", "check").stdout
-    assert ("on the GPU" if torch.cuda.is_available() else "interpreter") in printed
-    for part in (
-        f"torch {torch.__version__.split('+')[0]}",
-        "tiled kernels",
-        "numba back",
-        "attention",
-    ):
-        assert part in printed
 
 
 def test_check_fails_on_a_mismatch(monkeypatch, capsys):

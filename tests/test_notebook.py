@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import pytest
+import torch
 
 from support.process import ROOT, python
 from support.training import class_folders
@@ -26,6 +27,7 @@ def test_a_missing_location_is_named(tmp_path, given, message):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_the_cells_install_check_time_and_train(tmp_path):
+    pytest.importorskip("triton")
     class_folders(tmp_path / "data", side=32, train=48, val=6, test=6)
     subprocess.run(
         ["git", "archive", "-o", tmp_path / "my upload.zip", "HEAD"], cwd=ROOT, check=True
@@ -46,6 +48,9 @@ def test_the_cells_install_check_time_and_train(tmp_path):
         PIP_NO_INDEX="1",
         PIP_NO_BUILD_ISOLATION="0",  # pip reads this one inverted
     )
-    assert "every check passed" in done.stdout
+    where = "on the GPU" if torch.cuda.is_available() else "interpreter"
+    for part in (where, "tiled kernels", "numba back", "attention", "every check passed"):
+        assert part in done.stdout
+    assert f"torch {torch.__version__.split('+')[0]}" in done.stdout
     assert (tmp_path / "bench" / "attention-call.png").is_file()
     assert 0 <= json.loads((tmp_path / "run" / "result.json").read_text())["test_accuracy"] <= 1
