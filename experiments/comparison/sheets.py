@@ -14,6 +14,7 @@ from uniaug_gpu.experiments.data.subsets import balanced_order
 from uniaug_gpu.experiments.training import RunConfig
 from uniaug_gpu.experiments.training.building import make_policy
 from uniaug_gpu.experiments.training.own_code import other_generators_kept
+from uniaug_gpu.experiments.training.pba import PopulationBased
 from uniaug_gpu.experiments.training.pipelines import (
     Pipelines,
     Statistics,
@@ -31,8 +32,11 @@ def contact_sheet(config: RunConfig, data: DataSet) -> Image.Image:
     images = ua.read_images(shown.images) if shown.streams else torch.from_numpy(shown.images)
     plain = replace(config, mixup=0, cutmix=0)
     pipelines = Pipelines(plain, Statistics.of(train), train.streams, classes=classes)
+    mean = pipelines.statistics.mean
     with torch.random.fork_rng([]), other_generators_kept():
-        policy = own_pipeline(config, classes) if config.pipeline else make_policy(config)
+        policy = own_pipeline(config, classes) if config.pipeline else make_policy(config, mean)
+        if isinstance(policy, PopulationBased):
+            policy.go_to(1, 1, 0.5)  # the schedule's end
         if config.pipeline and policy is not None:
             side = stored_side(config) if shown.streams else shown.images.shape[-1]
             pipelines.check_own(policy, side, torch.device("cpu"))

@@ -12,6 +12,7 @@ from uniaug_gpu.experiments.training.folder import Record
 
 Preset = Literal["quick", "cpu", "small", "paper"]
 Choice = Literal["published", "best"]
+SCHEDULE = "schedule:"  # begins the digest of a policy file that is one of PBA's schedules
 Rows = Mapping[str, Record]  # the finished runs' lines of results.jsonl, by the runs' names
 
 
@@ -43,13 +44,17 @@ class Run:
 
 @dataclass(frozen=True)
 class Setup:
-    """What study.json holds. `policies` maps "DATA/METHOD" to a digest of that policy."""
+    """What study.json holds. `policies` maps "DATA/METHOD" to a digest of that policy.
+
+    `crop_first` marks a folder whose ImageNet runs began with the crop before the policy.
+    """
 
     study: str
     preset: Preset
     data: tuple[str, ...]
     choose: Choice = "published"
     policies: Mapping[str, str] = field(default_factory=dict)
+    crop_first: bool = False
 
 
 @dataclass(frozen=True)

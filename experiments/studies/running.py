@@ -33,7 +33,8 @@ def _merged(out: Path, stored: Setup | None, wanted: Setup) -> Setup:
         if stored.policies.get(name, digest) != digest:
             raise ValueError(f"{out} has another policy for {name}: choose another folder")
     data = tuple(dict.fromkeys(stored.data + wanted.data))
-    return replace(wanted, data=data, policies={**stored.policies, **wanted.policies})
+    policies = {**stored.policies, **wanted.policies}
+    return replace(wanted, data=data, policies=policies, crop_first=stored.crop_first)
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ def open_study(
         sources.named_data(data), sources.named_policies(policy_files, study.policy_methods)
     )
     digests = {
-        key: sources.policy_digest(file, study.policy_methods[key.partition("/")[2]])
+        key: sources.policy_digest(file, key.partition("/")[2], study.policy_methods)
         for key, file in given.policies.items()
     }
     choose = choose or (stored.choose if stored else "published")

@@ -6,15 +6,16 @@ import hashlib
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import uniaug_gpu as ua
 from uniaug_gpu.experiments.data.loading import locate
-from uniaug_gpu.experiments.studies.design import Run
+from uniaug_gpu.experiments.studies.design import SCHEDULE, Run
 from uniaug_gpu.experiments.training import RunConfig
+from uniaug_gpu.experiments.training.pba import read_schedule
 
 _TITLES = {
     "cifar10": "CIFAR-10",
@@ -72,9 +73,24 @@ def named_policies(given: Iterable[str], methods: Mapping[str, str]) -> dict[str
     return found
 
 
-def policy_digest(path: str, magnitudes: Any) -> str:
-    policy = ua.SubPolicies(Path(path).expanduser(), magnitudes=magnitudes).policy
-    return hashlib.sha256(json.dumps(policy).encode()).hexdigest()
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def policy_digest(path: str, method: str, magnitudes: Mapping[str, str]) -> str:
+    try:
+        policy = ua.SubPolicies(Path(path).expanduser(), magnitudes=magnitudes[method]).policy
+    except ValueError:
+        if method != "pba":
+            raise
+        return SCHEDULE + _digest(read_schedule(path))
+    if method == "pba":
+        warnings.warn(
+            f"{path} holds sub-policies, which are read in torchvision's bins. That is not the "
+            "published PBA: give one of its schedules, in a new folder",
+            stacklevel=2,
+        )
+    return _digest(policy)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.core.spaces import range_table
-from uniaug_gpu.experiments.training import recipes
+from uniaug_gpu.experiments.training import pba, recipes
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.own_code import Code
 from uniaug_gpu.interop.timm_policies import policy_steps
@@ -92,7 +93,8 @@ def _ranges(given: str) -> Any:
         raise ValueError(f"{path}: {error}") from None
 
 
-def make_policy(config: RunConfig) -> nn.Module | None:
+def make_policy(config: RunConfig, mean: Sequence[float] = (0.0,)) -> nn.Module | None:
+    """`mean` is the data's colour, from 0 to 1."""
     given: Any = config  # resolving has set all that the policy takes
     shared = {"interpolation": given.interpolation, "fill": given.fill}
     match config.policy:
@@ -111,13 +113,19 @@ def make_policy(config: RunConfig) -> nn.Module | None:
         case "file":
             reading = {"magnitudes": given.magnitudes, "random_sign": given.random_sign}
             return ua.SubPolicies(Path(given.policy_file).expanduser(), **reading, **shared)
+        case "pba":
+            schedule = pba.read_schedule(given.policy_file, given.search_epochs)
+            fill = given.fill or tuple(round(255 * level) for level in mean)
+            return pba.PopulationBased(schedule, given.search_epochs, given.interpolation, fill)
     return None
 
 
 def file_contents(policy: nn.Module | None) -> dict[str, Any]:
     """What a policy read from a file, as JSON values under the name of the file's setting."""
     found: dict[str, Any] = {}
-    if isinstance(policy, ua.SubPolicies):
+    if isinstance(policy, pba.PopulationBased):
+        found = {"policy_file": policy.schedule}
+    elif isinstance(policy, ua.SubPolicies):
         found = {"policy_file": policy.policy}
     elif isinstance(policy, ua.UniformAugment) and not isinstance(policy.ranges, str):
         found = {"ranges": policy.ranges}

@@ -15,12 +15,14 @@ from uniaug_gpu.experiments.training.fields import (
 from uniaug_gpu.experiments.training.own_code import Code
 
 _POSITIVE = (
-    *("image_size", "epochs", "steps", "batch_size", "copies"),
+    *("image_size", "epochs", "steps", "batch_size", "copies", "search_epochs"),
     *("depth", "heads", "patch_size", "mask_stride"),
 )
 
 
-Policy = Literal["none", "uniform", "trivial-wide", "trivial", "rand", "auto", "timm", "file"]
+Policy = Literal[
+    "none", "uniform", "trivial-wide", "trivial", "rand", "auto", "timm", "file", "pba"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,7 @@ class Settings:
     init_from: str | None = None
     """Start from the weights in this run folder. Other classes get a new head."""
     policy: Policy = "uniform"
-    """The augmentation policy. "file" reads sub-policies from policy_file."""
+    """The augmentation policy. From policy_file, "file" reads sub-policies and "pba" a schedule."""
     pipeline: OptionalFunction = None
     """Your own function of image_size, such as my_augment:build. The transforms that it returns
     take the place of the policy, crop, flip and jitter."""
@@ -115,7 +117,9 @@ class Settings:
     auto_augment: str | None = None
     """timm: its string for RandAugment (rand-m9-mstd0.5-inc1), or 3a."""
     policy_file: str | None = None
-    """file: JSON sub-policies, each a list of [op, probability, magnitude]."""
+    """file: JSON sub-policies, each a list of [op, probability, magnitude]. pba: its schedule."""
+    search_epochs: int | None = None
+    """pba: the length of the search, which a run stretches to its own (200; SVHN's is 160)."""
     magnitudes: Literal["value", "level", "bin"] | None = None
     """file: how its magnitudes are meant (value)."""
     random_sign: Switch = None
@@ -123,7 +127,10 @@ class Settings:
     interpolation: Literal["nearest", "bilinear", "bicubic"] | None = None
     """Of the policy's geometric ops (nearest, or for timm, bicubic)."""
     fill: tuple[int, ...] | None = None
-    """The level, or three, of pixels that the policy brings in from outside (0, or timm's)."""
+    """The level, or three, of pixels that the policy brings in from outside: 0, timm's own,
+    or for pba, the mean colour."""
+    policy_first: Switch = None
+    """ResNet-50, ResNet-200 and timm: apply the policy to the whole image, before the crop."""
 
     attention: Literal["global", "local", "sparse", "band"] | None = None
     """ViT: the mask of every head (global)."""
@@ -169,8 +176,10 @@ class RunConfig(Settings):
         self._refuse(tuple(others), f"policy={self.policy!r}")
         if self.steps is not None:
             self._refuse(("epochs",), "a run with steps")
-        if self.policy == "file" and self.policy_file is None:
-            raise ValueError("policy='file' needs policy_file")
+        if self.policy in ("file", "pba") and self.policy_file is None:
+            raise ValueError(f"policy={self.policy!r} needs policy_file")
+        if self.policy_first and self.family not in ("resnet", "timm"):
+            raise ValueError(f"model={self.model!r} always has the policy first: drop policy_first")
         if bool(self.local_heads) != bool(self.local_layers):
             raise ValueError("give both local_heads and local_layers, or neither")
         if self.local_heads and self.attention not in (None, "global"):

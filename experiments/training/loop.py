@@ -88,6 +88,7 @@ class _Loop:
         rows = epoch_rows(count, config.seed, epoch, schedule.batch_size, self.ranks)
         rows = rows[first:][: min(STRETCH_STEPS, schedule.steps - done.step)]
         session.seed(derived_seed(_MODEL, config.seed, done.step, self.ranks.rank))
+        session.follow_schedule(epoch)
         learner.totals.zero_()
         shown, between = 0, _STEPS_BETWEEN_LOOKS[session.device.type]
         with contextlib.closing(session.feed.stage(rows, epoch)) as staged:

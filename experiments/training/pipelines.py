@@ -113,7 +113,8 @@ class Pipelines:
         if resized:
             scale = _LEAST_CROP[config.family], 1.0
             steps = [ua.RandomResizedCrop(size, scale=scale, interpolation="bicubic")]
-        steps += [] if policy is None else [policy]
+        if policy is not None:
+            steps.insert(0 if config.policy_first else len(steps), policy)
         steps += [ua.RandomCrop(size, padding=size // 8)] if config.crop and not resized else []
         steps += [ua.RandomHorizontalFlip()] if config.flip else []
         return steps + (

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from uniaug_gpu.experiments.training.pba import SEARCH_EPOCHS
 from uniaug_gpu.models import of_timm
 from uniaug_gpu.models.names import parse_name
 
@@ -46,7 +47,8 @@ _MODELS: dict[str, dict[str, Any]] = {
 WRN_NORM_MOMENTUM = 0.9
 VIT_ONLY = (*(name for name in _FAMILIES["vit"] if name not in _SMALL_CNN), "patch_size")
 
-_SAMPLING = {"interpolation": "nearest", "fill": (0,), "fixed_copies": False, "originals": False}
+_ANY_POLICY = {"interpolation": "nearest", "policy_first": False}
+_SAMPLING = _ANY_POLICY | {"fill": (0,), "fixed_copies": False, "originals": False}
 POLICY_OPTIONS: dict[str, dict[str, Any]] = {
     "none": {},
     "uniform": _SAMPLING | {"num_ops": 2, "ranges": "default"},
@@ -57,6 +59,7 @@ POLICY_OPTIONS: dict[str, dict[str, Any]] = {
     "timm": _SAMPLING
     | {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "bicubic", "fill": (124, 116, 104)},
     "file": _SAMPLING | {"policy_file": None, "magnitudes": "value", "random_sign": None},
+    "pba": _ANY_POLICY | {"policy_file": None, "search_epochs": SEARCH_EPOCHS, "fill": None},
 }
 ALL_POLICY_OPTIONS = {name for own in POLICY_OPTIONS.values() for name in own}
 

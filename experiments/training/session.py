@@ -14,7 +14,12 @@ from uniaug_gpu.experiments.data import Split
 from uniaug_gpu.experiments.data.subsets import Parts
 from uniaug_gpu.experiments.training import building, scores
 from uniaug_gpu.experiments.training.config import RunConfig
-from uniaug_gpu.experiments.training.feeds import ResidentFeed, ScoredFeed, StreamedFeed
+from uniaug_gpu.experiments.training.feeds import (
+    ResidentFeed,
+    ScoredFeed,
+    StreamedFeed,
+    derived_seed,
+)
 from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.experiments.training.learner import (
     MOST_GRAPHED_PARAMETERS,
@@ -22,6 +27,7 @@ from uniaug_gpu.experiments.training.learner import (
     takes_channels_last,
 )
 from uniaug_gpu.experiments.training.own_code import seed_other_generators
+from uniaug_gpu.experiments.training.pba import PopulationBased
 from uniaug_gpu.experiments.training.pipelines import (
     Pipelines,
     Statistics,
@@ -34,6 +40,7 @@ from uniaug_gpu.experiments.training.schedule import Schedule
 from uniaug_gpu.images.reading import jpeg_decoder
 from uniaug_gpu.models import of_timm
 
+_SCHEDULE = 5  # a stream of the run's seed
 _SCORING_FACTOR = 4  # times the training batch on a GPU: scoring keeps no activations
 
 
@@ -76,6 +83,9 @@ class Session:
         if config.pipeline:
             policy = own_pipeline(config, len(classes)).to(device)
         self.statistics = Statistics.within(policy) or _statistics(config, parts.train, origin)
+        if config.policy == "pba":  # it fills with the mean colour, which is known only now
+            policy = building.make_policy(config, self.statistics.mean)
+        self._policy = policy
         on_gpu, streams = device.type == "cuda", parts.train.streams
         self.side = None if streams else parts.train.images.shape[-1]
         precision, workers = runtime.chosen_precision(device), runtime.chosen_workers()
@@ -102,7 +112,8 @@ class Session:
         augmentation, attention = resolve(runtime.backend, device.type), runtime.attention_backend
         graphed = runtime.cuda_graph and on_gpu and augmentation == "triton"
         graphed &= self.parameters < MOST_GRAPHED_PARAMETERS and ranks.count == 1 and not streams
-        graphed &= config.family not in ("own", "timm") and not config.pipeline  # they may sync
+        may_sync = config.family in ("own", "timm") or config.pipeline or config.policy == "pba"
+        graphed &= not may_sync
         self.learner = Learner(
             model,
             config,
@@ -131,6 +142,11 @@ class Session:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
         if self.config.family == "own" or self.config.pipeline:
             seed_other_generators(seed)
+
+    def follow_schedule(self, epoch: int) -> None:
+        if isinstance(self._policy, PopulationBased):
+            offset = derived_seed(_SCHEDULE, self.config.seed, epoch) / 2**63
+            self._policy.go_to(epoch, self.schedule.epochs, offset)
 
     def _model(self, attention_backend: str, origin: Record | None) -> nn.Module:
         config = self.config

@@ -67,7 +67,7 @@ def claims(setup: Setup, results: Results) -> list[Claim]:
         (
             "3",
             "It is comparable to the searched policies.",
-            margin,
+            margin + ". RandAugment is untuned here" * any(c.arm == "rand" for c in results.cells),
             mean_leads(["auto", "rand", "faa", "pba"], own, -_COMPARABLE),
         ),
         (

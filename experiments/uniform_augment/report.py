@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from uniaug_gpu.experiments.reports import Page, Results
 from uniaug_gpu.experiments.reports.results import error_rate, loss
-from uniaug_gpu.experiments.studies.design import Cell, Setup
+from uniaug_gpu.experiments.studies.design import SCHEDULE, Cell, Setup
 from uniaug_gpu.experiments.studies.sources import title
 from uniaug_gpu.experiments.training.folder import Record
+from uniaug_gpu.experiments.training.recipes import WRN_NORM_MOMENTUM
 from uniaug_gpu.experiments.uniform_augment import figures, published
 from uniaug_gpu.experiments.uniform_augment.claims import claims
 from uniaug_gpu.experiments.uniform_augment.runs import (
@@ -126,7 +127,9 @@ def _settings(page: Page, setup: Setup, results: Results) -> None:
             ("Training", "Fast AutoAugment's settings, on all the training images", fixed),
             ("Which of those", "its later ones, at a batch of 128, or 64 for ResNet-200", ours),
             ("Scoring", "CIFAR's test images, and ImageNet's validation images", ours),
-            ("Order on ImageNet", "the resized crop, then the policy", ours),
+            ("Order on ImageNet", "the resized crop, then the policy", ours)
+            if setup.crop_first
+            else ("Order on ImageNet", "the policy, then the resized crop", "the paper's code"),
         ]
     lines += [
         ("UniformAugment", "2 of 15 ops, with the ranges of Table 5", fixed),
@@ -134,8 +137,20 @@ def _settings(page: Page, setup: Setup, results: Results) -> None:
         ("Order on CIFAR", "policy, crop, flip, and cutout of 16, which the baseline lacks", ours),
         ("The score of a run", "its last epoch's, not its best", ours),
         ("AutoAugment", "torchvision's CIFAR-10 policy, or for ResNets its ImageNet one", ours),
-        ("RandAugment", "torchvision's 2 ops at magnitude 9, with no search", ours),
-        ("PBA and Fast AutoAugment", "a fixed policy from a file, if given; no schedule", ours),
+        ("RandAugment", "torchvision's 2 ops at magnitude 9, untuned; its authors tune both", ours),
+        ("Fast AutoAugment", "the sub-policies of a file, if given", ours),
+        ("PBA", "the schedule of a file, if given, stretched from 200 epochs to the run's", ours),
+        *(
+            (f"PBA for {key}", "sub-policies in torchvision's bins, unlike the published", ours)
+            for key, digest in setup.policies.items()
+            if key.endswith("/pba") and not digest.startswith(SCHEDULE)
+        ),
+        (
+            "Wide ResNets' batch norm",
+            f"a momentum of {WRN_NORM_MOMENTUM} in torch's sense, so scoring normalises mostly by "
+            "the last batch",
+            "Fast AutoAugment's code",
+        ),
         ("Numbers of ops", ", ".join(map(str, scale.ops)) or "only 2", ours),
     ]
     page.heading(2, "Settings")

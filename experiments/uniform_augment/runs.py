@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from uniaug_gpu.experiments.studies.design import Cell, Rows, Run, Setup, in_order, seeded
+from uniaug_gpu.experiments.studies.design import SCHEDULE, Cell, Rows, Run, Setup, in_order, seeded
 from uniaug_gpu.experiments.uniform_augment import published
 
-POLICY_METHODS = {"faa": "level", "pba": "bin"}  # how their files' magnitudes are meant
+POLICY_METHODS = {"faa": "level", "pba": "bin"}  # the magnitudes, in a file of sub-policies
 LABELS = {
     "baseline": "Baseline",
     "cutout": "Cutout",
@@ -104,7 +104,9 @@ def plan(setup: Setup, rows: Rows) -> list[Run]:
 
     def add(data: str, model: str, arm: str, seeds: int, settings: Mapping[str, Any]) -> None:
         # ImageNet's test images have no labels, and published errors are on its validation split.
-        shared = {"test_samples": 0} if model.startswith("resnet") else scale.settings
+        shared = {"test_samples": 0} if model.startswith("resnet") else dict(scale.settings)
+        if model.startswith("resnet") and arm != "baseline" and not setup.crop_first:
+            shared["policy_first"] = True
         cell = Cell(data, model, arm, scale.samples)
         runs.extend(seeded(cell, seeds, arm in _HEADLINE, model=model, **shared, **settings))
 
@@ -115,6 +117,8 @@ def plan(setup: Setup, rows: Rows) -> list[Run]:
         for method, magnitudes in POLICY_METHODS.items():
             if (name := f"{data}/{method}") in setup.policies:
                 file = {"policy": "file", "policy_file": name, "magnitudes": magnitudes}
+                if setup.policies[name].startswith(SCHEDULE):
+                    file = {"policy": "pba", "policy_file": name}
                 add(data, model, method, scale.seeds, file)
     for data, model in swept_rows(setup):
         for ranges in ("narrow", "wide"):

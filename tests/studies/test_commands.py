@@ -13,7 +13,7 @@ from support.process import ROOT
 from support.training import class_folders, table
 from uniaug_gpu.cli import main
 from uniaug_gpu.experiments.inductive_bias import runs as vit_runs
-from uniaug_gpu.experiments.studies import cost, folder
+from uniaug_gpu.experiments.studies import cost, folder, open_study, write_report
 from uniaug_gpu.experiments.studies.design import Setup
 from uniaug_gpu.experiments.training import read_config, read_result
 from uniaug_gpu.experiments.uniform_augment import runs as policy_runs
@@ -127,6 +127,40 @@ def test_a_policy_file_adds_its_method_and_may_not_change(study, out, tmp_path, 
     path.write_text(json.dumps([[["Rotate", 0.7, 0.1]]]))
     assert study(*words) == 2
     assert "has another policy for shapes/faa" in capsys.readouterr().err
+
+
+def test_pba_takes_a_schedule_and_warns_of_sub_policies(study, out, tmp_path, capsys, undrawn):
+    path = tmp_path / "found.txt"
+    words = "--policy-file", f"shapes/pba={path}", "--only", "*/pba/*0"
+    for place, content, policy in [
+        (out / "new", ["1", "0", 0, 0, [0] * 60, [3] * 60], "pba"),
+        (out / "bins", [[["Rotate", 0.7, 9]]], "file"),
+    ]:
+        path.write_text(json.dumps(content))
+        assert study(*words, out=place) == 0
+        assert read_config(place / "runs/shapes/wrn-10-1/pba/6/seed-0").policy == policy
+        for text in (capsys.readouterr().err, (place / "report.md").read_text("utf-8")):
+            assert ("torchvision's bins" in text) == (policy == "file")
+    path.write_text("[1, 2]")
+    assert study(*words) == 2
+    assert "each line of a PBA schedule" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_only_new_imagenet_runs_have_the_policy_first(data, out, invented, undrawn, is_old):
+    setup = Setup("uniform-augment", "paper", ("imagenet",), crop_first=is_old)
+    out.mkdir()
+    invented(setup, lambda _: 75, out=out, keep=lambda run: run.cell.model == "resnet-50")
+    if is_old:
+        stored = json.loads((out / "study.json").read_text())
+        (out / "study.json").write_text(json.dumps({k: stored[k] for k in list(stored)[:-1]}))
+    opened = open_study("uniform-augment", out, preset="paper", data=[f"imagenet={data}"])
+    firsts = {
+        run.cell[::2] for run in opened.study.plan(opened.setup, {}) if run.config.policy_first
+    }
+    assert firsts == {("imagenet", arm) for arm in ("uniform", "auto", "rand") if not is_old}
+    order = "the resized crop, then the policy" if is_old else "the policy, then the resized crop"
+    assert order in write_report(out).read_text("utf-8")
 
 
 def test_a_list_trains_and_writes_nothing(study, out, capsys, monkeypatch):

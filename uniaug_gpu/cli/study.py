@@ -40,7 +40,8 @@ class Options:
     choose: Choice | None = None
     """inductive-bias: experiment 3 takes the published masks, or the best of experiment 2."""
     policy_file: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
-    """uniform-augment: DATA/faa=PATH or DATA/pba=PATH adds that method; may be repeated."""
+    """uniform-augment: DATA/faa=PATH adds Fast AutoAugment's sub-policies, and DATA/pba=PATH a
+    schedule of PBA's; may be repeated."""
     launch: tyro.conf.OmitArgPrefixes[Launch] = field(default_factory=Launch)
     runtime: tyro.conf.OmitArgPrefixes[Runtime] = RUNTIME
 
