@@ -193,7 +193,9 @@ def store_channel(
     flat, x, y, pixels, shown = place
     if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
         value = tl.where(
-            shown, value, of_channel(RECIPE.after.fill, 0, CHANNEL, RECIPE).to(value.dtype)
+            shown,
+            value,
+            of_channel(tl.constexpr(RECIPE.after.fill), 0, CHANNEL, RECIPE).to(value.dtype),
         )
     if RECIPE.finish.lighting:
         if DTYPE == tl.uint8:
@@ -205,13 +207,13 @@ def store_channel(
     elif RECIPE.finish.factors[0] != 1:
         value *= RECIPE.finish.factors[0]
     if RECIPE.finish.normalize:
-        value *= of_channel(RECIPE.finish.scale, 0, CHANNEL, RECIPE)
-        value += of_channel(RECIPE.finish.shift, 0, CHANNEL, RECIPE)
+        value *= of_channel(tl.constexpr(RECIPE.finish.scale), 0, CHANNEL, RECIPE)
+        value += of_channel(tl.constexpr(RECIPE.finish.shift), 0, CHANNEL, RECIPE)
     length: tl.constexpr = RECIPE.planes if RECIPE.planes > 3 else 3  # of a colour
     for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):
         erased = within(y - finish[3 + 4 * erase], finish[5 + 4 * erase])
         erased &= within(x - finish[4 + 4 * erase], finish[6 + 4 * erase])
-        fill = of_channel(RECIPE.finish.erase_fills, length * erase, CHANNEL, RECIPE)
+        fill = of_channel(tl.constexpr(RECIPE.finish.erase_fills), length * erase, CHANNEL, RECIPE)
         value = tl.where(erased, fill.to(value.dtype), value)
     if RECIPE.channels_last and RECIPE.planes > 1:
         out_ptr += RECIPE.planes * flat.to(tl.int64)

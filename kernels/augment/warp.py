@@ -314,7 +314,11 @@ def warped(
             value = _between(rows, down, dtype.is_floating())
             if dtype == tl.uint8 and READER.sampling == codes.CUBIC:
                 value = tl.minimum(tl.maximum(value, 0.0), 255.0)
-        out += (tl.where(inside, value, memory.of_channel(READER.fill, 0, channel, RECIPE)),)
+        out += (
+            tl.where(
+                inside, value, memory.of_channel(tl.constexpr(READER.fill), 0, channel, RECIPE)
+            ),
+        )
     return out
 
 
