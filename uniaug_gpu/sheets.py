@@ -19,9 +19,10 @@ from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.steps import Normalize
 from uniaug_gpu.images import tv_classes
 from uniaug_gpu.images.lists import as_tensors
-from uniaug_gpu.runtime.module import Augmentation, mask_fill
+from uniaug_gpu.runtime import mask_settings
+from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.runtime.parts import Part, leaves, mixing
-from uniaug_gpu.runtime.targets import IGNORE_INDEX, visible
+from uniaug_gpu.runtime.targets import visible
 from uniaug_gpu.transforms import Compose
 
 MOST_IMAGES, MOST_DRAWS = 256, 32
@@ -226,7 +227,7 @@ def contact_sheet(
         raise ValueError(f"a contact sheet takes 1 to {MOST_IMAGES} (C, H, W) images, got {got}")
     if names is not None and len(names) != len(images):
         raise ValueError(f"{len(images)} images need as many names, got {len(names)}")
-    ignore = mask_fill(parts, IGNORE_INDEX) if ignore_index is None else ignore_index
+    ignore = mask_settings.fill(parts) if ignore_index is None else ignore_index
     options: dict[str, Any] = {"ignore_index": ignore, "flip_pairs": flip_pairs}
     if any(own.facts is not None and own.facts.needs_labels for own in mixing(parts)):
         options["labels"] = torch.zeros(len(images), dtype=torch.int64)

@@ -60,7 +60,7 @@ class Job:
         steps = recipe.transforms[self.task == "satellite" :]  # we need no floats first
         return ua.from_torchvision(type(recipe)(steps), backend=backend)
 
-    def run(self, module: Any, images: Tensor, targets: Any, **options: Any) -> tuple[Tensor, ...]:
+    def run(self, module: Any, images: Any, targets: Any, **options: Any) -> tuple[Tensor, ...]:
         if targets is None:
             return (module(images, **options),)
         return module(images, **{self.target: targets}, **options)

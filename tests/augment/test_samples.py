@@ -138,6 +138,62 @@ def test_stacked_images_and_masks_and_mixed_labels():
 
 
 IMAGE, TARGET = sample()
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 1, 0)])
+def test_samples_that_lack_their_targets_cost_the_others_nothing(order):
+    """As torchvision's `CocoDetection` gives an image with no annotations."""
+    both = (sample((20, 25))[0], {"image_id": 2}), (IMAGE, TARGET)
+    data, flip, at = [both[n] for n in order], ua.RandomHorizontalFlip(1), order.index(1)
+    expected = flip(IMAGE, TARGET)[1]
+    assert_equal(flip(*zip(*data, strict=True))[1], tuple([both[0][1], expected][n] for n in order))
+    moved = flip(*ua.collate(data))[1]
+    for key in ("boxes", "masks", "labels"):
+        assert_equal(moved[key][at], expected[key])
+    assert (moved["boxes"][at - 1].shape, moved["masks"][at - 1].shape) == ((0, 4), (0, 20, 25))
+
+
+@pytest.mark.parametrize("form", ["XYXY", "XYWH", "CXCYWH"])
+def test_whole_boxes_of_odd_sizes_come_back_whole(form):
+    rows = (
+        [[11, 15, 15, 17], [20, 20, 21, 21]] if form == "XYXY" else [[11, 15, 5, 7], [9, 9, 1, 1]]
+    )
+    boxes = tv_tensors.BoundingBoxes(rows, format=form, canvas_size=(30, 44))
+    for steps in ([ua.ColorJitter(0.1)], [ua.RandomHorizontalFlip(1)] * 2):
+        assert_equal(ua.Compose(steps)(IMAGE, boxes)[1], boxes)
+
+
+def test_what_torchvision_would_do_otherwise_is_said():
+    mask, turn = tv_tensors.Mask(torch.ones(30, 44).byte()), ua.RandomRotation((30, 30), fill=255)
+    with pytest.warns(UserWarning, match="fill=255 colours only the image"):
+        assert turn(IMAGE, mask)[1][0, 0] == 0
+    with pytest.warns(UserWarning, match="always clipped"):
+        turn(IMAGE, v2.SetClampingMode(None)(TARGET["boxes"]))
+    for step in (v2.SanitizeBoundingBoxes(), v2.ConvertBoundingBoxFormat("XYWH")):
+        with pytest.raises(ValueError, match=f"{type(step).__name__}.*target that comes out"):
+            ua.Compose([step])(IMAGE, TARGET)
+        with pytest.raises(ValueError, match=f"{type(step).__name__}.*target that comes out"):
+            ua.from_torchvision(step)
+    with pytest.raises(ValueError, match="Lambda gets only the images"):
+        ua.Lambda(torch.neg, tv_tensors.Mask)
+
+
+def test_plain_values_that_are_no_geometry_pass_through():
+    rest = {"attention_mask": torch.ones(7), "num_keypoints": torch.tensor([3]), "size": [30, 44]}
+    assert_equal(
+        ua.RandomHorizontalFlip(1)(IMAGE, rest | {"mask": "a.png"})[1], rest | {"mask": "a.png"}
+    )
+
+
+def test_arrays_serve_as_targets():
+    arrays = [own.permute(1, 2, 0).numpy() for own in (IMAGE, sample((9, 12))[0])]
+    images, masks = ua.collate([(own, own[..., 0]) for own in arrays])
+    pipeline, boxes = ua.Compose([ua.ToImage(), ua.Pad(1)]), [TARGET["boxes"].numpy() / 8] * 2
+    images, masks, boxes = pipeline(images, masks=masks, boxes=boxes, ignore_index=0)
+    assert_equal(masks, [own[0] for own in images])
+    assert boxes[1][0].tolist() == [1.5, 1.75, 3.5, 3.25]
+
+
 ROTATED = tv_tensors.BoundingBoxes([[1.0, 1, 2, 2, 9]], format="XYWHR", canvas_size=(30, 44))
 UNSOUND = tv_tensors.wrap(TARGET["boxes"] * math.nan, like=TARGET["boxes"])
 
@@ -148,6 +204,9 @@ UNSOUND = tv_tensors.wrap(TARGET["boxes"] * math.nan, like=TARGET["boxes"])
         ((IMAGE, torch.zeros(30, 44)), TypeError, "masks="),
         ((torch.zeros(2, 3, 8, 8), torch.zeros(2, 8, 8)), TypeError, "masks="),
         ((IMAGE, {"boxes": torch.zeros(1, 4)}), TypeError, "'boxes' is a plain tensor"),
+        ((IMAGE, {"boxes": [[1, 2, 5, 9]]}), TypeError, "'boxes' is a plain"),
+        (([IMAGE] * 2, [{"bbox": [1, 2, 5, 9]}] * 2), TypeError, "'bbox' is a plain"),
+        ((IMAGE, {"label": torch.zeros(30, 44)}), TypeError, "'label' is a plain"),
         ((IMAGE, ROTATED), ValueError, "rotated boxes"),
         ((IMAGE, UNSOUND), ValueError, "NaN"),
         ((IMAGE, sample((31, 44))[1]["boxes"]), ValueError, r"canvas_size of \(31, 44\)"),

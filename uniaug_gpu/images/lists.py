@@ -105,6 +105,8 @@ def _converted(image: Any, arrays: bool, masks: bool, as_stored: bool) -> Any:
         if masks:
             return as_tensor(image).squeeze(0)
         return as_tensor(image if as_stored and _may_be_labels(image) else in_8_bits(image))
+    if masks and isinstance(image, np.ndarray):
+        return torch.tensor(np.ascontiguousarray(image))
     if arrays and isinstance(image, np.ndarray) and image.ndim >= 2:
         return torch.tensor(np.ascontiguousarray(np.atleast_3d(image))).movedim(-1, -3)
     return image
@@ -135,13 +137,20 @@ def collate(samples: Sequence[Any]) -> Any:
 
     Pillow images and (C, H, W) tensors become an `ImageList`, and so do other tensors that differ
     in shape. torchvision's masks, boxes and keypoints keep their classes. Files' bytes and paths
-    stay lists, for `read_images`. The rest is stacked as usual.
+    stay lists, for `read_images`. So do arrays that differ in shape, and the values of a key that
+    only some dicts have, with None for the others. The rest is stacked as usual.
     """
     if len(samples) == 0:
         raise ValueError("collate needs at least one sample")
     first = samples[0]
     if isinstance(first, Mapping):
-        return {key: collate([sample[key] for sample in samples]) for key in first}
+        keys = dict.fromkeys(key for sample in samples for key in sample)
+        return {
+            key: (collate if all(key in own for own in samples) else list)(
+                [own.get(key) for own in samples]
+            )
+            for key in keys
+        }
     if isinstance(first, (tuple, list)):
         fields = [collate(own) for own in zip(*samples, strict=True)]
         return type(first)(*fields) if hasattr(first, "_fields") else fields
@@ -153,6 +162,7 @@ def collate(samples: Sequence[Any]) -> Any:
             return ImageList.of(samples)
         if tv_classes.name_of(first) == "Mask":
             return tv_classes.like(default_collate([*map(tv_classes.plain, samples)]), first)
-    if isinstance(first, (str, bytes)) or hasattr(first, "__fspath__"):
+    are_ragged = isinstance(first, np.ndarray) and len({np.shape(own) for own in samples}) > 1
+    if are_ragged or isinstance(first, (str, bytes)) or hasattr(first, "__fspath__"):
         return list(samples)
     return default_collate(list(samples))

@@ -94,7 +94,7 @@ def decoded(name: str, content: bytes, *, least_side: int = 0, rgb: bool = True)
         unknown = isinstance(error, UnidentifiedImageError)
         reason = "it is empty, damaged or in a format that Pillow lacks" if unknown else error
         raise ValueError(f"cannot read the image {name}: {reason}") from None
-    if is_deep and np.max(image) < _DARK_LEVEL:
+    if is_deep and np.asarray(image).max() < _DARK_LEVEL:
         warnings.warn(  # with no name, so that a data set of them warns once
             "a 16-bit image has no value above 4,095 of 65,535, so it is read as nearly black. "
             "Scale such files to the full range, or save them with 8 bits",

@@ -6,6 +6,7 @@ torchvision is slow to import, and whoever holds one of its tensors has done so 
 from __future__ import annotations
 
 import sys
+import warnings
 from typing import Any
 
 import torch
@@ -54,6 +55,10 @@ def check(given: Any, size: list[int]) -> None:
             f"rotated boxes, of the format {_format(given)}, are not supported: "
             "pass their corners as keypoints"
         )
+    if size and name_of(given) and getattr(given, "clamping_mode", "") is None:
+        warnings.warn(
+            "boxes are always clipped to the image, whatever their clamping_mode", stacklevel=2
+        )
     if size and name_of(given) and list(getattr(given, "canvas_size", size)) != size:
         raise ValueError(
             f"the {name_of(given)} have a canvas_size of {tuple(given.canvas_size)}, "
@@ -75,8 +80,10 @@ def in_our_terms(own: Tensor, given: Tensor) -> Tensor:
 
 def in_their_terms(own: Tensor, given: Tensor) -> Tensor:
     are_whole = name_of(given) != "" and not given.is_floating_point()
-    own = own.round() if are_whole and not _are_pixels(given) else own
-    if _format(given) != "XYXY":
-        low, high = own[..., :2], own[..., 2:]
-        own = torch.cat([low if _format(given) == "XYWH" else (low + high) / 2, high - low], -1)
-    return own.floor().to(given.dtype) if are_whole else own
+    if _format(given) == "CXCYWH":  # whose corners may lie between whole numbers
+        own = torch.cat([(own[..., :2] + own[..., 2:]) / 2, own[..., 2:] - own[..., :2]], -1)
+    if are_whole:
+        own = own.floor() if _are_pixels(given) else (own - 0.5).ceil()
+    if _format(given) == "XYWH":
+        own = torch.cat([own[..., :2], own[..., 2:] - own[..., :2]], -1)
+    return own.to(given.dtype) if are_whole else own

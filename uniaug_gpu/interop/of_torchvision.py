@@ -84,10 +84,8 @@ def _converted(theirs: Any, faults: list[str], crop: Any = None) -> Any:
             return _scaled_crop(theirs, crop)
         if is_theirs and name == "ClampBoundingBoxes":  # ours always are
             return transforms.Identity()
-        if is_theirs and name.startswith("Sanitize"):
-            raise ValueError(
-                "no row is dropped in a pipeline. Call it on each target that comes out"
-            )
+        if is_theirs and name.startswith(("Sanitize", "ConvertBoundingBox", "ClampKey")):
+            raise ValueError("it cannot stand in a pipeline. Call it on each target that comes out")
         if is_theirs and name == "Lambda":
             raise ValueError(
                 "it is your own code, for one image. If it takes a batch, use our Lambda"

@@ -270,6 +270,8 @@ class Call:
         module, inner = callee.part.module, callee.part.inner
         if batch.targets and inner is None and (mover := left_behind.mover_in(module)):
             raise left_behind.refusal(mover, module, batch.followers)
+        if inner is None and batch.followers not in ("", targets.MASKS):
+            left_behind.check_not_on_points(module)
         if batch.is_blind and inner is None:
             return
         if inner is None and not batch.listed and not batch.single:

@@ -60,7 +60,7 @@ def check_images(images: Any, differentiable: bool) -> None:
     if images.dtype not in DTYPES and not (differentiable and images.dtype == torch.float64):
         raise TypeError(
             "images must have dtype uint8, uint16, int16, float32, float16 or bfloat16, "
-            f"got {images.dtype}"
+            f"got {images.dtype}. Convert them before the pipeline, as with images.float()"
         )
     if not (0 < shape[-2] <= MAX_SIDE and 0 < shape[-1] <= MAX_SIDE):
         raise ValueError(

@@ -24,6 +24,9 @@ _RANDOM = re.compile(
     r"torchvision\.transforms\..*\."
     r"(Random\w+|\w*Aug\w*|\w*Jitter|Elastic\w*|GaussianBlur|JPEG|MixUp|CutMix)"
 )
+_ON_POINTS = re.compile(
+    r"torchvision\..*\.(Sanitize\w+|ConvertBoundingBoxFormat|ClampKeyPoints|SetClampingMode)"
+)
 _warned: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
@@ -49,6 +52,15 @@ def mover_in(step: nn.Module) -> str:
     """The name of something within the step that moves pixels, or "" if none can be seen."""
     found = _find(step, _MOVERS)
     return "" if found is None else getattr(found, "__name__", type(found).__name__)
+
+
+@constant_when_traced
+def check_not_on_points(step: nn.Module) -> None:
+    if (found := _find(step, _ON_POINTS)) is not None:
+        raise ValueError(
+            f"torchvision's {type(found).__name__} would get only the images inside this pipeline. "
+            "Call it on each target that comes out"
+        )
 
 
 @constant_when_traced

@@ -18,13 +18,13 @@ from uniaug_gpu.core.steps import Step
 from uniaug_gpu.images.lists import as_tensors
 from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.runtime import labels as label_rules
-from uniaug_gpu.runtime import operators, samples, seeds
+from uniaug_gpu.runtime import mask_settings, operators, samples, seeds
 from uniaug_gpu.runtime.call import Call, ambient
 from uniaug_gpu.runtime.inputs import Batch
 from uniaug_gpu.runtime.items import Segment
-from uniaug_gpu.runtime.parts import Facts, Part, leaves, mixing
+from uniaug_gpu.runtime.parts import Facts, Part, mixing
 from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, listing_of, tape_key
-from uniaug_gpu.runtime.targets import BOXES, IGNORE_INDEX, KEYPOINTS, MASKS
+from uniaug_gpu.runtime.targets import BOXES, KEYPOINTS, MASKS
 
 _MOST_TAPES = 32
 _instances = itertools.count(1)
@@ -44,22 +44,6 @@ def _stacked_to_mix(images: Any, parts: list[Part]) -> Any:
         for own in images
     )
     return torch.stack(list(images)) if alike else images
-
-
-def _named_for_masks(parts: list[Part], which: int) -> list[Any]:
-    found = [own.module._for_masks[which] for own in leaves(parts) if own.facts is not None]
-    return [own for own in found if own is not None]
-
-
-def mask_fill(parts: list[Part], default: float) -> float:
-    fills = _named_for_masks(parts, 0) or [default]
-    if any(own != fills[0] for own in fills):
-        raise ValueError(f"masks have one fill in a call, and the steps name {fills}")
-    return fills[0]
-
-
-def _cast(masks: Any, dtype: torch.dtype) -> Any:
-    return [_cast(own, dtype) for own in masks] if isinstance(masks, list) else masks.to(dtype)
 
 
 class Augmentation(nn.Module):
@@ -197,7 +181,8 @@ class Augmentation(nn.Module):
         wants_labels = labels is None and (index is not None or len(mixing(parts)) > 0)
         sample = samples.Sample(inputs, named, self._takes_arrays(), wants_labels)
         if ignore_index is None and not named:
-            ignore_index = mask_fill(parts, 0)
+            has_masks = any(kind == MASKS for kind, _ in sample.targets)
+            ignore_index = mask_settings.positional_fill(parts) if has_masks else 0
         own_labels = sample.labels if labels is None and wants_labels else labels
         options = plan, index, ignore_index, flip_pairs, own_labels, sample.is_blind
         out = self._run(parts, sample.images, sample.targets, *options)
@@ -228,8 +213,8 @@ class Augmentation(nn.Module):
             given = (
                 given._replace(masks=named[0][1]) if only_masks else given._replace(targets=named)
             )
-            ignore_index = mask_fill(parts, IGNORE_INDEX) if ignore_index is None else ignore_index
-            dtypes = _named_for_masks(parts, 1)
+            ignore_index = mask_settings.fill(parts) if ignore_index is None else ignore_index
+            dtypes = mask_settings.dtypes(parts)
         options = ignore_index or 0, flip_pairs, is_blind
         if labels is None and not dtypes:
             return self._augment(parts, given, *options)
@@ -242,8 +227,9 @@ class Augmentation(nn.Module):
             found = self._augment(parts, given, *options)
             out = list(found) if named else [found]
             labels = [labels] * len(out[0]) if is_views and labels is not None else labels
-        for number, (kind, _) in enumerate(named if dtypes else [], 1):
-            out[number] = _cast(out[number], dtypes[-1]) if kind == MASKS else out[number]
+        for number, (kind, _) in enumerate(named, 1):
+            if dtypes and kind == MASKS:
+                out[number] = mask_settings.cast(out[number], dtypes[-1])
         if labels is None:
             return tuple(out)
         return *out, labels[0] if is_views and not mixing(parts[-1:]) else labels

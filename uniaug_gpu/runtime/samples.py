@@ -19,7 +19,7 @@ from uniaug_gpu.runtime.labels import check_positional
 
 Path = tuple[Any, ...]  # of keys and places, with None where a list runs over the batch
 _IMAGES = "Image", "Video", "Pillow"
-_GEOMETRY = re.compile(r"(^|_)(b?box(es)?|masks?|keypoints?)$")
+_GEOMETRY = re.compile(r"(?<!num)(^|_)(b?box(es)?|masks?|keypoints?)$")
 
 
 def _kind(node: Any) -> str:
@@ -42,22 +42,56 @@ def is_sample(node: Any) -> bool:
 
 
 def _first(found: Any) -> Any:
-    return found[0] if _kind(found) == "list" and len(found) else found
+    """Of a batch's list, in which None stands for a sample that has no such thing."""
+    is_list = _kind(found) == "list"
+    return next((own for own in found if own is not None), found) if is_list else found
 
 
-def _mapped(node: Any, visit: Callable[[Path, Any], Any], batched: bool, path: Path = ()) -> Any:
-    """The structure with each leaf replaced. A batch's list of leaves counts as one."""
+def _would_be_left(path: Path, leaf: Any, size: Any, batched: bool) -> bool:
+    """Whether plain numbers seem to be geometry, by their key or by having the image's size."""
+    key = next((own for own in reversed(path) if isinstance(own, str)), "")
+    named = _GEOMETRY.search(key.lower())
+    if isinstance(_first(leaf), (int, float)):
+        return bool(named) and isinstance(path[-1], int)  # in a list of coordinates
+    if _kind(_first(leaf)) != "plain" or not key:
+        return False
+    shape = tuple(_first(leaf).shape[batched and _kind(leaf) != "list" :])
+    return shape[-2:] == size or (bool(named) and len(shape) > ("mask" in key.lower()))
+
+
+def _with_empties(each: Any, images: Any) -> Any:
+    """A batch's targets, with an empty one for each image that has none."""
+    if not isinstance(each, (list, tuple)) or not any(own is None for own in each):
+        return each
+    like = _first(each)
+
+    def empty(size: list[int]) -> Tensor:
+        shape = size if _kind(like) == "Mask" else like.shape[1:]
+        return tv_classes.like(like.new_empty((0, *shape)), like, size)
+
+    both = zip(each, images, strict=False)
+    return [empty([*image.shape[-2:]]) if own is None else own for own, image in both]
+
+
+def _mapped(
+    node: Any, visit: Callable[..., Any], batched: bool, path: Path = (), row: range = range(0)
+) -> Any:
+    """The structure with `visit(path, leaf, row)` for each leaf. A batch's list of leaves counts
+    as one. Inside a batch's list of structures, `row` runs from the sample's number to the end."""
     if isinstance(node, Mapping):
-        found = {key: _mapped(own, visit, batched, (*path, key)) for key, own in node.items()}
+        found = {key: _mapped(own, visit, batched, (*path, key), row) for key, own in node.items()}
         return OrderedDict(found) if isinstance(node, OrderedDict) else found
     if _kind(node) != "list" or (isinstance(node, ImageList) and batched):
-        return visit(path, node)
-    kinds = [_kind(own) for own in node]
+        return visit(path, node, row)
+    kinds = [_kind(own) for own in node if own is not None]
     is_batch = batched and len(path) > 0 and None not in path and len(set(kinds)) <= 1
     if is_batch and kinds[:1] not in (["dict"], ["list"]):
-        return visit(path, node)
+        return visit(path, node, row)
     items = [
-        _mapped(own, visit, batched, (*path, None if is_batch else n)) for n, own in enumerate(node)
+        _mapped(own, visit, batched, (*path, None), range(n, len(node)))
+        if is_batch
+        else _mapped(own, visit, batched, (*path, n), row)
+        for n, own in enumerate(node)
     ]
     if hasattr(node, "_fields"):
         return type(node)(*items)
@@ -65,7 +99,7 @@ def _mapped(node: Any, visit: Callable[[Path, Any], Any], batched: bool, path: P
 
 
 def unwrapped(results: Any) -> Any:
-    return _mapped(results, lambda _, leaf: tv_classes.plain(leaf), False)
+    return _mapped(results, lambda _, leaf, __: tv_classes.plain(leaf), False)
 
 
 class Sample:
@@ -86,12 +120,13 @@ class Sample:
         if _kind(lead) != "list" and getattr(lead, "ndim", 3) <= single:
             self._batched = False
             self._read()
-        self.targets = [
-            (tv_classes.TARGETS[_kind(_first(self._found[path]))], self._found[path])
-            for path in self._targets
-        ] + named
         self.is_blind = not self._images  # there are only targets
         self.images = self._stand_in(lead) if self.is_blind else self._joined(arrays)
+        self._check_nothing_is_left()
+        self.targets = [
+            (tv_classes.TARGETS[_kind(_first(own))], _with_empties(own, self.images))
+            for own in map(self._found.__getitem__, self._targets)
+        ] + named
         if self._clip:
             self.targets = [(kind, [own]) for kind, own in self.targets]
         self._labels = self._find_labels(wants_labels)
@@ -100,26 +135,32 @@ class Sample:
     def _read(self) -> None:
         found: dict[Path, Any] = {}
 
-        def note(path: Path, leaf: Any) -> None:
-            found[path] = [*found.get(path, []), leaf] if None in path else leaf
+        def note(path: Path, leaf: Any, row: range) -> None:
+            if row:
+                found.setdefault(path, [None] * row.stop)[row.start] = leaf
+            else:
+                found[path] = leaf
 
         _mapped(self._inputs, note, self._batched)
         kinds = {path: _kind(_first(own)) for path, own in found.items()}
         self._found, self._images = found, [path for path in found if kinds[path] in _IMAGES]
         self._targets = [path for path in found if kinds[path] in tv_classes.TARGETS]
-        plain = [path for path in found if kinds[path] == "plain"]
-        named = [path for path in plain if _GEOMETRY.search(str(path[-1]).lower())]
         if not self._images:
-            large = [path for path in plain if path not in named and _first(found[path]).ndim >= 3]
-            self._images = large[:1]
-        for path in named:
-            raise TypeError(
-                f"{path[-1]!r} is a plain tensor, so it would not follow the image. Wrap it in "
-                "torchvision's Mask, BoundingBoxes or KeyPoints, "
-                "or pass masks=, boxes= or keypoints="
-            )
+            plain = [p for p in found if kinds[p] == "plain" and _first(found[p]).ndim >= 3]
+            self._images = [p for p in plain if not _GEOMETRY.search(str(p[-1]).lower())][:1]
         if not (self._images or self._targets):
             raise TypeError("the call holds no image: pass a (C, H, W) tensor or a Pillow image")
+
+    def _check_nothing_is_left(self) -> None:
+        size = tuple(getattr(_first(self.images), "shape", ())[-2:])
+        for path, own in self._found.items():
+            if path not in self._images and _would_be_left(path, own, size, self._batched):
+                key = [own for own in path if isinstance(own, str)][-1]
+                raise TypeError(
+                    f"{key!r} is a plain tensor or list, so it would not follow the image. Wrap it "
+                    "in torchvision's Mask, BoundingBoxes or KeyPoints, "
+                    "or pass masks=, boxes= or keypoints="
+                )
 
     def _joined(self, arrays: bool) -> Any:
         """Several images of one sample share their draw, as a clip's frames do."""
@@ -175,13 +216,11 @@ class Sample:
         found: dict[Any, Any] = dict(zip(self._targets, targets, strict=False))
         found |= {path: each(images, self._image, n) for n, path in enumerate(self._images)}
         found |= zip([self._labels], labels, strict=False)
-        rows: dict[Path, int] = {}
 
-        def result(path: Path, leaf: Any) -> Any:
-            if path not in found or None not in path:
+        def result(path: Path, leaf: Any, row: range) -> Any:
+            if path not in found or not row:
                 return found.get(path, leaf)
-            rows[path] = rows.get(path, -1) + 1
-            return each(found[path], tv_classes.row_of, rows[path])
+            return leaf if leaf is None else each(found[path], tv_classes.row_of, row.start)
 
         return *_mapped(self._inputs, result, self._batched), *targets[len(self._targets) :]
 

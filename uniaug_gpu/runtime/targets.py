@@ -157,10 +157,7 @@ def _numbers(kind: str, given: Any, size: list[int], least_axes: int) -> Tensor:
 
 def _points(kind: str, given: Any, frames: Frames, pairs: Any) -> Target:
     sizes, rows = frames.sizes, None
-    given, width = (
-        given.unbind() if isinstance(given, ImageList) else given,
-        4 if kind == BOXES else 2,
-    )
+    given, width = as_tensors(given, masks=True), 4 if kind == BOXES else 2
     pairs = None if kind == BOXES or pairs is None or len(pairs) == 0 else pairs
     if frames.single or not isinstance(given, (list, tuple)):
         held = _numbers(kind, given, sizes[:2], (kind == BOXES) + 2 - frames.single)

@@ -11,6 +11,7 @@ from torch import nn
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.core.steps import Join
+from uniaug_gpu.images.tv_classes import TARGETS
 from uniaug_gpu.runtime.module import Augmentation, Transform
 from uniaug_gpu.runtime.parts import Part, chained, check_order, chosen, forked, leaves
 from uniaug_gpu.torch_internals import constant_when_traced, has_forward_hooks
@@ -21,13 +22,15 @@ Steps = Iterable[Callable[..., Any]]
 class Lambda(nn.Module):
     """Lets a function stand among modules. It gets the whole batch, or each image of a list.
 
-    torchvision's `types` change nothing, since it gets only the images, as tensors.
+    It gets only the images, as tensors, so torchvision's `types` must include those.
     """
 
     def __init__(self, function: Callable[[Any], Any], *types: type) -> None:
         super().__init__()
         if not callable(function):
             raise TypeError(f"Lambda needs a function, got {function!r}")
+        if types and all(getattr(own, "__name__", "") in TARGETS for own in types):
+            raise ValueError("Lambda gets only the images. Change the targets outside the pipeline")
         self.function = function
 
     def forward(self, images: Any) -> Any:
