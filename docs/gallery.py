@@ -5,42 +5,70 @@ import sys
 from pathlib import Path
 
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 
 import uniaug_gpu as ua
+from uniaug_gpu.benchmarks.harness.rows import Row, read_rows
 from uniaug_gpu.benchmarks.rivals.recipes import IMAGENET
 from uniaug_gpu.pictures import photograph, read_picture
 from uniaug_gpu.reference import from_pillow, to_pillow
 from uniaug_gpu.sheets import Cell, label, laid_out
 
+DOCS = Path(__file__).parent
+RIVALS = {"the best of torchvision and timm": "Pillow|torchvision|timm", "Albumentations": "Album"}
 
-def recipes(folder: Path) -> None:
-    """Run each example that a picture follows, and show its `views` or its `batch`."""
-    folder.mkdir(exist_ok=True)
-    text = Path(__file__).with_name("recipes.md").read_text(encoding="utf-8")
+
+def recipe_picture(names: dict) -> Image.Image:
+    """An example's `views`, or its `batch`."""
     mean, std = torch.tensor(IMAGENET).view(2, 3, 1, 1)
-    for code, name in re.findall(r"```python\n([^`]*)```\s+!\[.*\]\(recipes/(.*)\)", text):
-        exec(code, names := {})
-        images = [image for view in names.get("views") or [names["batch"]] for image in view]
-        if images[0].is_floating_point():
-            images = [((x * std + mean) * 255).round().clamp(0, 255).byte() for x in images]
-        sides = [max(image.shape[1] * 5 // 8, 64) for image in images]
-        cells = [Cell(to_pillow(x).resize((n, n)), []) for x, n in zip(images, sides, strict=True)]
-        laid_out([cells[n : n + 6] for n in range(0, len(cells), 6)]).save(folder / name)
+    images = [image for view in names.get("views") or [names["batch"]] for image in view]
+    if images[0].is_floating_point():
+        images = [((x * std + mean) * 255).round().clamp(0, 255).byte() for x in images]
+    sides = [max(image.shape[1] * 5 // 8, 64) for image in images]
+    cells = [Cell(to_pillow(x).resize((n, n)), []) for x, n in zip(images, sides, strict=True)]
+    return laid_out([cells[n : n + 6] for n in range(0, len(cells), 6)])
 
 
-def sheets(folder: Path) -> None:
-    """The same for the examples that make a contact sheet."""
-    folder.mkdir(exist_ok=True)
-    for page in Path(__file__).parent.glob("*.md"):
+def examples(folder: Path) -> None:
+    """Run each example of a guide that a picture follows."""
+    for page in (DOCS / "guides").glob("*.md"):
         text = page.read_text(encoding="utf-8")
-        for code, name in re.findall(r"```python\n([^`]*)```\s+!\[.*\]\(sheets/(.*)\)", text):
+        for code, name in re.findall(r"```python\n([^`]*)```\s+!\[.*\]\(../pictures/(.*)\)", text):
             exec(code, names := {})
-            names["sheet"].save(folder / name, quality=85)
+            (names.get("sheet") or recipe_picture(names)).save(folder / name, quality=85)
+
+
+def speed_ups(file: Path) -> None:
+    """From the committed benchmark rows. Each rival counts with its quickest variant."""
+    files = (
+        DOCS.parent / f"benchmarks/results/{name}-cpu.jsonl" for name in ("recipes", "targets")
+    )
+    cases: dict[str, list[Row]] = {}
+    for row in (row for own in files for row in read_rows(own) if row.median_us):
+        cases.setdefault(row.case, []).append(row)
+    figure = Figure(figsize=(7.5, 5), layout="constrained")
+    axes = figure.subplots()
+    for shift, (title, pattern) in zip((-0.2, 0.2), RIVALS.items(), strict=True):
+        ratios = {
+            place + shift: min(times) / next(r.median_us for r in rows if r.rival == "uniaug")
+            for place, rows in enumerate(cases.values())
+            if (times := [row.median_us for row in rows if re.search(pattern, row.rival)])
+        }
+        bars = axes.barh(list(ratios), list(ratios.values()), 0.38, label=f"over {title}")
+        axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(cases)), cases)
+    axes.set_xlabel("Times as fast, on one CPU thread")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.invert_yaxis()
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    figure.savefig(file, dpi=110)
 
 
 def main(folder: Path) -> None:
-    recipes(folder / "recipes")
-    sheets(folder / "sheets")
+    examples(folder)
+    speed_ups(folder / "speed-ups.png")
     picture = read_picture(photograph()).resize((192, 144), box=(0, 30, 512, 414))
     image = from_pillow(picture)
 
@@ -62,4 +90,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent)
+    main(Path(sys.argv[1]) if sys.argv[1:] else DOCS / "pictures")

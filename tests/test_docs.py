@@ -1,13 +1,14 @@
 """The docs' examples run, their links lead somewhere, and their scripts work."""
 
 import re
+import runpy
 
 import pytest
 from PIL import Image
 
 from support.process import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The other pages test their own.
 WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia", "recipes")
 WITH_EXAMPLES += ("segmentation", "detection", "deep-images")
@@ -42,5 +43,15 @@ def test_links(page):
 
 def test_the_gallery_regenerates(tmp_path):
     python("docs/gallery.py", tmp_path)
-    for name in (own.relative_to(ROOT / "docs") for own in (ROOT / "docs").rglob("*.jpg")):
-        assert Image.open(tmp_path / name).size == Image.open(ROOT / "docs" / name).size
+    for kept in (ROOT / "docs" / "pictures").iterdir():
+        assert Image.open(tmp_path / kept.name).size == Image.open(kept).size
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "api.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run `python docs/api.py`"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]*\.md)", PAGES[0].read_text("utf-8"))
+    assert {ROOT / name for name in linked} == set(PAGES[1:])

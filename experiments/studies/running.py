@@ -39,6 +39,8 @@ def _merged(out: Path, stored: Setup | None, wanted: Setup) -> Setup:
 
 @dataclass(frozen=True)
 class OpenStudy:
+    """A study and its folder, from `open_study`."""
+
     out: Path
     study: Study
     setup: Setup

@@ -16,7 +16,7 @@ def blocks(page, language):
 
 
 def test_the_attention_example():
-    exec(blocks("attention.md", "python"), names := {})
+    exec(blocks("guides/attention.md", "python"), names := {})
     assert names["out"].shape == (16, 4, 65, 32)
     assert names["packed"].grad.isfinite().all()
 
@@ -25,7 +25,7 @@ def test_the_timm_guide(monkeypatch):
     config = pytest.importorskip("timm.layers.config")
     monkeypatch.setattr(config, "_USE_FUSED_ATTN", config._USE_FUSED_ATTN)
     monkeypatch.setattr(F, "scaled_dot_product_attention", F.scaled_dot_product_attention)
-    exec(blocks("attention.md", "py"), names := {})
+    exec(blocks("guides/attention.md", "py"), names := {})
     attention = names["swin"].layers[0].blocks[0].attn
     assert attention.fused_attn
     assert attention.relative_position_bias_table.grad.any()
@@ -33,11 +33,11 @@ def test_the_timm_guide(monkeypatch):
 
 
 def test_the_vit_examples():
-    exec(blocks("vit.md", "python"), names := {})
+    exec(blocks("reference/vit.md", "python"), names := {})
     shapes = [names[name].shape for name in ("logits", "maps", "seen", "shares")]
     assert shapes == [(8, 10), (2, 6, 4, 65, 65), (8, 8), (2, 8, 8)]
 
 
 def test_the_example_table_is_read(user_table):
-    user_table.write_text(blocks("attention.md", "json"))
+    user_table.write_text(blocks("internals/attention.md", "json"))
     assert choose_settings(90, torch.half, 197, 32, True).backward.step == 16

@@ -255,7 +255,7 @@ def test_from_torchvision_names_every_step_that_it_cannot_convert():
 
 
 def test_the_manual_lists_every_transform_of_torchvision():
-    text = (Path(__file__).parents[2] / "docs" / "torchvision.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[2] / "docs/reference/torchvision.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (`.*?) \| (Yes|No)\b", text, re.MULTILINE)
     listed = {
         name: answer == "Yes" for names, answer in rows for name in re.findall(r"`(\w+)`", names)

@@ -83,7 +83,7 @@ def test_the_command_needs_a_gpu(capsys):
 
 
 def test_the_table_in_the_manual_is_read(tmp_path):
-    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/benchmarks.md").read_text("utf-8")
     (tmp_path / table.TABLE.name).write_text(page.split("```json")[1].split("```")[0])
     assert table.TABLE.read(tmp_path / table.TABLE.name) == [
         table.Entry(90, "small", Launch(1024, 4))

@@ -50,7 +50,7 @@ def test_operations_are_counted_as_published():
 
 
 def test_the_docs_state_each_presets_cost():
-    text = (ROOT / "docs/studies.md").read_text("utf-8")
+    text = (ROOT / "docs/guides/studies.md").read_text("utf-8")
     for preset in typing.get_args(Preset):
         plans = (plan(study, preset, "cifar10") for study in catalog.NAMES)
         costs = (f"{len(runs)} | {sum(operations(r.config) for r in runs):.0e}" for runs in plans)

@@ -16,7 +16,9 @@ VERSION_1 = Path(__file__).parent / "version_1"  # stopped after the second of t
 
 
 def example(page, language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+    return re.search(
+        f"```{language}\n(.*?)```", (ROOT / "docs" / "guides" / page).read_text(), re.DOTALL
+    )[1]
 
 
 @pytest.mark.parametrize(("page", "runs"), [("training.md", 1), ("grids.md", 2)])
@@ -34,7 +36,7 @@ def test_the_example_grid_has_as_many_runs_as_it_says(tmp_path):
 def test_the_docs_name_every_stored_key(data, tmp_path):
     result = train(tiny(data, epochs=1), tmp_path, runtime=CPU)
     stored = result, read_metrics(tmp_path)[0], torch.load(tmp_path / "checkpoint.pt")
-    named = re.findall(r"`(\w+)`", (ROOT / "docs/run-folders.md").read_text())
+    named = re.findall(r"`(\w+)`", (ROOT / "docs/reference/run-folders.md").read_text())
     assert {key for record in stored for key in record} <= set(named)
 
 
@@ -53,7 +55,7 @@ def test_the_guides_commands_run(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("photos", "more-photos", "new-photos"):
         shutil.copytree(data / "test", name)
-    text = (ROOT / "docs/your-data.md").read_text("utf-8").replace("\\\n", "")
+    text = (ROOT / "docs/guides/your-data.md").read_text("utf-8").replace("\\\n", "")
     text = re.sub(r"timm/\S+ --pretrained .*--epochs 6", "wrn-10-1 --image-size 8 --epochs 1", text)
     commands = re.findall(r"^uniaug (.*)", text.replace("--seeds 3", "--seeds 1"), re.M)
     assert [uniaug(*command.split()) for command in commands] == [0] * 4
@@ -64,7 +66,10 @@ def test_the_guides_commands_run(data, tmp_path, monkeypatch):
 def test_the_examples_of_own_code_and_of_predicting_run(data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(data / "train", "photos")
-    pages = ((ROOT / "docs" / page).read_text("utf-8") for page in ("own-code.md", "predicting.md"))
+    pages = (
+        (ROOT / "docs/guides" / page).read_text("utf-8")
+        for page in ("own-code.md", "predicting.md")
+    )
     code = "".join(re.findall("```python\n(.*?)```", "".join(pages), re.DOTALL))
     names = {"__name__": "example"}
     with pytest.warns(UserWarning, match="trained on these images"):

@@ -95,7 +95,7 @@ def _converted(theirs: Any, faults: list[str], crop: Any = None) -> Any:
         ours = Compose if name in _ALL_IN_TURN else getattr(transforms, name, None)
         if ours is None:
             raise ValueError(
-                "uniaug_gpu has no such transform. docs/torchvision.md says what to use"
+                "uniaug_gpu has no such transform. docs/reference/torchvision.md says what to use"
             )
         given = _arguments(theirs, ours)
         if "transforms" in inspect.signature(ours).parameters:

@@ -33,7 +33,7 @@ _ENTRY_BYTES = 72  # of JSON, for a built-in op's name and two floats of any len
 class SubPolicies(Policy):
     """Each image gets one uniformly chosen chain of (op, probability, magnitude) entries.
 
-    This is the form in which Fast AutoAugment and Population Based Augmentation give what they
+    This is the form in which AutoAugment and Fast AutoAugment give what they
     find. `set_policy` swaps the chains with no recompilation, under a CUDA graph too.
 
     Args:
