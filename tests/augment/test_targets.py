@@ -234,7 +234,8 @@ def test_each_view_has_its_own_targets():
 def test_targets_compile_whole_and_follow_gradients():
     images, targets = scene()
     targets["boxes"] = [targets["boxes"][0], targets["boxes"][1, :0], targets["boxes"][2, :1]]
-    compiled, eager = torch.compile(detection(), fullgraph=True, backend="aot_eager"), detection()
+    eager = ua.Compose([*detection().transforms, torch.abs], seed=5)
+    compiled = torch.compile(copy.deepcopy(eager), fullgraph=True, backend="aot_eager")
     for _ in range(2):
         found = compiled(images, **targets, flip_pairs=[(0, 1)])
         torch.testing.assert_close(found, eager(images, **targets, flip_pairs=[(0, 1)]))

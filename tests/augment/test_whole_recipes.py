@@ -217,7 +217,7 @@ def test_erased_boxes_are_as_tall_as_torchvision_makes_them():
 
 def test_noise_is_normal_and_independent():
     clips = ua.GaussianNoise(0.25, 2, clip=False, seed=0)(torch.zeros(4, 2, 3, 128, 128))
-    assert stats.kstest(clips.flatten(), "norm", (0.25, 2)).pvalue > 1e-3
+    assert stats.kstest(clips.flatten(), stats.norm(0.25, 2).cdf).pvalue > 1e-3
     for axis in range(5):
         pair = torch.stack([clips.flatten(), clips.roll(1, axis).flatten()])
         assert torch.corrcoef(pair)[0, 1].abs() < 0.01

@@ -125,7 +125,7 @@ def chosen_labels(
 ) -> Tensor:
     """Each image's labels from the branch that it took. One may have left them as they were
     `given`. They are smoothed all the same, as those that skip a fused step are."""
-    mixed = pair[pair[0] is given]
+    mixed = pair[1] if pair[0] is given else pair[0]
     if pair[0] is given or pair[1] is given:
         classes, own = mixed.shape[1], given.to(mixed.device)
         own = own if own.ndim == 2 else own[:, None] == torch.arange(classes, device=own.device)

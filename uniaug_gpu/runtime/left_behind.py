@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from uniaug_gpu.torch_internals import constant_when_traced
+from uniaug_gpu.torch_internals import constant_of_module
 
 # What in other libraries may move pixels and keep the size. A new size is noticed anyway.
 _MOVERS = re.compile(
@@ -47,14 +47,14 @@ def _find(step: Any, names: re.Pattern[str]) -> Any:
     return next((found for own in inner if own is not None and (found := _find(own, names))), None)
 
 
-@constant_when_traced
+@constant_of_module
 def mover_in(step: nn.Module) -> str:
     """The name of something within the step that moves pixels, or "" if none can be seen."""
     found = _find(step, _MOVERS)
     return "" if found is None else getattr(found, "__name__", type(found).__name__)
 
 
-@constant_when_traced
+@constant_of_module
 def check_not_on_points(step: nn.Module) -> None:
     if (found := _find(step, _ON_POINTS)) is not None:
         raise ValueError(
@@ -63,7 +63,7 @@ def check_not_on_points(step: nn.Module) -> None:
         )
 
 
-@constant_when_traced
+@constant_of_module
 def warn_of_one_draw(step: nn.Module) -> None:
     if step not in _warned:
         _warned.add(step)
