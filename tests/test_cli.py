@@ -92,7 +92,7 @@ def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, mon
         check_full.Part("Slow", "faults:hangs", 1),
     )
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{ROOT}")
-    real = check_full.PARTS[0]._replace(seconds=600), *check_full.PARTS[2:]
+    real = [own._replace(seconds=600) for own in check_full.PARTS if own.title != "Attention"]
     monkeypatch.setattr(check_full, "PARTS", (*faults, *real))
     monkeypatch.setattr(check_full, "SECONDS", 0)
     assert main(["check", "--full", "--out", str(tmp_path / "out")]) == 1
@@ -101,6 +101,7 @@ def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, mon
     for text in (
         *("| MISMATCH | a \\| b |", "    RuntimeError: bad address", "stopped after 1 seconds"),
         *("| Augmentation | passed 18 |", "| Quick benchmark | cut short at 0 rows |"),
+        "| Warps and targets | passed 3 |",
     ):
         assert text in page
     assert page.count("skipped, since there is no GPU") == 3 * (not torch.cuda.is_available())

@@ -68,16 +68,18 @@ def _recipes(backend: str, device: torch.device) -> Iterator[tuple[str, bool]]:
             )
 
 
-def _with_targets(backend: str, device: torch.device) -> bool:
+def warps(device: torch.device) -> Iterator[tuple[str, bool]]:
     """Each kind of warp, on 16-bit channels with masks and boxes."""
+    backend = resolve("auto", device.type)
     images = (photo_crops(2, 3, (20, 28))[:, :2].int() * 200).to(torch.uint16)
     given = {"masks": images[:, 0].int(), "boxes": torch.tensor([[[3.0, 4, 20, 15]]] * 2)}
     steps = [ua.RandomScaledCrop(24), ua.RandomAffine(30, shear=9, interpolation="bilinear")]
     steps += [ua.RandomPerspective(p=1, interpolation="nearest"), ua.RandomRotate90()]
     ours, plain = (ua.Compose(steps, seed=0, backend=own) for own in (backend, "torch"))
     found = ours(images.to(device), **{kind: own.to(device) for kind, own in given.items()})
-    pairs = zip(found, plain(images, **given), strict=True)
-    return all((a.cpu().double() - b.double()).abs().max() < 1e-3 for a, b in pairs)
+    for name, own, expected in zip(["images", *given], found, plain(images, **given), strict=True):
+        error = (own.cpu().double() - expected.double()).abs().max()
+        yield f"{backend} back end: warped {name} equal torch's", bool(error < 1e-3)
 
 
 def checks(device: torch.device, backends: Sequence[str]) -> Iterator[tuple[str, bool]]:
@@ -105,7 +107,6 @@ def every_step(device: torch.device) -> Iterator[tuple[str, bool]]:
     """The checks above and each kind of step with masks, on the back end that "auto" picks."""
     backend = resolve("auto", device.type)
     yield from checks(device, [backend])
-    yield f"{backend} back end: warps and targets equal torch's", _with_targets(backend, device)
     images = photo_crops(8, 3, (40, 48))
     masks = images[:, :1].long()
     for step in (
@@ -115,7 +116,6 @@ def every_step(device: torch.device) -> Iterator[tuple[str, bool]]:
         ua.RandomCrop(50, 45, padding_mode="reflect"),
         ua.RandomResizedCrop(24),
         ua.Resize(27, "nearest"),
-        ua.RandomAffine(30, (0.2, 0.2), (0.5, 2), 9),
         ua.GaussianNoise(),
         ua.Grayscale(),
         ua.PCALighting(0.5),

@@ -38,6 +38,7 @@ class Part(NamedTuple):
 PARTS = (
     Part("Augmentation", "uniaug_gpu.cli.check_augment:every_step", 100),
     Part("Attention", "uniaug_gpu.cli.check_attention:checks", 50, needs_triton=True),
+    Part("Warps and targets", "uniaug_gpu.cli.check_augment:warps", 35),
     Part("CUDA graphs", "uniaug_gpu.cli.check_gpu:graphs", 25, needs_gpu=True, needs_triton=True),
     Part("Mixed-precision training", "uniaug_gpu.cli.check_gpu:training", 60, needs_gpu=True),
     Part("JPEG decoding on the GPU", "uniaug_gpu.cli.check_gpu:jpegs", 20, needs_gpu=True),
