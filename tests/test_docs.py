@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from support.process import ROOT, python
+from uniaug_gpu.core.ops import OPS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The other pages test their own.
@@ -50,6 +51,11 @@ def test_the_gallery_regenerates(tmp_path):
 def test_the_api_reference_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "api.py"))
     assert script["PAGE"].read_text("utf-8") == script["page"](), "run `python docs/api.py`"
+
+
+def test_every_op_is_described():
+    page = (ROOT / "docs" / "reference" / "ops.md").read_text("utf-8")
+    assert [name for name in OPS if f"`{name}`" not in page] == []
 
 
 def test_the_readme_leads_to_every_page():

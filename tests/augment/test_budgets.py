@@ -13,6 +13,7 @@ from uniaug_gpu.benchmarks.harness.timing import cpu_peak_bytes
 from uniaug_gpu.benchmarks.rivals import recipes
 from uniaug_gpu.benchmarks.suites.augment import TYPICAL_ROWS, cifar_pipeline
 from uniaug_gpu.benchmarks.suites.recipes import deit
+from uniaug_gpu.kernels.common import codes
 
 
 def zeros(size, dtype=torch.uint8, count=16, channels=3):
@@ -44,6 +45,8 @@ def other_calls():
     crop = ua.RandomCrop(72, 3, fill=5, backend="triton")
     cropped = ua.Compose([crop, ua.RandAugment(2), ua.CenterCrop(68)], backend="triton")
     yield "crops", lambda: (cropped(zeros((80, 80))), crop(zeros((80, 80))))
+    ranges = {codes.TABLE[op].name: (0, 0) for op in sorted(codes.BY_PIXEL)}
+    yield "by pixel", lambda: ua.UniformAugment(1, ranges, backend="triton")(zeros((9, 9)))
     yield "strided grey", lambda: fused(zeros((67, 130), torch.float16, channels=1)[..., ::2])
 
 

@@ -101,9 +101,10 @@ def test_ops(path):
         check(module, images_of(len(OPS), dtype, layout, path.device), plan)
 
 
-def test_ops_on_kornia():
+@pytest.mark.parametrize("channels", [1, 3])
+def test_ops_on_kornia(channels):
     """Its floats are within 1.5 levels of Pillow. Pillow's 8-bit hue has steps of 6 levels."""
-    images = mixed(1, 3, (16, 20))
+    images = mixed(1, channels, (16, 20))
     for op in OPS:
         found = ua.apply(images / 255, ua.Plan.from_list([[op]]), backend="kornia") * 255
         expected = pillow_step(steps.LevelOps(), images[0], [op])[None].float()

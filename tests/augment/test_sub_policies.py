@@ -71,6 +71,7 @@ def test_a_file_from_a_windows_editor(tmp_path, encoding):
     ("entry", "message"),
     [
         ('["Rotat", 1, 2]', "unknown op 'Rotat'"),
+        ('["SolarizeAdd", 1, 2]', "cannot hold 'SolarizeAdd'; UniformAugment's ranges can"),
         ('["rotate", 1.5, 2]', "probability"),
         ('["rotate", "0.5", 2]', "probability must be a number"),
         ('["rotate", 1, NaN]', "magnitude"),

@@ -141,6 +141,39 @@ def test_timm_evaluation(options):
     torch.testing.assert_close(ua.create_transform(**options)(PHOTOS), expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("options", [{}, {"normalize": False}], ids=str)
+def test_timms_own_evaluation_transform_converts(options):
+    theirs = timm.data.create_transform(160, **options)
+    found = ua.from_torchvision(theirs)(PHOTOS)
+    torch.testing.assert_close(found, each(theirs, PHOTOS), atol=1e-5, rtol=0)
+
+
+def test_timms_other_objects_lead_to_what_replaces_them():
+    with pytest.raises(ValueError, match=r"RandAugment: .* our create_transform"):
+        ua.from_torchvision(timm.data.create_transform(is_training=True, auto_augment="rand-m9"))
+    with pytest.raises(ValueError, match="our MixUp and CutMix"):
+        ua.from_torchvision(timm.data.Mixup())
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch", "triton"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_training": True, "auto_augment": "rand-m9-p1-n3", "interpolation": "nearest"},
+        {"crop_mode": "border", "crop_pct": 1.0, "interpolation": "nearest"},
+    ],
+    ids=["policy", "border"],
+)
+def test_timms_fill_is_the_same_colour_on_floats(options, backend, device):
+    images = torch.zeros(8, 3, 12, 20).byte().to(device if backend == "triton" else "cpu")
+    whole, floats = (
+        ua.create_transform(16, normalize=False, seed=0, backend=backend, **options)(own)
+        for own in (images, images / 255)
+    )
+    assert (whole.movedim(1, -1).cpu() == torch.tensor([124, 116, 104])).all(-1).any()
+    torch.testing.assert_close(floats, whole / 255)
+
+
 def test_a_pretrained_model_gives_the_same_logits():
     try:
         model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()

@@ -89,6 +89,8 @@ def _apply_op(images: Tensor, op: int, values: np.ndarray) -> Tensor:
             return enhance.adjust_brightness_accumulative(images, amount)
         case codes.SHARPNESS:
             return enhance.sharpness(images, amount) if min(height, width) >= 3 else images
+        case codes.HUE if images.shape[1] == 1:
+            return images
         case codes.HUE:
             return enhance.adjust_hue(images, (amount * 255).trunc() * (2 * torch.pi / 255))
         case codes.CUTOUT:

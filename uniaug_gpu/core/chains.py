@@ -77,6 +77,8 @@ class ChainReader:
         given, probability, magnitude = (*entry, None)[:3]
         letters = str(given).lower().replace("_", "")
         name = given if str(given) in self.extra else _BY_LETTERS.get(letters)
+        if name is None and letters in (own.replace("_", "") for own in POLICY_OPS):
+            raise ValueError(f"a sub-policy cannot hold {given!r}; UniformAugment's ranges can")
         if name is None:
             raise ValueError(unknown_op(given, [*_NAMES, *self.extra]))
         probability = arguments.number("the probability", probability, 0, 1)

@@ -60,13 +60,21 @@ def read_steps(text: str) -> tuple[Step, ...]:
     return tuple(found)
 
 
+def _in_own_units(step: Any, form: Form) -> Step:
+    if not step.fill_in_levels:
+        return step
+    fill = tuple(level * form.limits[1] / 255 for level in step.fill)
+    return dataclasses.replace(step, fill=fill, fill_in_levels=False)
+
+
 def lay_out(text: str, widths: Sequence[int] | None, form: Form) -> tuple[Node, ...]:
     """Walk the steps from a batch of this form. `widths` are the slots that a replayed plan gives
     each; by default they are those that it draws."""
     nodes, slot = [], 0
     for number, step in enumerate(read_steps(text)):
         width = step.slots if widths is None else widths[number]
-        nodes.append(Node(step, range(slot, slot + width), form, step.result(form)))
+        slots = range(slot, slot + width)
+        nodes.append(Node(_in_own_units(step, form), slots, form, step.result(form)))
         form, slot = nodes[-1].result, slot + width
     return tuple(nodes)
 

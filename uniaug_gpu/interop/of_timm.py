@@ -42,7 +42,7 @@ def _framing(
     how = "fit" if mode == "border" else "cover"
     resize = steps.Resize(scaled, how=how, **filter_fields(sampling))
     colour = tuple(map(float, fill)) if mode == "border" else (0.0,)
-    crop = steps.Crop(size, pad_if_needed=True, centred=True, fill=colour)
+    crop = steps.Crop(size, pad_if_needed=True, centred=True, fill=colour, fill_in_levels=True)
     return [TimmStep(how, resize, size=scaled), TimmStep("centre", crop, size=size, fill=colour)]
 
 

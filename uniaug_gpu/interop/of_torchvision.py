@@ -15,6 +15,7 @@ from uniaug_gpu.transforms import Compose, Lambda
 _ALL_IN_TURN = ("Compose", "Sequential")
 _JITTERS, _CROPS = ("RandomResize", "ScaleJitter"), ("RandomCrop", "CenterCrop")
 _NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "label_smoothing")
+_OF_TIMM = {"MaybeToTensor": transforms.ToTensor, "MaybePILToTensor": transforms.PILToTensor}
 
 
 def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
@@ -57,6 +58,15 @@ def _scaled_crop(jitter: Any, crop: Any) -> transforms.RandomScaledCrop:
     )
 
 
+def _of_timm(name: str) -> Any:
+    """timm's evaluation pipeline is torchvision's but for one step."""
+    if name in _OF_TIMM:
+        return _OF_TIMM[name]()
+    if name.endswith("Mixup"):
+        raise ValueError("it is timm's. Use our MixUp and CutMix")
+    raise ValueError("it is timm's. Give timm's arguments to our create_transform instead")
+
+
 def _in_turn(steps: list[Any], faults: list[str]) -> list[Any]:
     """A random resize and the crop after it become one step."""
     found = []
@@ -90,6 +100,8 @@ def _converted(theirs: Any, faults: list[str], crop: Any = None) -> Any:
             raise ValueError(
                 "it is your own code, for one image. If it takes a batch, use our Lambda"
             )
+        if kind.__module__.startswith("timm."):
+            return _of_timm(name)
         if not is_theirs:
             raise ValueError("it is not one of torchvision's. List it in a Compose of ours")
         ours = Compose if name in _ALL_IN_TURN else getattr(transforms, name, None)

@@ -96,7 +96,8 @@ def policy_steps(config: str, interpolation: str, fill: Any) -> list[nn.Module]:
 
     def policy(repeats: int, sampling: str) -> Policy:
         shown = {"config": config, "num_ops": repeats}
-        return TimmRandAugment(any_of(choices, repeats), shown, sampling, fill, {}, None, "auto")
+        ops = any_of(choices, repeats) | {"fill_in_levels": True}
+        return TimmRandAugment(ops, shown, sampling, fill, {}, None, "auto")
 
     if interpolation != "random":
         return [policy(count, interpolation)]

@@ -42,6 +42,7 @@ class MixUp(_Mixing):
     """Blends each image with the previous one, by its own share from Beta(alpha, alpha).
 
     Labels come back as (B, num_classes) shares. `num_classes` is needed for class numbers.
+    Shuffle a batch in which neighbours are repeats of one image, or all of one class.
     """
 
     _kind = codes.MIXUP

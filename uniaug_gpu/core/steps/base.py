@@ -19,6 +19,8 @@ class Step:
 
     # The `samplers.Gate`s of the containers that it stands in. If one is shut, it draws SKIP.
     gates: tuple[tuple[int, int, float, float], ...] = field(default=(), kw_only=True)
+    # Whether its `fill` is in 8-bit levels, which `lay_out` turns into the images' own units.
+    fill_in_levels: bool = field(default=False, kw_only=True)
     op: ClassVar[int] = codes.SKIP  # what its slot holds when it applies
 
     @property
