@@ -46,7 +46,8 @@ def other_calls():
     cropped = ua.Compose([crop, ua.RandAugment(2), ua.CenterCrop(68)], backend="triton")
     yield "crops", lambda: (cropped(zeros((80, 80))), crop(zeros((80, 80))))
     ranges = {codes.TABLE[op].name: (0, 0) for op in sorted(codes.BY_PIXEL)}
-    yield "by pixel", lambda: ua.UniformAugment(1, ranges, backend="triton")(zeros((9, 9)))
+    by_pixel = ua.UniformAugment(ranges=ranges, backend="triton")
+    yield "by pixel", lambda: by_pixel(zeros((9, 9)))
     yield "strided grey", lambda: fused(zeros((67, 130), torch.float16, channels=1)[..., ::2])
 
 
