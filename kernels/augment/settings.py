@@ -45,7 +45,8 @@ class Settings(NamedTuple):
         block, out_block = (max(256, 1 << (n - 1).bit_length()) for n in (pixels, out_pixels))
         held = max(block, out_block)
         launch = self.small if held <= 1024 else self.medium
-        warps = min(max(launch.warps * held // launch.pixels, 1), 32)
+        least = min(launch.warps, 2)  # with one warp, a policy spills registers on a T4
+        warps = min(max(launch.warps * held // launch.pixels, least), 32)
         return block, out_block, warps, launch.registers
 
     def tiled(self, first: bool, word_rows: bool, fixed_side: bool, recipe: Recipe) -> Launch:
