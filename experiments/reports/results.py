@@ -39,6 +39,13 @@ def hardware(row: Record) -> str:
     return f"{result['device_name']}{threads}, {result['precision']}"
 
 
+def _named(seeds: tuple[int, ...]) -> str:
+    """A count stands for the first seeds. Shards can finish others first, so those are listed."""
+    if seeds == tuple(range(len(seeds))):
+        return str(len(seeds))
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+
+
 class Results:
     def __init__(self, runs: Sequence[Run], rows: Rows) -> None:
         self.runs = runs
@@ -90,6 +97,6 @@ class Results:
         others = (self._by_seed(other, measure) for other in (cell, *among))
         shared = dict.fromkeys(tuple(seed for seed in own if seed in other) for other in others)
         return "; ".join(
-            f"{Estimate.of([own[seed] for seed in seeds]).text(digits)} ({len(seeds)})"
+            f"{Estimate.of([own[seed] for seed in seeds]).text(digits)} ({_named(seeds)})"
             for seeds in sorted(filter(None, shared), key=len, reverse=True)
         )

@@ -23,7 +23,8 @@ A, B, C = (Cell("cifar10", "vit-64", arm, 100) for arm in "abc")
 
 def scored(scores):
     runs = [run for cell, own in scores.items() for run in seeded(cell, len(own), False)]
-    accuracies = {run.name: scores[run.cell][run.config.seed] / 100 for run in runs}
+    found = {run.name: scores[run.cell][run.config.seed] for run in runs}
+    accuracies = {name: score / 100 for name, score in found.items() if score is not None}
     return Results(runs, {name: {"result": {"test_accuracy": a}} for name, a in accuracies.items()})
 
 
@@ -55,6 +56,14 @@ def test_a_tables_entries_subtract_to_the_lead():
     entries = [results.text(cell, among=(A, B, C)) for cell in (A, B, C)]
     assert entries == ["55.0 ± 13.8 (3); 52.0 (2); 50.0 (1)", "42.0 (2); 41.0 (1)", "30.0 (1)"]
     assert [results.lead(A, own).value for own in (B, C)] == pytest.approx([52 - 42, 50 - 30])
+
+
+def test_a_table_names_the_seeds_that_finished_out_of_turn():
+    results = scored({A: [50, 54, 62], B: [41, 43, None], C: [30, None, 32]})
+    entries = [results.text(cell, among=(A, B, C)) for cell in (A, C)]
+    assert entries[0].endswith("(3); 52.0 (2); 56.0 (seeds 0, 2)")
+    assert entries[1] == "31.0 (seeds 0, 2); 30.0 (1)"
+    assert results.lead(A, C).value == pytest.approx(56 - 31)
 
 
 def test_intervals_cover_as_often_as_they_say_when_arms_vary_differently():
