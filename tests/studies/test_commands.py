@@ -187,9 +187,17 @@ def test_attention_maps_outlast_the_checkpoints(study, out, undrawn):
     assert "test-images" not in report
 
 
-@pytest.mark.parametrize(("name", "figures"), [("inductive-bias", 6), ("uniform-augment", 3)])
+@pytest.mark.parametrize(
+    ("name", "figures"),
+    [
+        ("inductive-bias-cpu", 6),
+        ("inductive-bias-small", 6),
+        ("uniform-augment-cpu", 3),
+        ("uniform-augment-small", 1),
+    ],
+)
 def test_the_committed_results_rebuild_their_report(tmp_path, name, figures):
-    kept = ROOT / "experiments" / "results" / f"{name}-cpu"
+    kept = ROOT / "experiments" / "results" / name
     for file in ("study.json", "results.jsonl"):
         shutil.copy(kept / file, tmp_path)
     assert main(["report", str(tmp_path)]) == 0
