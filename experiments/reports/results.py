@@ -39,7 +39,7 @@ def hardware(row: Record) -> str:
     return f"{result['device_name']}{threads}, {result['precision']}"
 
 
-def _named(seeds: tuple[int, ...]) -> str:
+def _seeds_label(seeds: tuple[int, ...]) -> str:
     """A count stands for the first seeds. Shards can finish others first, so those are listed."""
     if seeds == tuple(range(len(seeds))):
         return str(len(seeds))
@@ -97,6 +97,6 @@ class Results:
         others = (self._by_seed(other, measure) for other in (cell, *among))
         shared = dict.fromkeys(tuple(seed for seed in own if seed in other) for other in others)
         return "; ".join(
-            f"{Estimate.of([own[seed] for seed in seeds]).text(digits)} ({_named(seeds)})"
+            f"{Estimate.of([own[seed] for seed in seeds]).text(digits)} ({_seeds_label(seeds)})"
             for seeds in sorted(filter(None, shared), key=len, reverse=True)
         )
