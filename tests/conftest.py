@@ -35,9 +35,10 @@ def interpreter():
 @pytest.fixture
 def traffic(interpreter):
     """Checks the bounds of every interpreted access, and counts bytes and matrix work."""
+    from support.replay import replaying
     from uniaug_gpu.benchmarks.static.interpreter import checked
 
-    with checked() as counts:
+    with replaying(), checked() as counts:
         yield counts
 
 
