@@ -3,6 +3,7 @@
 With no GPU, UNIAUG_EMULATE=90 compiles them for sm_90, and runs them in `support.emulator`.
 """
 
+import gc
 import importlib.util
 import os
 
@@ -18,6 +19,10 @@ elif not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 torch.set_num_threads(1)  # tests run side by side, and waiting threads spin
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that torch and the rivals imported
 
 
 def pytest_runtest_setup(item):

@@ -29,27 +29,26 @@ def test_the_version_is_stated_alike():
     assert ua.__version__ == PROJECT["project"]["version"]
 
 
+def installed(source, site):
+    """The files that pip puts in `site`, less its own notes."""
+    offline = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
+    python("-m", "pip", "install", *offline, "--target", site, source, cwd=site.parent)
+    files = (x for x in site.rglob("*") if x.is_file() and ".dist-info" not in str(x))
+    return {file.relative_to(site): file.read_bytes() for file in files}
+
+
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-@pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(tmp_path, source):
+def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(tmp_path):
     copy, site = tmp_path / "copy", tmp_path / "site"
     listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
     for name in filter(None, listed.split("\0")):
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
-    if source == "wheel":  # built from the source distribution, as a release is
-        python("-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=copy)
-        target = next(tmp_path.glob("*.whl"))
-    else:
-        for command in (
-            "init",
-            "add .",
-            "-c user.name=test -c user.email=test@test commit -m test",
-        ):
-            subprocess.run(["git", *command.split()], cwd=copy, check=True, capture_output=True)
-        target = f"git+{copy.as_uri()}"
-    offline = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
-    python("-m", "pip", "install", *offline, "--target", site, target, cwd=tmp_path)
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@test commit -m test"):
+        subprocess.run(["git", *command.split()], cwd=copy, check=True, capture_output=True)
+    python("-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=copy)  # by way of an sdist
+    from_wheel = installed(next(tmp_path.glob("*.whl")), site)
+    assert installed(f"git+{copy.as_uri()}", tmp_path / "from git") == from_wheel
     shutil.rmtree(copy)
     names = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
     assert names == {"bin", "uniaug_gpu"}
