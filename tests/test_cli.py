@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import uniaug_gpu as ua
-from support.process import ROOT
+from support.process import ROOT, python
 from uniaug_gpu.cli import check, check_full, check_gpu, main
 from uniaug_gpu.pictures import photograph, read_picture
 
@@ -75,6 +75,28 @@ def test_check_fails_on_a_mismatch(monkeypatch, capsys):
     monkeypatch.setattr(ua, "apply", lambda images, *_, **__: images)
     assert main(["check"]) == 1
     assert "MISMATCH" in capsys.readouterr().out
+
+
+OLD_INTERPRETER = """
+import sys, torch, uniaug_gpu as ua
+from triton.runtime import interpreter
+
+def as_in_triton_3_6(tensor, scope, patch=interpreter._patch_lang_tensor):
+    patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda _: sys.exit("a scalar is no loop bound"))
+
+interpreter._patch_lang_tensor = as_in_triton_3_6
+images, q = torch.randint(256, (1, 3, 80, 80), dtype=torch.uint8), torch.randn(1, 1, 197, 16)
+plan = ua.Plan.from_list([[("invert",)]])
+torch.testing.assert_close(*({} for name in ("triton", "torch")))
+"""
+
+
+@pytest.mark.parametrize(
+    "call", ["ua.apply(images, plan, backend=name)", "ua.masked_attention(q, q, q, backend=name)"]
+)
+def test_the_kernels_loop_in_an_interpreter_that_the_tests_have_not_patched(interpreter, call):
+    python("-c", OLD_INTERPRETER.format(call), TRITON_INTERPRET="1")
 
 
 def test_an_unknown_command(capsys):

@@ -22,6 +22,8 @@ import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
+from uniaug_gpu.kernels.common.interpreting import mend_interpreter
+
 
 def _spans(value: Any) -> Iterator[tuple[int, int]]:
     if isinstance(value, (tuple, list)):
@@ -41,11 +43,12 @@ def checked() -> Iterator[Counter[str]]:
     "launches"; bytes "loaded", "stored" and updated by "atomic"; "dot_flops"; and "distinct",
     the bytes each launch reads plus those it writes with repeats counted once, as a cache would.
     """
+    mend_interpreter()
     traffic: Counter[str] = Counter()
     spans: list[tuple[int, int]] = []
     touched: dict[tuple[str, int], list[np.ndarray]] = {}
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
-    to_host, patch_tensor = executor._init_args_hst, interpreter._patch_lang_tensor
+    to_host = executor._init_args_hst
     patch_language, patched = interpreter._patch_lang, set[frozenset[int]]()
     seen: dict[int, frozenset[int]] = {}  # which of tl and tl.core each module's kernels use
     convert, real_dot = interpreter._implicit_cvt, builder.create_dot
@@ -89,10 +92,6 @@ def checked() -> Iterator[Counter[str]]:
 
         return mock.patch.object(builder, name, access)
 
-    def patch_index(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)  # 3.6 calls int() on a 1-D array, which numpy 2.4 rejects
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
     def patch_once(function: Any) -> Any:
         # Each call of a device function would patch the whole language again, which is slow.
         names = function.__globals__
@@ -115,7 +114,6 @@ def checked() -> Iterator[Counter[str]]:
     with ExitStack() as stack:
         for patch in (
             mock.patch.object(executor, "_init_args_hst", start),
-            mock.patch.object(interpreter, "_patch_lang_tensor", patch_index),
             mock.patch.object(interpreter, "_implicit_cvt", narrow_floats),
             mock.patch.object(interpreter, "_patch_lang", patch_once),
             # It would do each integer operation again in 64 bits, for an assertion that is off.

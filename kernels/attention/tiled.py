@@ -22,18 +22,6 @@ from uniaug_gpu.kernels.attention.tiles import (
     unpack_links,
 )
 
-if triton.knobs.runtime.interpret:
-
-    def _bound(count: tl.tensor) -> int:
-        # With numpy 2.4, Triton 3.6's interpreter cannot turn a scalar into a loop bound.
-        return count.handle.data.item()
-
-else:
-
-    @triton.jit
-    def _bound(count: tl.tensor) -> tl.tensor:
-        return count
-
 
 @triton.jit
 def _place(tokens: tl.tensor, lead: tl.tensor, heads: tl.tensor, ROWS: tl.constexpr) -> tuple:
@@ -93,7 +81,7 @@ def _attend(
     peak = tl.full((ROWS,), scores.LOWEST, tl.float32)
     total = tl.zeros((ROWS,), tl.float32)
     out = tl.zeros(q.shape, tl.float32)
-    for start in range(0, _bound(length), STEP):
+    for start in range(0, length, STEP):
         keys, links, ahead = _step(record, ahead, start, length, ROWS, STEP)
         listed, pair = keys < lengths[1], (rows[:, None], keys[None, :])
         k, v = load_rows(ks, keys, listed, DIM), load_rows(vs, keys, listed, DIM)
@@ -127,7 +115,7 @@ def _differentiate_queries(
     lse = scores.load_lse(lse_ptr, rows, live, terms, 1)
     delta = _delta(grad, outs, rows, live, DIM)
     dq = tl.zeros(q.shape, tl.float32)
-    for start in range(0, _bound(length), STEP):
+    for start in range(0, length, STEP):
         keys, links, ahead = _step(record, ahead, start, length, ROWS, STEP)
         listed, pair = keys < lengths[1], (rows[:, None], keys[None, :])
         k, v = load_rows(ks, keys, listed, DIM), load_rows(vs, keys, listed, DIM)
@@ -149,7 +137,7 @@ def _differentiate_keys(
     length, ahead = _open_list(record, lengths[0], ROWS, STEP)
     k, v = load_rows(ks, rows, live, DIM), load_rows(vs, rows, live, DIM)
     dk, dv = tl.zeros(k.shape, tl.float32), tl.zeros(k.shape, tl.float32)
-    for start in range(0, _bound(length), STEP):
+    for start in range(0, length, STEP):
         queries, links, ahead = _step(record, ahead, start, length, ROWS, STEP)
         listed, pair = queries < lengths[0], (queries[None, :], rows[:, None])
         if record is None:

@@ -9,8 +9,13 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from uniaug_gpu.kernels.common.interpreting import mend_interpreter
+
 _INTERPRETED = tl.constexpr(bool(triton.knobs.runtime.interpret))
 _PICKS = tl.constexpr(tuple(f"prmt.b32 $0, $1, $2, 0x765{lane};" for lane in range(4)))
+
+if _INTERPRETED:  # here, since both families of kernels import this module
+    mend_interpreter()
 
 
 def jitted(function: Any) -> Any:
