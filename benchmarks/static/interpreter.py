@@ -50,7 +50,6 @@ def checked() -> Iterator[Counter[str]]:
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
     to_host = executor._init_args_hst
     patch_language, patched = interpreter._patch_lang, set[frozenset[int]]()
-    seen: dict[int, frozenset[int]] = {}  # which of tl and tl.core each module's kernels use
     convert, real_dot = interpreter._implicit_cvt, builder.create_dot
 
     def settle() -> None:
@@ -94,11 +93,9 @@ def checked() -> Iterator[Counter[str]]:
 
     def patch_once(function: Any) -> Any:
         # Each call of a device function would patch the whole language again, which is slow.
-        names = function.__globals__
-        if id(names) not in seen:
-            seen[id(names)] = frozenset(id(v) for v in names.values() if v is tl or v is tl.core)
-        if seen[id(names)] not in patched:
-            patched.add(seen[id(names)])
+        modules = frozenset(id(v) for v in function.__globals__.values() if v is tl or v is tl.core)
+        if modules not in patched:
+            patched.add(modules)
             return patch_language(function)
 
     def skip(*_: Any) -> None:

@@ -1,4 +1,4 @@
-"""Mends Triton's interpreter. With NumPy 2.4, that of 3.6 cannot take a scalar as a loop bound."""
+"""With NumPy 2.4, Triton 3.6's interpreter cannot take a scalar as a loop bound. This mends it."""
 
 import functools
 from typing import Any
