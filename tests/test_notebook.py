@@ -9,6 +9,7 @@ import torch
 
 from support.process import ROOT, python
 from support.training import class_folders
+from uniaug_gpu.kernels.common.files import user_folder
 
 NOTEBOOK = json.loads((ROOT / "docs" / "colab.ipynb").read_text("utf-8"))
 SETTINGS, *CELLS = ("".join(c["source"]) for c in NOTEBOOK["cells"] if c["cell_type"] == "code")
@@ -42,6 +43,7 @@ def test_the_cells_install_check_time_and_train(tmp_path):
         PYTHONPATH=str(site),
         PATH=f"{site / 'bin'}{os.pathsep}{os.environ['PATH']}",
         XDG_CACHE_HOME=str(tmp_path),
+        NUMBA_CACHE_DIR=str(user_folder().parent),  # where the other tests keep their kernels
         OMP_NUM_THREADS="1",
         PIP_TARGET=str(site),
         PIP_NO_DEPS="1",

@@ -1,9 +1,12 @@
 """What gets installed."""
 
 import ast
+import os
 import shutil
 import subprocess
+import sysconfig
 import tomllib
+import venv
 
 import pytest
 
@@ -13,6 +16,7 @@ from support.training import class_folders
 from uniaug_gpu.experiments.training import read_result
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+OFFLINE = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
 
 
 def test_the_package_list_is_the_tree():
@@ -31,19 +35,47 @@ def test_the_version_is_stated_alike():
 
 def installed(source, site):
     """The files that pip puts in `site`, less its own notes."""
-    offline = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"
-    python("-m", "pip", "install", *offline, "--target", site, source, cwd=site.parent)
+    python("-m", "pip", "install", *OFFLINE, "--target", site, source, cwd=site.parent)
     files = (x for x in site.rglob("*") if x.is_file() and ".dist-info" not in str(x))
     return {file.relative_to(site): file.read_bytes() for file in files}
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(tmp_path):
-    copy, site = tmp_path / "copy", tmp_path / "site"
+@pytest.fixture
+def copy(tmp_path):
+    """The tracked files, as a fresh clone has them."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    folder = tmp_path / "copy"
     listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
     for name in filter(None, listed.split("\0")):
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+    return folder
+
+
+def test_the_readmes_two_installs_work_in_their_order(copy, tmp_path):
+    """A file that the first leaves in site-packages would hide the second."""
+    home = tmp_path / "environment"
+    venv.create(home)
+    (packages,) = home.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    variables = {name: value for name, value in os.environ.items() if "PYTHON" not in name}
+
+    def run(*arguments):
+        command = [home / "bin" / "python", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    for source, location in (([copy], packages), (["-e", copy], copy)):
+        run("-m", "pip", "install", *OFFLINE, *source)
+        assert "numba back end" in run(home / "bin" / "uniaug", "demo", "--out", "demo")
+        assert str(location) in run("-c", "import uniaug_gpu; print(uniaug_gpu.__file__)")
+    assert not (packages / "uniaug_gpu").exists()
+
+
+def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(copy, tmp_path):
+    site = tmp_path / "site"
     for command in ("init", "add .", "-c user.name=test -c user.email=test@test commit -m test"):
         subprocess.run(["git", *command.split()], cwd=copy, check=True, capture_output=True)
     python("-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=copy)  # by way of an sdist
@@ -64,6 +96,8 @@ def test_an_installed_copy_runs_the_demo_and_trains_outside_the_checkout(tmp_pat
     )
     assert read_result(tmp_path / "run")["backends"]["augmentation"] == "numba"
     assert (tmp_path / "out" / "contact_sheet.png").stat().st_size > 100_000
+    files = {file.relative_to(site) for file in (site / "uniaug_gpu").rglob("*") if file.is_file()}
+    assert {file.suffix for file in files - set(from_wheel)} <= {".pyc"}
 
 
 def test_no_kernel_unpacks_into_a_nested_tuple():

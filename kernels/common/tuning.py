@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from uniaug_gpu.kernels.common.files import user_folder, write_whole
+
 VERSION = 1
 Entry = TypeVar("Entry")
-
-
-def user_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uniaug_gpu")
 
 
 @dataclass
@@ -57,9 +55,7 @@ class Table(Generic[Entry]):
         kept = [entry for entry in self.read(path) if self.covers(entry) not in replaced]
         lines = ",\n".join(json.dumps(self.dump(entry)) for entry in (*entries, *kept))
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")  # a running job must never read half a table
-        draft.write_text(f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n', encoding="utf-8")
-        draft.replace(path)
+        write_whole(path, f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'.encode())
         self.reload()
 
     def reload(self) -> None:

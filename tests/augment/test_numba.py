@@ -2,7 +2,6 @@
 
 import functools
 import multiprocessing
-import shutil
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from support.process import ROOT, python
+from support.process import python
 from uniaug_gpu.benchmarks.harness.timing import cpu_peak_bytes
 from uniaug_gpu.kernels.cpu import compiling
 from uniaug_gpu.reference import pillow_batch, pillow_step
@@ -84,26 +83,28 @@ def test_new_sizes_draws_and_settings_compile_nothing():
 
 def test_only_what_is_needed_is_compiled_and_a_damaged_cache_is_rebuilt(tmp_path):
     assert python("-c", FLIP, NUMBA_CACHE_DIR=str(tmp_path)).stdout.split() == ["numba"]
-    files = list(tmp_path.rglob("*.nbc"))
-    names = {file.name.split(".")[1].split("_kernel")[0] for file in files}
+    names = {file.name.split("_kernel")[0] for file in tmp_path.rglob("*.kernel")}
     assert names == {"driver", "draw", "crop", "store"}
     loads = FLIP + "import sys; print('numba.np.arraymath' in sys.modules)"  # only to compile
     assert python("-c", loads, NUMBA_CACHE_DIR=str(tmp_path)).stdout.split() == ["numba", "False"]
-    (damaged,) = tmp_path.rglob("*store*.nbc")
-    damaged.write_bytes(damaged.read_bytes()[:100])
+    (cut,), (zeroed,) = tmp_path.rglob("store*"), tmp_path.rglob("crop*")
+    cut.write_bytes(cut.read_bytes()[:100])
+    sound = zeroed.read_bytes()
+    start = sound.index(b"\x7fELF") + 64  # of the machine code
+    damaged = sound[:start] + bytes(512) + sound[start + 512 :]
+    zeroed.write_bytes(damaged)
     assert python("-c", FLIP, NUMBA_CACHE_DIR=str(tmp_path)).stdout.split() == ["numba"]
-    assert damaged.stat().st_size > 100
+    assert cut.stat().st_size > 100
+    assert zeroed.read_bytes() != damaged
 
 
 def test_it_runs_where_nothing_can_be_written(tmp_path):
     """A file stands where each cache folder would be made, which stops root too."""
-    ignored = shutil.ignore_patterns("__pycache__", "benchmarks", "experiments")
-    shutil.copytree(ROOT / "uniaug_gpu", tmp_path / "uniaug_gpu", ignore=ignored)
-    (blocked := tmp_path / "uniaug_gpu" / "kernels" / "cpu" / "__pycache__").touch()
+    (blocked := tmp_path / "blocked").touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     done = python("-W", "error::UserWarning", "-c", FLIP, cwd=tmp_path, **homes)
     assert done.stdout.split() == ["numba"]
-    assert not list(tmp_path.rglob("*.nbc"))
+    assert list(tmp_path.iterdir()) == [blocked]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 import tyro
 
-from uniaug_gpu.kernels.common.tuning import user_folder
+from uniaug_gpu.kernels.common.files import user_folder
 
 
 @dataclass(frozen=True)

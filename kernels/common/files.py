@@ -1,0 +1,21 @@
+"""Where the library keeps its own files, and how it replaces a file without risking the old one."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from pathlib import Path
+
+
+def user_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uniaug_gpu")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Readers see the earlier file or the new one, even if the disk fills or the process dies."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
