@@ -24,6 +24,9 @@ def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
     given = {name: held[name] for name in names if name in held}
     if given.get("antialias", True) is None:  # which on Pillow images means that it is on
         given["antialias"] = True
+    if type(theirs).__name__ == "RandomCrop" and ".v2." in type(theirs).__module__:
+        left, right, top, bottom = given["padding"] or (0, 0, 0, 0)  # as v2 stores them
+        given["padding"] = left, top, right, bottom
     if given.get("value", 0) is None:
         given["value"] = "random"
     if (
