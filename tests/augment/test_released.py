@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import uniaug_gpu as ua
+from support.images import digest, pattern
 
 STORED = Path(__file__).with_name("version_1")
 CODES = {
@@ -38,17 +39,6 @@ STEPS = {
     "colour": lambda: [ua.ColorJitter(0.4, 0.4, 0.4, 0.1), ua.PCALighting()],
     "erased": lambda: [ua.Normalize((0.4, 0.5, 0.6), 0.25), ua.Cutout(5), ua.RandomErasing(0.7)],
 }
-
-
-def pattern(count):
-    """Images that depend on no generator and no decoder."""
-    place = torch.arange(count * 3 * 18 * 21)
-    return ((place * place // 37 + place * 11) % 251).byte().view(count, 3, 18, 21)
-
-
-def digest(*tensors):
-    parts = (tensor.cpu().contiguous().view(torch.uint8).numpy().tobytes() for tensor in tensors)
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
 
 
 def plans(name, backend, device):

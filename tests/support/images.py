@@ -1,5 +1,7 @@
 """Test images and plans."""
 
+import hashlib
+
 import numpy as np
 import torch
 
@@ -19,6 +21,17 @@ def mixed(count, channels=3, size=(32, 32), seed=0):
     images[3::5] = images[3::5] // 64 * 85
     images[4::5, 0] = 77
     return images
+
+
+def pattern(count):
+    """Images that depend on no generator and no decoder."""
+    place = torch.arange(count * 3 * 18 * 21)
+    return ((place * place // 37 + place * 11) % 251).byte().view(count, 3, 18, 21)
+
+
+def digest(*tensors):
+    parts = (tensor.cpu().contiguous().view(torch.uint8).numpy().tobytes() for tensor in tensors)
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
 
 
 def entry(name, position, ranges="wide"):
