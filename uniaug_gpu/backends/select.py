@@ -17,7 +17,8 @@ _FASTEST = {"cuda": "triton", "cpu": "numba"}
 
 @functools.cache
 def load(name: str) -> Backend:
-    return cast(Backend, importlib.import_module(f"uniaug_gpu.backends.on_{name}"))
+    module = "on_torch.with_kornia" if name == "kornia" else f"on_{name}"
+    return cast(Backend, importlib.import_module(f"uniaug_gpu.backends.{module}"))
 
 
 @functools.cache
