@@ -97,14 +97,15 @@ def test_compiled_kernels_match_their_references():
 
 def taped_by_address():
     from support import emulator
+    from uniaug_gpu.backends.on_triton import tape
     from uniaug_gpu.benchmarks.rivals import recipes
-    from uniaug_gpu.runtime import segment, tape
+    from uniaug_gpu.runtime import segments
 
-    machine, live, play = emulator.install(80), [], tape.LaunchTape.play
+    machine, live, play = emulator.install(80), [], tape.Tape.play
 
-    def playing(self, given, state):
-        live[:] = [*tape._inputs(state, None, given), *self._tables]
-        return play(self, given, state)
+    def playing(self, inputs, listing, state):
+        live[:] = [*tape._buffers(inputs, listing, state), *self._tables]
+        return play(self, inputs, listing, state)
 
     def kept(allocate):
         return lambda *shape, **how: live.append(allocate(*shape, **how)) or live[-1]
@@ -121,7 +122,12 @@ def taped_by_address():
     calls = []
     for images in mixed(12, size=(90, 100)).split(4):
         plan, index = pipeline("torch").sample(images), torch.randint(4, (3,))
-        extras = {}, {"masks": images[:, 0].long()}, {"plan": plan}, {"index": index}
+        extras = (
+            {},
+            {"masks": images[:, 0].long(), "ignore_index": 255},
+            {"plan": plan},
+            {"index": index},
+        )
         calls += [(images, own) for own in extras]
     fast, plain = pipeline("triton"), pipeline("torch")
     expected = [plain(images, **own) for images, own in calls]
@@ -132,14 +138,14 @@ def taped_by_address():
     expected += [reference(*own) for own in labelled[1:]]
 
     allow, machine.allow = machine.allow, lambda arguments: allow([*arguments, *live])
-    tape.on_gpu, tape.LaunchTape.play = lambda _: True, playing
+    tape.on_gpu, tape.Tape.play = lambda _: True, playing
     found = [fast(images, **own) for images, own in calls[:4]] + [mixer(*labelled[0])]
-    segment.apply, torch.empty, torch.empty_strided = None, *map(kept, ALLOCATORS)
+    segments.apply, torch.empty, torch.empty_strided = None, *map(kept, ALLOCATORS)
     found += [fast(images, **own) for images, own in calls[4:]] + [
         mixer(*own) for own in labelled[1:]
     ]
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    return len(fast._tapes)
+    return len(fast._recorder)
 
 
 def test_on_a_gpu_a_tape_launches_with_bare_addresses():

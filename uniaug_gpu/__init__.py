@@ -1,26 +1,20 @@
 """Per-image augmentation of whole batches on a GPU or a CPU, byte-identical to Pillow."""
 
-import sys
-
 from uniaug_gpu import transforms
 from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.attention.sdpa import scaled_dot_product_attention
 from uniaug_gpu.core.spaces import RANGES, CustomOp
-from uniaug_gpu.images.lists import ImageList, collate
+from uniaug_gpu.images.collating import collate
+from uniaug_gpu.images.lists import ImageList
 from uniaug_gpu.images.reading import read_images
+from uniaug_gpu.inputs.points import visible
 from uniaug_gpu.interop.of_timm import create_transform
 from uniaug_gpu.interop.of_torchvision import from_torchvision
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.runtime.functional import apply, chosen_backend
-from uniaug_gpu.runtime.targets import visible
 from uniaug_gpu.sheets import contact_sheet
 from uniaug_gpu.transforms import *  # noqa: F403
-
-# The first release kept its public names in these modules too.
-for _name in ("compose", "functional", "policies", "spaces"):
-    globals()[_name] = sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
-module = sys.modules[f"{__name__}.module"] = sys.modules[f"{__name__}.runtime.module"]
 
 __version__ = "0.1.0"
 __all__ = [

@@ -16,13 +16,15 @@ from torch import Tensor
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.core.forms import Form
-from uniaug_gpu.core.steps import Normalize
+from uniaug_gpu.core.steps import Normalize, Step
 from uniaug_gpu.images import tv_classes
-from uniaug_gpu.images.lists import as_tensors
-from uniaug_gpu.runtime import mask_settings
+from uniaug_gpu.images.converting import as_labels, looked_up
+from uniaug_gpu.images.lists import ImageList
+from uniaug_gpu.inputs.images import as_tensors
+from uniaug_gpu.inputs.points import visible
+from uniaug_gpu.runtime.compiler import compile_program
 from uniaug_gpu.runtime.module import Augmentation
-from uniaug_gpu.runtime.parts import Part, leaves, mixing
-from uniaug_gpu.runtime.targets import visible
+from uniaug_gpu.runtime.places import Group, Part, ends_in_views, flatten, places_in
 from uniaug_gpu.transforms import Compose
 
 MOST_IMAGES, MOST_DRAWS = 256, 32
@@ -47,15 +49,15 @@ def _colour(number: int) -> tuple[int, ...]:
     return tuple(round(255 * own) for own in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.85, 1))
 
 
-def _steps(parts: list[Part]) -> list[Any]:
+def _steps(parts: list[Part]) -> list[Step]:
     """Those that set the units. Every branch of a choice should agree, so the first speaks."""
-    found = []
+    steps = []
     for part in parts:
-        if part.facts is not None:
-            found.append(part.module._step)
-        elif part.inner is not None:
-            found += _steps(part.branches[0] if part.branches else part.inner)
-    return found
+        if isinstance(part, Group):
+            steps += _steps(part.branches[0])
+        elif part.step is not None:
+            steps.append(part.step)
+    return steps
 
 
 def _in_source_units(image: Tensor, source: Tensor, parts: list[Part]) -> Tensor:
@@ -89,7 +91,7 @@ def _window(image: Tensor) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _tinted(picture: Image.Image, mask: Tensor, ignore: float) -> Image.Image:
+def _tinted(picture: Image.Image, mask: Tensor, ignore: float | None) -> Image.Image:
     """Labels get a colour each, and so do the planes of instances. 0 stays clear."""
     planes = tv_classes.plain(mask).cpu().reshape(-1, *mask.shape[-2:])
     labels = planes.float().nan_to_num().round().long().numpy()
@@ -106,7 +108,11 @@ def _tinted(picture: Image.Image, mask: Tensor, ignore: float) -> Image.Image:
 
 
 def _picture(
-    image: Tensor, window: tuple[float, float], side: int, targets: dict[str, Any], ignore: float
+    image: Tensor,
+    window: tuple[float, float],
+    side: int,
+    targets: dict[str, Any],
+    ignore: float | None,
 ) -> Image.Image:
     levels = ((image - window[0]) * (255 / (window[1] - window[0]))).nan_to_num().round()
     picture = Image.fromarray(
@@ -171,18 +177,14 @@ def laid_out(rows: list[list[Cell]], side: int | None = None) -> Image.Image:
 
 def _views(parts: list[Part]) -> list[list[Part]]:
     """The parts that each view goes through."""
-    if not (parts and parts[-1].is_views):
-        return [parts]
-    return [parts[:-1] + branch for branch in parts[-1].branches or []]
+    views = ends_in_views(parts)
+    return [parts[:-1] + branch for branch in views.branches] if views else [parts]
 
 
-def _ops(row: list[Any], parts: list[Part], view: int, is_single: bool) -> list[str]:
+def _ops(row: list[Any], parts: list[Part], view: list[Part], is_one_step: bool) -> list[str]:
     """One image's ops in one view."""
-    steps = [row] if is_single else row
-    if parts and parts[-1].is_views:
-        counts = [len(leaves(own)) for own in (parts[:-1], *(parts[-1].branches or []))]
-        steps = steps[: counts[0]] + steps[sum(counts[: view + 1]) : sum(counts[: view + 2])]
-    return [label(op) for step in steps for op in step] or ["no op"]
+    by_place = dict(zip(places_in(parts), [row] if is_one_step else row, strict=True))
+    return [label(op) for place in places_in(view) for op in by_place[place]] or ["no op"]
 
 
 def contact_sheet(
@@ -217,8 +219,18 @@ def contact_sheet(
     pipeline = (
         copy.deepcopy(pipeline) if isinstance(pipeline, Augmentation) else Compose([pipeline])
     )
-    images, parts = as_tensors(images, arrays=pipeline._takes_arrays()), pipeline._parts()
-    given = {"masks": as_tensors(masks, masks=True), "boxes": boxes, "keypoints": keypoints}
+    outline = pipeline._outline([], pipeline.training)
+    parts, program = flatten(outline, arguments.TENSOR)[0], compile_program(outline)
+    images, _, palettes = as_tensors(images, pipeline._starts_with_arrays())
+    if palettes is not None:
+        images = (
+            looked_up(images, palettes)
+            if isinstance(images, list)
+            else looked_up([images], palettes)[0]
+        )
+    is_list = isinstance(masks, (list, tuple, ImageList))
+    masks = [as_labels(mask) for mask in masks] if is_list else as_labels(masks)
+    given = {"masks": masks, "boxes": boxes, "keypoints": keypoints}
     given = {kind: own for kind, own in given.items() if own is not None}
     if getattr(images, "ndim", 0) == 3:
         images, given = [images], {kind: [own] for kind, own in given.items()}
@@ -227,9 +239,11 @@ def contact_sheet(
         raise ValueError(f"a contact sheet takes 1 to {MOST_IMAGES} (C, H, W) images, got {got}")
     if names is not None and len(names) != len(images):
         raise ValueError(f"{len(images)} images need as many names, got {len(names)}")
-    ignore = mask_settings.fill(parts) if ignore_index is None else ignore_index
+    ignore = next(iter(program.mask_fills), None) if ignore_index is None else ignore_index
+    if ignore is None and "masks" in given and not given["masks"][0].is_floating_point():
+        ignore = 255  # only to show the padding
     options: dict[str, Any] = {"ignore_index": ignore, "flip_pairs": flip_pairs}
-    if any(own.facts is not None and own.facts.needs_labels for own in mixing(parts)):
+    if any(getattr(place.step, "classes", None) for place in places_in(parts)):
         options["labels"] = torch.zeros(len(images), dtype=torch.int64)
 
     def shown(image: Tensor) -> Tensor:
@@ -254,7 +268,7 @@ def contact_sheet(
             found = [each[view] for each in out[: 1 + len(given)]] if own is not parts else out
             for row, ops in enumerate(plan.tolist()):
                 image = _in_source_units(tv_classes.plain(found[0][row]), images[row], own)
-                lines = _ops(ops, parts, view, plan.widths is None)
+                lines = _ops(ops, parts, own, plan.widths is None)
                 rows[row].append(cell(row, image, dict(zip(given, found[1:], strict=False)), lines))
     for row, image in enumerate(images):
         lines = ["original"] if names is None else [str(names[row]), "original"]

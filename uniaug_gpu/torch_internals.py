@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -79,16 +78,3 @@ def constant_when_traced(function: Function) -> Function:
     """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
-
-
-def constant_of_module(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The same for a function of one module, which torch 2.11's Dynamo cannot pass by itself."""
-
-    @constant_when_traced
-    def by_address(address: int) -> Any:
-        return function(ctypes.cast(address, ctypes.py_object).value)
-
-    def call(module: Any) -> Any:
-        return by_address(id(module))
-
-    return call

@@ -35,7 +35,7 @@ def _on_cpu(images: Any) -> Any:
 
 
 def _whole_batches(work: Workload) -> None:
-    if work.given in ("list", "each"):
+    if work.given in ("list", "each", "pillow"):
         raise Unavailable("it is timed only on whole batches of one size")
 
 
@@ -58,6 +58,8 @@ def _ours(work: Workload, backend: str) -> Call:
         work.check_alike("our kornia back end", module(work.data[0]))
     else:
         _check_exact(work, module)
+    if work.given == "pillow":
+        return _each_picture(work, _Pictures(work, module))
     if work.given == "each":
         return work.rotating(lambda images: torch.stack([module(image) for image in images]))
     if work.given != "index":
@@ -81,12 +83,9 @@ def _copy(work: Workload) -> Call:
 class _Pictures(torch.utils.data.Dataset[Tensor]):
     """Decoded Pillow images, so that the workers do nothing but augment."""
 
-    def __init__(self, work: Workload, api: str) -> None:
+    def __init__(self, work: Workload, transform: Callable[[Any], Tensor]) -> None:
         self.pictures = [to_pillow(picture) for picture in work.pictures]
-        on_cpu: dict[str, Any] = {"pillow": True, "device": torch.device("cpu")}
-        self.transform = with_torchvision.pipeline(
-            work.steps, api=with_torchvision.APIS[api], **on_cpu
-        )
+        self.transform = transform
 
     def __getitem__(self, row: int) -> Tensor:
         return self.transform(self.pictures[row % len(self.pictures)])
@@ -97,21 +96,29 @@ def _checked(work: Workload, name: str, call: Call, *, per_image: bool = True) -
     return call
 
 
-def _pillow(work: Workload, api: str) -> Call:
-    pictures, batch = _Pictures(work, api), work.shape[0]
+def _for_pillow(work: Workload, api: str) -> _Pictures:
+    on_cpu: dict[str, Any] = {"pillow": True, "device": torch.device("cpu")}
+    transform = with_torchvision.pipeline(work.steps, api=with_torchvision.APIS[api], **on_cpu)
+    return _Pictures(work, transform)
 
+
+def _each_picture(work: Workload, pictures: _Pictures) -> Call:
     def call(count: int) -> Tensor:
-        rows = range(count * batch, (count + 1) * batch)
+        rows = range(count * work.shape[0], (count + 1) * work.shape[0])
         return torch.stack([pictures[row] for row in rows]).to(work.device)
 
-    return _checked(work, "Pillow", call)
+    return call
+
+
+def _pillow(work: Workload, api: str) -> Call:
+    return _checked(work, "Pillow", _each_picture(work, _for_pillow(work, api)))
 
 
 def _pillow_workers(work: Workload, workers: int) -> Call:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about as many workers as cores, and about forking
         loader = DataLoader(
-            _Pictures(work, "v1"),
+            _for_pillow(work, "v1"),
             work.shape[0],
             sampler=itertools.count(),
             num_workers=workers,
@@ -161,7 +168,7 @@ def rivals(work: Workload) -> Iterator[Rival]:
 
     on_gpu, outside = work.device.type == "cuda", {"uses_torch_memory": False}
     backend, cores = resolve("auto", work.device.type), usable_cores()
-    capturable = backend == "triton" and work.given != "list"
+    capturable = backend == "triton" and work.given not in ("list", "pillow")
     yield rival("uniaug", _ours, "auto", capturable=capturable, note=f"{backend} back end")
     if not on_gpu and cores != torch.get_num_threads():
         yield rival("uniaug, all cores", _ours, "auto", threads=cores, note=f"{cores} threads")

@@ -18,8 +18,9 @@ from uniaug_gpu.pictures import photo_crops
 
 _DISTINCT = 256  # pictures; a larger batch repeats them, in memory of its own
 # How ours is called. "index" also picks its rows from a data set. "list" has mixed sizes, of which
-# the shape's is typical. "each" is one image a call, as in a data set's `__getitem__`.
-Given = Literal["batch", "index", "list", "each"]
+# the shape's is typical. "each" is one image a call, as in a data set's `__getitem__`, and
+# "pillow" is the same on Pillow images.
+Given = Literal["batch", "index", "list", "each", "pillow"]
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,8 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     one_thread = "uniaug|Pillow, torchvision v.|torchvision, per image"
     for name, steps in (("UniformAugment", policies[:1]), (_TRIVIAL, trivial_pipeline(224))):
         yield case(f"{name}, one image a call", steps, 64, (224, 224), one_thread, "each")
+    name = "Crop, flip, normalise, one Pillow image a call"
+    yield case(name, trivial_pipeline(32)[1:], 256, (32, 32), one_thread, "pillow")
     yield case("ImageNet pipeline", imagenet_pipeline(), large, (375, 500))
     for name in ua.RANGES["default"]:
         for batch, size in sizes:

@@ -23,7 +23,7 @@ from uniaug_gpu.benchmarks.tuning.workers import compilers
 from uniaug_gpu.kernels.augment import table
 from uniaug_gpu.kernels.augment.settings import Launch
 from uniaug_gpu.pictures import photo_crops
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 Shape = tuple[int, int, int]  # batch, height, width
 _SHAPES: dict[str, Shape] = {

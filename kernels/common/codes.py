@@ -109,6 +109,7 @@ BLENDS = _having(Trait.BLENDS)
 MEASURES = _having(Trait.MEASURES)
 BY_PIXEL = _having(Trait.BY_PIXEL)
 COMMON = LEVEL_OPS - BY_PIXEL  # what every policy can replay
+PADS = MOVES - {HFLIP, VFLIP}  # they may bring in pixels from outside
 SHEARS = frozenset((SHEAR_X, SHEAR_Y))
 TRANSLATIONS = frozenset((TRANSLATE_X, TRANSLATE_Y))
 

@@ -67,8 +67,8 @@ class Launch:
         return directly
 
 
-class Record(list[tuple[Launch, dict[str, Tensor]]]):
-    """Launches, with the tensors that each was given."""
+class Record(list[Any]):
+    """What a back end noted of each launch. Triton's notes the `Launch` and its tensors."""
 
     is_whole = True  # they were all of the work, and no table was made for this call alone
 
@@ -86,8 +86,12 @@ def launch_exact(
     fixed = {name: value for name, value in arguments.items() if name not in tensors}
     launch = Launch(kernel, grid, options, **fixed)
     launch(**tensors)
+    note((launch, tensors))
+
+
+def note(launch: object) -> None:
     if (record := _record.get()) is not None:
-        record.append((launch, tensors))
+        record.append(launch)
 
 
 def unrecorded() -> None:
@@ -98,7 +102,7 @@ def unrecorded() -> None:
 
 @contextmanager
 def recording() -> Iterator[Record]:
-    """Collect each `launch_exact` of the block."""
+    """Collect each launch of the block."""
     record = Record()
     token = _record.set(record)
     try:

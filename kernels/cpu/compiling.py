@@ -29,7 +29,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 def _compile(function: FunctionType, arguments: tuple[Type, ...], name: str) -> CompileResult:
     renamed = FunctionType(function.__code__, function.__globals__)
     renamed.__qualname__ = name  # symbols from different processes must not clash
-    callback = CFunc(renamed, (arguments, numba.void), {}, _OPTIONS)
+    callback: Any = CFunc(renamed, (arguments, numba.void), {}, _OPTIONS)
     return callback._compile_uncached()
 
 

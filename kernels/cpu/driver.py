@@ -33,7 +33,7 @@ from uniaug_gpu.kernels.cpu.records import (
     Image,
     Job,
     Task,
-    packed,
+    pack_job,
 )
 
 _MOST_THREADS = 1024
@@ -172,7 +172,7 @@ def driver_kernel(address: int, thread: int) -> None:
 
 
 @functools.cache
-def start() -> Callable[[bytes, int], None]:
+def start() -> Callable[[Any, int], None]:
     """Compile or load the driver, which raises if Numba cannot work here."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set")
@@ -193,7 +193,10 @@ if hasattr(os, "register_at_fork"):
 def run(job: Job, threads: int, memory: Any) -> None:
     """Do a job on this thread and `threads - 1` others. `memory` owns all that it points to, and
     the others hold it, in case this one is interrupted."""
-    driver, record = start(), packed(job)
+    driver, record = start(), pack_job(*job)
+    if threads == 1:
+        driver(record, 0)
+        return
     busy = [threading.Lock() for _ in range(1, threads)]
 
     def help_out(thread: int, _: Any) -> None:

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from uniaug_gpu.kernels.common.samplers import flat_fields
-
 SLACK = 64
 LEAST_WORK = 8192  # bytes that every kernel has to work in
 SCRATCH, OUTPUT, IN_PLACE = range(3)  # where a stage writes
@@ -147,10 +145,8 @@ def _layout(kind: Any) -> str:
     return "".join(map(_layout, typing.get_args(kind) or typing.get_type_hints(kind).values()))
 
 
-_STRUCTS = {kind: struct.Struct(_layout(kind)) for kind in (Image, Stage, Job, Draw)}
 IMAGE, STAGE, TASK, JOB, DRAW = map(numba_type, (Image, Stage, Task, Job, Draw))
-
-
-def packed(record: Any) -> bytes:
-    """A record as a kernel reads it from a span."""
-    return _STRUCTS[type(record)].pack(*(flat_fields(record) if type(record) is Stage else record))
+# Each takes a record's numbers, and gives the bytes that a kernel reads it from.
+pack_image, pack_stage, pack_job, pack_draw = (
+    struct.Struct(_layout(kind)).pack for kind in (Image, Stage, Job, Draw)
+)

@@ -43,9 +43,8 @@ class Axis(NamedTuple):
 def work_bytes(channels: int, size: Any, out: Any, item: int) -> Any:
     """The most that a kernel needs, for a source and a result of these heights and widths, with
     values of `item` bytes. They may be arrays."""
-    tables = sum(
-        32 * np.maximum(side, own) + 36 * own + 128 for side, own in zip(size, out, strict=True)
-    )
+    taps = np.maximum(size[0], out[0]) + np.maximum(size[1], out[1])
+    tables = 32 * taps + 36 * (out[0] + out[1]) + 256
     strips = (channels * size[1] + BLOCK) * LANES
     return tables + item * (strips + channels * (size[0] + LANES) * (out[1] + LANES)) + 256
 

@@ -117,7 +117,7 @@ def test_gated_steps_fuse_with_their_neighbours():
 def test_an_image_and_its_mask_take_one_whole_branch():
     images, branches = (
         mixed(300, 3, (4, 5)),
-        [ua.RandomHorizontalFlip(1), torch.bitwise_not, ua.Identity()],
+        [ua.RandomHorizontalFlip(1), ua.Lambda(torch.bitwise_not, moves=False), ua.Identity()],
     )
     found, masks = ua.RandomChoice(branches, [2, 1, 1], seed=0)(images, masks=images[:, 0])
     flipped, inverted, kept = (
@@ -206,17 +206,12 @@ def test_augmix_is_the_weighted_sum_of_its_chains():
 
 def test_views_have_their_own_draws_and_share_the_source():
     images, seen = mixed(4), []
-    spy = ua.Compose([lambda x: seen.append(x.data_ptr()) or x, ua.RandomResizedCrop(8)])
+    spy = ua.Compose(
+        [ua.Lambda(lambda x: seen.append(x.data_ptr()) or x, moves=False), ua.RandomResizedCrop(8)]
+    )
     views, masks = ua.MultiView([spy] * 3)(images, masks=images[:, 0])
     assert seen == [images.data_ptr()] * 3
     assert len({view.sum().item() for view in views}) == len(masks) == 3
-
-
-def test_a_random_step_of_torchvision_warns_once():
-    pipeline = ua.Compose([v2.CenterCrop(9), v2.Compose([v2.ColorJitter(0.5)])])
-    with pytest.warns(UserWarning, match="ColorJitter draws once for the whole batch") as caught:
-        [pipeline(mixed(2)) for _ in range(2)]
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("name", ["blur", "noise", "mixup", "solarize_add"])

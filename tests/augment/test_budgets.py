@@ -38,7 +38,7 @@ def other_calls():
     steps += [ua.RandomVerticalFlip(), ua.SubPolicies([[]], interpolation="bilinear"), jitter]
     whole = ua.Compose([*steps, crop, *finish], seed=0, backend="triton")
     listed = [zeros((9, 9), torch.bfloat16)[0]] * 2
-    yield "everything", lambda: whole(listed, masks=listed)
+    yield "everything", lambda: whole(listed, masks=listed, ignore_index=255)
     policy = ua.Compose([ua.RandomResizedCrop(68), ua.RandAugment(1)], backend="triton")
     yield "channels_last", lambda: policy(zeros((9, 9)).contiguous(memory_format=last))
     fused = ua.Compose([ua.RandAugment(1), ua.Normalize(0, 1), ua.Cutout(2)], backend="triton")
@@ -183,7 +183,7 @@ def test_an_affine_warp_with_a_flip_and_normalising_is_one_pass_without_float64(
 def warp_calls():
     def on(images, *steps):
         masks = [own[0] for own in images] if isinstance(images, list) else images[:, 0]
-        return lambda: ua.Compose(steps, backend="triton")(images, masks=masks)
+        return lambda: ua.Compose(steps, backend="triton")(images, masks=masks, ignore_index=255)
 
     steps = ua.RandomScaledCrop(99), ua.RandomPerspective(interpolation="bicubic")
     yield "perspective", on(zeros((80, 90), count=2), *steps)

@@ -174,7 +174,7 @@ def test_a_nested_pipeline_draws_as_a_flat_one():
 
 def test_nothing_is_random_in_eval(engine):
     images = mixed(3, 3, (24, 32)).to(engine.device)
-    steps = [ua.RandomResizedCrop(24), policy(), ua.RandomCrop(20, 2), flip(1), ua.PCALighting()]
+    steps = [ua.RandomResizedCrop(24), policy(), ua.RandomCrop(20, 2), flip(0.99), ua.PCALighting()]
     steps += [ua.ColorJitter(1), normalize(), ua.Cutout(8), ua.RandomErasing(1)]
     pipeline = ua.Compose(steps, seed=0, backend=engine.backend).eval()
     assert_same(pipeline(images), normalize()(F.center_crop(images, [20, 20]).cpu()))

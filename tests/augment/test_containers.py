@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import warnings
 
 import pytest
 import torch
@@ -15,6 +14,7 @@ from support.images import assert_same, mixed
 
 IMAGES = mixed(8, 3, (12, 14))
 MASKS = IMAGES[:, 0].long()
+TARGETS = {"masks": MASKS, "ignore_index": 255}
 
 
 def flip():
@@ -24,49 +24,88 @@ def flip():
 @pytest.mark.parametrize(
     "hidden",
     [
-        lambda: v2.RandomApply([flip()], 1),
-        lambda: v2.RandomApply([flip()], 0.0001),
         lambda: nn.Sequential(nn.Identity(), ua.Compose([ua.RandAugment()])),
-        lambda: v1.Compose([flip()]),
-        lambda: lambda images, own=flip(): own(images),  # noqa: B008
+        lambda: lambda images: images.flip(-1),
         lambda: lambda images: ua.apply(images, ua.Plan.from_list([[("vflip",)]] * 8)),
         lambda: v2.functional.horizontal_flip,
         lambda: functools.partial(v1.functional.rotate, angle=9),
-        lambda: v2.RandomHorizontalFlip(),
         lambda: v1.RandomOrder([v1.RandomRotation(9)]),
+        lambda: ua.Lambda(torch.clone, moves=True),
+        lambda: ua.PerImage(torch.clone),
     ],
 )
 def test_masks_are_never_left_behind(hidden):
     pipeline = ua.Compose([hidden()])
     assert pipeline(IMAGES).shape == IMAGES.shape
-    with pytest.raises(ValueError, match="masks cannot follow"):
+    with pytest.raises(ValueError, match=r"masks cannot follow.*moves=False"):
         pipeline(IMAGES, masks=MASKS)
-    assert torch.equal(flip()(IMAGES), IMAGES.flip(3))  # the refusal does not outlast the call
 
 
-def test_a_step_that_moves_nothing_may_hide():
-    colours = ua.UniformAugment(ranges={"equalize": None}), ua.SubPolicies([[("invert", 1)]])
-    hidden = nn.Sequential(ua.ColorJitter(0.5), *colours, flip().eval(), v2.RandomInvert())
-    assert torch.equal(ua.Compose([hidden, flip()])(IMAGES, masks=MASKS)[1], MASKS.flip(2))
+@pytest.mark.parametrize(
+    "holder", [lambda step: v2.RandomApply([step], 1), lambda step: v1.Compose([step])]
+)
+def test_masks_follow_our_steps_inside_torchvisions_containers(holder):
+    assert torch.equal(ua.Compose([holder(flip())])(IMAGES, masks=MASKS)[1], MASKS.flip(2))
 
 
-def test_a_shared_step_that_another_pipeline_switched_is_named():
-    shared = flip()
-    train, scoring = ua.Compose([shared]), ua.Compose([shared]).eval()
-    with pytest.warns(UserWarning, match=r"RandomHorizontalFlip .* to \.eval\(\)"):
-        train(IMAGES)
-    train.train()
-    with pytest.warns(UserWarning, match=r"RandomHorizontalFlip .* to \.train\(\)"):
-        scoring(IMAGES)
+@pytest.mark.parametrize("kind", [ua.Lambda, ua.PerImage])
+def test_a_step_that_is_declared_to_move_nothing_runs_beside_targets(kind):
+    steps = [kind(torch.bitwise_not, moves=False), nn.Identity(), flip()]
+    images, masks = ua.Compose(steps)(IMAGES, masks=MASKS)
+    assert torch.equal(images, ~IMAGES.flip(3))
+    assert torch.equal(masks, MASKS.flip(2))
 
 
-def test_steps_that_are_switched_on_purpose_or_never_random_get_no_warning():
-    shared = ua.Normalize(0, 1)
-    pipeline = ua.Compose([flip(), ua.Compose([flip()]).eval(), shared]).train()
-    ua.Compose([shared]).eval()
-    pipeline.transforms[0].eval()
-    with warnings.catch_warnings(action="error"):
-        assert torch.equal(pipeline(IMAGES), shared(IMAGES).flip(3))
+def turn():
+    return ua.RandomRotation((80, 100))
+
+
+def is_applied(pipeline):
+    return not torch.equal(pipeline(IMAGES), IMAGES)
+
+
+@pytest.mark.parametrize("build", [turn, lambda: ua.Compose([turn()]), ua.AugMix])
+def test_each_pipeline_keeps_its_own_mode_for_a_shared_step(build):
+    shared = build()
+    train, validate = ua.Compose([shared]), ua.Compose([shared]).eval()
+    for _ in range(2):
+        assert (is_applied(train), is_applied(validate)) == (True, False)
+        train.train()
+
+
+def test_a_step_that_is_switched_on_purpose_keeps_that_mode_until_its_pipeline_is():
+    step = turn().eval()
+    pipeline = ua.Compose([step])
+    ua.Compose([step]).eval()
+    assert not is_applied(pipeline)
+    assert is_applied(pipeline.train())
+    pipeline.eval().transforms[0].train()
+    assert is_applied(pipeline)
+
+
+@pytest.mark.parametrize(
+    ("step", "draws"),
+    [
+        (flip(), False),
+        (ua.RandomVerticalFlip(1), False),
+        (ua.RandomInvert(1), False),
+        (ua.RandomSolarize(100, 1), False),
+        (ua.ColorJitter((1.5, 1.5)), False),
+        (ua.RandomRotation((30, 30)), False),
+        (ua.RandomAffine((0, 0), scale=(0.5, 0.5)), False),
+        (ua.RandomHorizontalFlip(0.99), True),
+        (ua.ColorJitter((1.5, 1.5), (0.5, 0.5)), True),  # their order
+        (ua.RandomAffine((0, 0), translate=(0.5, 0.5)), True),
+        (ua.RandomRotate90(), True),
+    ],
+    ids=repr,
+)
+def test_in_eval_a_step_runs_only_if_it_draws_nothing(step, draws):
+    images = IMAGES[..., :12]
+    expected = images if draws else step(images)
+    same, changed = ua.MultiView([ua.Identity(), step]).eval()(images)
+    assert torch.equal(same, images)
+    assert torch.equal(changed, expected)
 
 
 class Inverted(ua.RandomCrop):
@@ -80,8 +119,8 @@ def around(step):
 
 def test_a_subclass_is_called_and_keeps_the_seed_the_masks_and_the_plan():
     own, plain = around(Inverted(9, 2)), around(ua.RandomCrop(9, 2))
-    plan, (expected, moved) = copy.deepcopy(own).sample(IMAGES), plain(IMAGES, masks=MASKS)
-    for found in (own(IMAGES, masks=MASKS), own(IMAGES, masks=MASKS, plan=plan)):
+    plan, (expected, moved) = copy.deepcopy(own).sample(IMAGES), plain(IMAGES, **TARGETS)
+    for found in (own(IMAGES, **TARGETS), own(IMAGES, **TARGETS, plan=plan)):
         assert torch.equal(found[0], ~expected)
         assert torch.equal(found[1], moved)
 
@@ -92,8 +131,8 @@ def test_a_subclass_that_samples_keeps_them_too():
             return super().forward(images, plan=self.sample(images))
 
     own, plain = around(Logging()), around(ua.RandAugment())
-    plan, expected = copy.deepcopy(own).sample(IMAGES), plain(IMAGES, masks=MASKS)
-    for found in (own(IMAGES, masks=MASKS), own(IMAGES, masks=MASKS, plan=plan)):
+    plan, expected = copy.deepcopy(own).sample(IMAGES), plain(IMAGES, **TARGETS)
+    for found in (own(IMAGES, **TARGETS), own(IMAGES, **TARGETS, plan=plan)):
         assert all(map(torch.equal, found, expected))
 
 
@@ -174,5 +213,5 @@ def test_a_step_may_return_float64_or_a_gradient():
     assert ua.Compose([torch.Tensor.double, flip()])(IMAGES).equal(IMAGES.double().flip(3))
     weight = torch.ones((), requires_grad=True)
     assert ua.Compose([lambda x: x * weight, flip()])(IMAGES).requires_grad
-    with pytest.warns(UserWarning, match="passes none"):
+    with pytest.raises(RuntimeError, match="has no gradient"):
         ua.Compose([lambda x: x * weight, flip()], backend="numba")(IMAGES)

@@ -49,6 +49,8 @@ def test_every_channel_is_treated_as_a_grey_image_is(engine, name):
         ]
     for number, (dtype, channels) in enumerate(forms):
         images, values = deep(dtype, channels)
+        if name == "normalize" and dtype == torch.uint8:
+            values = [value / 255 for value in values]
         module = STEPS[name](values)
         module.backend, plan = "torch", module.sample(images)
         expected, module.backend = module(images, plan=plan), engine.backend
@@ -94,9 +96,13 @@ def test_a_whole_pipeline_on_a_list(engine):
     images = [images[0], images[1, :, 2:, 1:]]
     masks = [own[0].int() for own in images]
     found = pipeline(engine.backend)(
-        [own.to(engine.device) for own in images], masks=[own.to(engine.device) for own in masks]
+        [own.to(engine.device) for own in images],
+        masks=[own.to(engine.device) for own in masks],
+        ignore_index=255,
     )
-    for own, expected in zip(found, pipeline("torch")(images, masks=masks), strict=True):
+    for own, expected in zip(
+        found, pipeline("torch")(images, masks=masks, ignore_index=255), strict=True
+    ):
         assert_same(own, expected)
 
 
@@ -115,7 +121,7 @@ def test_sixteen_bits_are_converted_as_torchvision_does(dtype):
         ours, theirs = (T.ToDtype(torch.float32, scale=scale) for T in (ua, v2))
         torch.testing.assert_close(ours(images), theirs(images))
     torch.testing.assert_close(ua.Normalize(1000, 500)(images), (images.float() - 1000) / 500)
-    with pytest.warns(UserWarning, match="ToDtype"):
+    with pytest.raises(ValueError, match="ToDtype"):
         ua.Normalize(0.45, 0.22)(images)
 
 

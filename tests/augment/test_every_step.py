@@ -13,7 +13,7 @@ from support.steps import CASES, LAST, ONE_OP, PLANAR, bound
 from uniaug_gpu.core import steps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.reference import pillow_labels, pillow_step
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 OPS = [
     *(("identity",), ("shear_x", 0.3), ("shear_y", -0.2), ("translate_x", 0.2), ("hflip",)),
@@ -132,7 +132,7 @@ ENDINGS = [
     lambda: ua.Normalize(0.5, 2, dtype=torch.float16, memory_format=LAST),
     *(ua.RandomHorizontalFlip, ua.PCALighting, lambda: ua.Cutout(3, fill=1)),
     *(lambda: ua.RandomResizedCrop(9), lambda: ua.RandomCrop(8, 2, True)),
-    *(lambda: ua.GaussianBlur(5), lambda: ua.RandomApply([ua.GaussianNoise()])),
+    *(lambda: ua.GaussianBlur(5), lambda: ua.RandomApply([ua.GaussianNoise(clip=False)])),
 ]
 # These end a pipeline, or need more than the one grey channel and few pixels that others may leave.
 LATE = "normalize", "to half", "lighting", "one grey", "free noise", "random erasing", "unscaled"

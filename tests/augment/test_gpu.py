@@ -106,7 +106,11 @@ def test_only_the_first_float_call_syncs(side):
     module(floats)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        found = [module(floats), module(images, index=index), module(images, masks=images)[0]]
+        found = [
+            module(floats),
+            module(images, index=index),
+            module(images, masks=images, ignore_index=255)[0],
+        ]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert [len(batch) for batch in found] == [4, 2, 4]

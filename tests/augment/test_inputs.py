@@ -132,7 +132,7 @@ def test_wild_plans_stay_in_bounds(path, unchecked, interpolation):
     ops = ops[torch.randperm(48)].view(12, 4)
     plan = ua.Plan(*wild_plan(ua.Plan.from_list([[("invert",)] * 4] * 12), ops))
     options = {"interpolation": interpolation, "backend": path.backend, "masks": images[:, 0]}
-    found, masks = ua.apply(images, plan.to(path.device), **options)
+    found, masks = ua.apply(images, plan.to(path.device), **options, ignore_index=255)
     assert found.cpu().shape == images.shape
     assert masks.shape == (12, 9, 12)
 
@@ -146,7 +146,7 @@ def test_wild_crops_and_boxes_stay_in_bounds(path, unchecked, padding):
     images = mixed(8, 3, (9, 12)).to(path.device)
     plan = pipeline.sample(images)
     plan.ops, plan.values = wild_plan(plan, None)
-    found, masks = pipeline(images, plan=plan, masks=images[:, 0])
+    found, masks = pipeline(images, plan=plan, masks=images[:, 0], ignore_index=255)
     assert found.cpu().shape == (8, 3, 8, 8)
     assert masks.shape == (8, 8, 8)
 

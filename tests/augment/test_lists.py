@@ -80,7 +80,10 @@ PIPELINES = {
     ],
     "crops around a policy": lambda: [ua.RandomCrop(15), ua.RandomEqualize(), ua.Grayscale()],
     "policy, then crop": lambda: [ua.RandomApply([ua.RandAugment()]), ua.RandomCrop(15, 2)],
-    "a function": lambda: [ua.RandomApply([lambda x: 255 - x]), ua.RandomHorizontalFlip()],
+    "a function": lambda: [
+        ua.RandomApply([ua.Lambda(lambda x: 255 - x, moves=False)]),
+        ua.RandomHorizontalFlip(),
+    ],
 }
 
 
@@ -90,7 +93,7 @@ def test_one_seed_gives_the_same_pipeline(device, backend, name):
     results = []
     for own, there in ((backend, device if backend == "triton" else "cpu"), ("torch", "cpu")):
         images, pipeline = listed(there), ua.Compose(PIPELINES[name](), seed=1, backend=own)
-        results.append(pipeline(images, masks=[x[0].int() for x in images]))
+        results.append(pipeline(images, masks=[x[0].int() for x in images], ignore_index=255))
     for found, expected in zip(*results, strict=True):
         assert_each_same(found, expected)
         assert [x.stride() for x in found] == [x.stride() for x in expected]

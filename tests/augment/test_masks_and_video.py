@@ -19,7 +19,7 @@ def test_masks_get_the_geometry_alone_with_nearest_sampling(engine, interpolatio
     plan = ua.Plan.from_list(random_rows(chains, ranges="default"))
     images, masks = mixed(5, 1, (14, 18)).to(engine.device), torch.randint(200, (5, 14, 18))
     options = {"backend": engine.backend, "interpolation": interpolation}
-    _, found = ua.apply(images, plan, masks=masks.to(engine.device), **options)
+    _, found = ua.apply(images, plan, masks=masks.to(engine.device), **options, ignore_index=255)
     rows = [[op for op in row if op[0] in GEOMETRY] for row in plan.tolist()]
     assert_same(found, pillow_batch(masks[:, None].byte(), rows, fill=255)[:, 0].long())
 
@@ -63,11 +63,15 @@ def test_clips_with_an_index_and_masks(engine):
     steps = [ua.RandomResizedCrop(10), ua.RandAugment(), ua.RandomCrop(8, 1), ua.Normalize(0, 1)]
     pipeline = ua.Compose(steps, seed=0, backend=engine.backend)
     frames = [
-        copy.deepcopy(pipeline)(clips[:, frame], masks=masks[:, frame], index=index)
+        copy.deepcopy(pipeline)(
+            clips[:, frame], masks=masks[:, frame], index=index, ignore_index=255
+        )
         for frame in range(2)
     ]
     for found, own in zip(
-        pipeline(clips, masks=masks, index=index), zip(*frames, strict=True), strict=True
+        pipeline(clips, masks=masks, index=index, ignore_index=255),
+        zip(*frames, strict=True),
+        strict=True,
     ):
         assert_same(found, torch.stack(own, 1))
 

@@ -57,7 +57,7 @@ def test_a_full_graph_with_floats_masks_an_index_and_a_plan(engine):
 
     def step(module, data):
         plan = module.sample(data, index=index)
-        images, moved = module(data, plan=plan, index=index, masks=masks)
+        images, moved = module(data, plan=plan, index=index, masks=masks, ignore_index=255)
         return images, moved, ua.apply(data, policy.sample(data), backend=engine.backend, fill=0.5)
 
     policy = ua.RandAugment(seed=1)
@@ -76,7 +76,7 @@ def test_compiled_code_still_refuses_normalised_floats():
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_opcheck(engine, layout):
-    steps, backend = segment_text([ua.RandAugment(1)._facts.text]), engine.backend
+    steps, backend = segment_text([ua.RandAugment(1)._step]), engine.backend
     images = images_on(engine.device, 2).contiguous(memory_format=layout)
     state = torch.tensor([1, 2], device=engine.device)
     draw = state, None, steps, backend, 2, [12, 12], False, 0, images.device

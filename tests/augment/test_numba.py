@@ -37,10 +37,12 @@ def pipeline():
 
 def test_any_number_of_threads_gives_the_same_bytes(threads):
     images = mixed(61, 3, (100, 120))
-    expected = pipeline()(images, masks=images[:, 0])
+    expected = pipeline()(images, masks=images[:, 0], ignore_index=255)
     for count in (2, 3, 16):
         threads(count)
-        for found, own in zip(pipeline()(images, masks=images[:, 0]), expected, strict=True):
+        for found, own in zip(
+            pipeline()(images, masks=images[:, 0], ignore_index=255), expected, strict=True
+        ):
             assert_same(found, own)
 
 

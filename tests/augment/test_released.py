@@ -4,7 +4,6 @@
 """
 
 import hashlib
-import importlib
 import json
 import pickle
 from pathlib import Path
@@ -58,9 +57,9 @@ def plans(name, backend, device):
 def outputs(name, backend, device):
     """Images and masks: for uint8, for float16, and in `.eval()`."""
     module, images = ua.Compose(STEPS[name](), seed=5, backend=backend), pattern(6)
-    masks = images[:, 0].long().to(device)
-    found = [module(x.to(device), masks=masks) for x in (images, (images / 255).half())]
-    return [digest(*pair) for pair in (*found, module.eval()(images.to(device), masks=masks))]
+    masks = {"masks": images[:, 0].long().to(device), "ignore_index": 255}
+    found = [module(x.to(device), **masks) for x in (images, (images / 255).half())]
+    return [digest(*pair) for pair in (*found, module.eval()(images.to(device), **masks))]
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +84,6 @@ def test_seeded_plans(engine, golden, name):
 @pytest.mark.parametrize("name", STEPS)
 def test_seeded_outputs_and_masks(path, golden, name):
     assert outputs(name, path.backend, path.device) == golden["outputs"][name]
-
-
-def test_public_names_import_from_where_they_were():
-    places = {"compose": "Compose", "functional": "apply", "policies": "SubPolicies"}
-    places |= {"spaces": "CustomOp", "transforms": "Cutout", "attention": "masked_attention"}
-    for place, name in places.items():
-        assert getattr(importlib.import_module(f"uniaug_gpu.{place}"), name) is getattr(ua, name)
-    assert issubclass(ua.Compose, importlib.import_module("uniaug_gpu.module").Augmentation)
 
 
 def unpickled(name, golden):

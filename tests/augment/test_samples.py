@@ -163,17 +163,13 @@ def test_whole_boxes_of_odd_sizes_come_back_whole(form):
         assert_equal(ua.Compose(steps)(IMAGE, boxes)[1], boxes)
 
 
-def test_what_torchvision_would_do_otherwise_is_said():
-    mask, turn = tv_tensors.Mask(torch.ones(30, 44).byte()), ua.RandomRotation((30, 30), fill=255)
-    with pytest.warns(UserWarning, match="fill=255 colours only the image"):
-        assert turn(IMAGE, mask)[1][0, 0] == 0
-    with pytest.warns(UserWarning, match="always clipped"):
-        turn(IMAGE, v2.SetClampingMode(None)(TARGET["boxes"]))
-    for step in (v2.SanitizeBoundingBoxes(), v2.ConvertBoundingBoxFormat("XYWH")):
-        with pytest.raises(ValueError, match=f"{type(step).__name__}.*target that comes out"):
-            ua.Compose([step])(IMAGE, TARGET)
-        with pytest.raises(ValueError, match=f"{type(step).__name__}.*target that comes out"):
-            ua.from_torchvision(step)
+def test_steps_that_would_drop_objects_are_refused():
+    for pipeline in (
+        ua.Compose([v2.SanitizeBoundingBoxes()]),
+        ua.from_torchvision(v2.SanitizeBoundingBoxes()),
+    ):
+        with pytest.raises(ValueError, match=r"(?s)SanitizeBoundingBoxes.*target that comes out"):
+            pipeline(IMAGE, TARGET)
     with pytest.raises(ValueError, match="Lambda gets only the images"):
         ua.Lambda(torch.neg, tv_tensors.Mask)
 

@@ -119,11 +119,10 @@ def test_compiled_code_is_refused_in_a_checkpoint_too():
         out.sum().backward()
 
 
-def test_a_gradient_hook_only_gets_a_warning():
+def test_a_gradient_hook_repeats_nothing_so_it_may_draw():
     images, flip = torch.zeros(1, 1, 1, 2, requires_grad=True), ua.RandomHorizontalFlip(1, seed=0)
     images.register_hook(lambda gradient: flip(gradient))
-    with pytest.warns(UserWarning, match="backward pass"):
-        images.backward(torch.tensor([[[[1.0, 2.0]]]]))
+    images.backward(torch.tensor([[[[1.0, 2.0]]]]))
     assert images.grad.flatten().tolist() == [2, 1]
 
 

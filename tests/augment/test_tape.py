@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from uniaug_gpu.runtime import segment
+from uniaug_gpu.runtime import segments
 
 
 def twins(backend):
@@ -24,7 +24,7 @@ def test_repeated_calls_only_launch(kernels, monkeypatch):
     batches = mixed(9, 3, (16, 16)).split(3)
     expected = [plain(images) for images in batches]
     found = [taped(batches[0].to(kernels.device))]
-    monkeypatch.setattr(segment, "apply", None)
+    monkeypatch.setattr(segments, "apply", None)
     found += [taped(images.to(kernels.device)) for images in batches[1:]]
     assert_same(torch.cat(found), torch.cat(expected))
 
@@ -61,7 +61,7 @@ def test_lists_of_other_sizes_only_launch(kernels, monkeypatch):
         expected = plain(images)
         with monkeypatch.context() as patch:
             if images is not lists[0]:
-                patch.setattr(segment, "apply", None)
+                patch.setattr(segments, "apply", None)
             assert_same(taped([x.to(kernels.device) for x in images]), expected)
 
 
@@ -117,11 +117,11 @@ def test_masks_only_launch_even_if_they_once_shared_the_images_memory(kernels, m
     taped, plain = twins("triton")
     for call, images in enumerate(mixed(6, 3, (16, 16)).split(2)):
         there = images.to(kernels.device)
-        expected = plain(images, masks=images.flip(2) if call else images)
+        expected = plain(images, masks=images.flip(2) if call else images, ignore_index=255)
         with monkeypatch.context() as patch:
             if call == 2:
-                patch.setattr(segment, "apply", None)
-            found = taped(there, masks=there.flip(2) if call else there)
+                patch.setattr(segments, "apply", None)
+            found = taped(there, masks=there.flip(2) if call else there, ignore_index=255)
         assert_same(found[0], expected[0])
         assert_same(found[1], expected[1])
 

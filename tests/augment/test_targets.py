@@ -125,7 +125,7 @@ BLANK = torch.zeros(1, 1, 100, 100, dtype=torch.uint8)
 
 def test_a_box_does_not_swell_from_warp_to_warp():
     there, back = ua.RandomRotation((45, 45)), ua.RandomRotation((-45, -45))
-    for between in ([], [ua.RandomInvert()], [ua.Lambda(torch.clone)]):
+    for between in ([], [ua.RandomInvert()], [ua.Lambda(torch.clone, moves=False)]):
         torch.testing.assert_close(ua.Compose([there, *between, back])(BLANK, boxes=BOX)[1], BOX)
     reach = 15 / math.sqrt(2)
     expected = torch.tensor([[[50 - reach, 50 - reach, 50 + reach, 50 + reach]]])
@@ -234,7 +234,7 @@ def test_each_view_has_its_own_targets():
 def test_targets_compile_whole_and_follow_gradients():
     images, targets = scene()
     targets["boxes"] = [targets["boxes"][0], targets["boxes"][1, :0], targets["boxes"][2, :1]]
-    eager = ua.Compose([*detection().transforms, torch.abs], seed=5)
+    eager = ua.Compose([*detection().transforms, ua.Lambda(torch.abs, moves=False)], seed=5)
     compiled = torch.compile(copy.deepcopy(eager), fullgraph=True, backend="aot_eager")
     for _ in range(2):
         found = compiled(images, **targets, flip_pairs=[(0, 1)])
@@ -285,7 +285,11 @@ FLIP, TWO = ua.RandomHorizontalFlip(), BLANK.expand(2, -1, -1, -1)
         (ua.MixUp(), {"boxes": [BOX[0]] * 2}, "so boxes cannot follow"),
         (ua.CutMix(), {"keypoints": torch.zeros(2, 2)}, "so keypoints cannot follow"),
         (ua.AugMix(), {"boxes": [BOX[0]] * 2}, "so boxes cannot follow"),
-        (ua.Compose([lambda x: x[..., 1:]]), {"boxes": [BOX[0]] * 2}, "boxes cannot follow"),
+        (
+            ua.Compose([ua.Lambda(lambda x: x[..., 1:], moves=False)]),
+            {"boxes": [BOX[0]] * 2},
+            "boxes cannot follow",
+        ),
     ],
 )
 def test_errors_name_their_cause(step, targets, message):

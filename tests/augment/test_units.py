@@ -1,5 +1,6 @@
-"""Numbers that were probably meant in another unit get a warning that names it."""
+"""Numbers that were probably meant in another unit get an error that names it."""
 
+import json
 import warnings
 
 import pytest
@@ -27,15 +28,24 @@ BYTES = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
         (lambda: ua.Normalize(*BYTES)(mixed(1) / 255), "divide both by 255"),
         (lambda: ua.Normalize(0, 255)(mixed(1)), "divide both by 255"),
         (lambda: ua.Compose([ua.RandAugment(), ua.Normalize(*BYTES)])(mixed(1) / 255), "255"),
+        (lambda: ua.Normalize(MEAN, STD)(mixed(1).float()), "not scaled"),
+        (lambda: ua.Normalize(MEAN, STD)(mixed(1).to(torch.uint16)), "not scaled"),
+        (
+            lambda: ua.Compose([ua.ToDtype(torch.half), ua.Normalize(MEAN, STD)])(mixed(1)),
+            "scale=True",
+        ),
+        (lambda: ua.Compose([ua.Normalize(MEAN, STD), ua.GaussianNoise()])(mixed(1)), "clip=False"),
+        (lambda: ua.GaussianNoise()(torch.tensor([0.5, -900]).view(2, 1, 1, 1)), "clip=False"),
+        (lambda: ua.GaussianNoise()([torch.rand(1, 2, 2), 40 * torch.ones(1, 3, 3)]), "clip=False"),
     ],
 )
 def test_a_likely_unit_is_named(build, message):
     for _ in range(2):  # no cache may swallow it
-        with pytest.warns(UserWarning, match=message):
+        with pytest.raises(ValueError, match=message):
             build()
 
 
-def test_the_right_units_get_no_warning():
+def test_the_right_units_pass():
     with warnings.catch_warnings(action="error"):
         for ranges in ua.RANGES.values():
             ua.UniformAugment(ranges=dict(ranges))
@@ -45,3 +55,13 @@ def test_the_right_units_get_no_warning():
         assert ua.Normalize(MEAN, STD)(mixed(1)).std() > 0.1
         assert ua.Normalize(*BYTES)(mixed(1).float()).std() > 0.1
         assert ua.Normalize(0, 1)(mixed(1)).dtype == torch.float32
+        assert ua.Normalize(*BYTES)(torch.eye(4).expand(3, 4, 4)).max() < 0  # a dark 0-255 image
+        assert ua.Normalize(0.3, 0.5)(torch.rand(1, 8, 8) * 50).max() > 9  # heavy tails
+        ua.SubPolicies([[("rotate", 1, 0.5)]], magnitudes="value")
+
+
+def test_a_stored_policy_loads_whatever_its_units_look_like():
+    stored = {"version": 1, "magnitudes": "value", "policy": [[["translate_x", 1, 10]]]}
+    policy = ua.SubPolicies([[("invert", 1)]])
+    policy.set_extra_state(json.dumps(stored))
+    assert policy.policy == [[("translate_x", 1, 10)]]

@@ -131,8 +131,7 @@ def test_a_random_resize_and_a_crop_become_a_scaled_crop(resize):
     theirs = torch.tensor([resize(blank).shape[1:] for _ in range(1000)]).float()
     for measure in (torch.amin, torch.amax, torch.mean):
         torch.testing.assert_close(measure(sizes, 0), measure(theirs, 0), atol=1.5, rtol=0)
-    with pytest.raises(ValueError, match=type(resize).__name__):
-        ua.from_torchvision(v2.Compose([resize, v2.ToTensor()]))
+    assert "PerImage" in repr(ua.from_torchvision(v2.Compose([resize, v2.ToImage()])))
 
 
 def test_eval_draws_nothing():
@@ -151,8 +150,12 @@ def test_flips_before_and_steps_after_change_no_byte_by_fusing(engine, sampling)
         return ua.Compose(steps, seed=4, backend=backend)
 
     images = mixed(5, 3, (15, 21))
-    found = pipeline(engine.backend)(images.to(engine.device), masks=images[:, 0].to(engine.device))
-    for own, expected in zip(found, pipeline("torch")(images, masks=images[:, 0]), strict=True):
+    found = pipeline(engine.backend)(
+        images.to(engine.device), masks=images[:, 0].to(engine.device), ignore_index=255
+    )
+    for own, expected in zip(
+        found, pipeline("torch")(images, masks=images[:, 0], ignore_index=255), strict=True
+    ):
         assert_same(own, expected)
 
 
@@ -173,7 +176,7 @@ def test_no_plan_makes_a_kernel_leave_its_tensors(engine, name, sampling):
     images, plan = buffer[1:-1].fill_(5), module.sample(buffer[1:-1])
     wild = torch.tensor(WILD)[torch.randint(len(WILD), plan.values.shape)].to(engine.device)
     values = torch.where(torch.rand_like(wild) < 0.5, wild, plan.values)
-    steps = segment_text([module._facts.text]), [module._step.slots], engine.backend
+    steps = segment_text([module._step]), [module._step.slots], engine.backend
     found = torch.ops.uniaug.apply([images], plan.ops, values, None, *steps, 0, False)
     assert (found == 5).all()
     assert (torch.ops.uniaug.move_masks([images], plan.ops, values, None, *steps, 5) == 5).all()
@@ -188,7 +191,6 @@ SQUARE, WIDE = mixed(1, 3, (10, 10)), mixed(1, 3, (10, 12))
     ("call", "message"),
     [
         (lambda: ua.RandomRotation(10, expand=True), "expand=True is not supported"),
-        (lambda: ua.from_torchvision(v2.RandomRotation(10, expand=True)), "expand=True"),
         (lambda: ua.RandomRotation(-1), "degrees"),
         (lambda: ua.RandomAffine(0, translate=(2, 0)), "translate"),
         (lambda: ua.RandomAffine(0, scale=(0, 1)), "scale"),

@@ -9,7 +9,6 @@ import pytest
 import timm.data
 import torch
 from scipy import stats
-from torch import nn
 from torchvision import models
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -148,9 +147,9 @@ def test_timms_own_evaluation_transform_converts(options):
     torch.testing.assert_close(found, each(theirs, PHOTOS), atol=1e-5, rtol=0)
 
 
-def test_timms_other_objects_lead_to_what_replaces_them():
-    with pytest.raises(ValueError, match=r"RandAugment: .* our create_transform"):
-        ua.from_torchvision(timm.data.create_transform(is_training=True, auto_augment="rand-m9"))
+def test_timms_training_objects_run_on_each_image_and_its_mixup_is_refused():
+    theirs = timm.data.create_transform(32, is_training=True, auto_augment="rand-m9", re_prob=0.5)
+    assert_alike(ua.from_torchvision(theirs), theirs, SMALL * 200)
     with pytest.raises(ValueError, match="our MixUp and CutMix"):
         ua.from_torchvision(timm.data.Mixup())
 
@@ -274,17 +273,6 @@ def test_statistics_may_be_tensors():
         mixed(2) / 255,
     )
     torch.testing.assert_close(ua.from_torchvision(theirs)(images), theirs(images))
-
-
-def test_from_torchvision_names_every_step_that_it_cannot_convert():
-    steps = [
-        v2.JPEG(50),
-        v2.RandomApply([v2.Lambda(abs)]),
-        v2.Resize(9, antialias=False),
-        nn.ReLU(),
-    ]
-    with pytest.raises(ValueError, match=r"JPEG.*Lambda.*Resize: antialias.*ReLU"):
-        ua.from_torchvision(v2.Compose(steps))
 
 
 def test_the_manual_lists_every_transform_of_torchvision():

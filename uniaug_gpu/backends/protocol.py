@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, NoReturn, Protocol
+from collections.abc import Callable, Hashable
+from typing import ClassVar, NamedTuple, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -47,6 +47,33 @@ class Backend(Protocol):
         self, node: Node, labels: Tensor, classes: int, ops: Tensor, values: Tensor
     ) -> Tensor:
         """(B, classes) shares after a `Mix` node. The torch back end's serves all but Triton."""
+
+
+class Inputs(NamedTuple):
+    """The tensors of a call that is one segment."""
+
+    images: Images
+    rows: Tensor | None  # the call's `index`
+    masks: Tensor | None
+    labels: Tensor | None  # if the segment mixes them
+    plan: tuple[Tensor, Tensor] | None
+    live: Tensor | None  # the steps' live tables
+
+
+# From a seed's state to the images, then any masks, then any labels.
+Job = Callable[[Tensor | None], list[Images]]
+# Runs a job with the state of the module's next call. The flag says that the job counts the call.
+WithState = Callable[[Job, bool], list[Images]]
+
+
+class Recorder(Protocol):
+    """Repeats a module's calls with less work on the host. A back end may offer one as `Tapes`."""
+
+    takes_batches: ClassVar[bool]  # and not only single images
+    only_queues: ClassVar[bool]  # its jobs return before the work is done
+
+    def run(self, key: Hashable, inputs: Inputs, job: Job, with_state: WithState) -> list[Images]:
+        """Do the job, or what it did for this key and inputs of the same form."""
 
 
 def refuse(node: Node, backend: str) -> NoReturn:

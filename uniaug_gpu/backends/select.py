@@ -9,15 +9,16 @@ from typing import cast
 
 import torch
 
-from uniaug_gpu.backends.protocol import Backend
+from uniaug_gpu.backends.protocol import Backend, Recorder
 from uniaug_gpu.kernels.common.devices import triton_refusal
 
+DIFFERENTIABLE = "kornia"  # the torch back end, in the mode that has gradients
 _FASTEST = {"cuda": "triton", "cpu": "numba"}
 
 
 @functools.cache
 def load(name: str) -> Backend:
-    module = "on_torch.with_kornia" if name == "kornia" else f"on_{name}"
+    module = "on_torch.with_kornia" if name == DIFFERENTIABLE else f"on_{name}"
     return cast(Backend, importlib.import_module(f"uniaug_gpu.backends.{module}"))
 
 
@@ -47,6 +48,7 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"uniaug_gpu is using its slower torch back end: {reason}", stacklevel=2)
 
 
+@functools.cache
 def resolve(backend: str, device_type: str, dtype: torch.dtype | None = None) -> str:
     """The name of the back end that runs, for images that need no gradient."""
     if dtype == torch.float64 and backend in ("auto", "numba"):  # a user's step may return it
@@ -61,3 +63,27 @@ def resolve(backend: str, device_type: str, dtype: torch.dtype | None = None) ->
     if reason := refusal(name, device_type):
         _warn_once(reason)
     return "torch" if reason else name
+
+
+@functools.cache
+def exact(backend: str, device_type: str) -> str:
+    """The back end that draws, and moves masks and labels. None of those has a gradient."""
+    return resolve("auto" if backend == DIFFERENTIABLE else backend, device_type)
+
+
+def with_gradients(backend: str) -> str:
+    """The back end for images that require a gradient."""
+    if backend not in ("auto", DIFFERENTIABLE):
+        raise RuntimeError(
+            f'backend="{backend}" has no gradient, and the images require one. '
+            f'Use backend="auto" or backend="{DIFFERENTIABLE}", or detach the images'
+        )
+    return DIFFERENTIABLE
+
+
+@functools.cache
+def recorder(backend: str, device_type: str) -> type[Recorder] | None:
+    """The class of `Recorder` of the back end that would run, if it has one."""
+    if device_type == "meta":
+        return None
+    return getattr(load(resolve(backend, device_type)), "Tapes", None)

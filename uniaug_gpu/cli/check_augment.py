@@ -125,7 +125,7 @@ def every_step(device: torch.device) -> Iterator[tuple[str, bool]]:
     ):
         there = images.to(device)
         plan = step.sample(there)
-        found, moved = step(there, plan=plan, masks=masks.to(device))
+        found, moved = step(there, plan=plan, masks=masks.to(device), ignore_index=255)
         same = []
         for number, row in enumerate(plan.tolist()):
             error = found[number].cpu().double() - pillow_step(step._step, images[number], row)

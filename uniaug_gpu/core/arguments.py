@@ -15,6 +15,10 @@ from uniaug_gpu.core.ops import is_number
 
 Fill = float | Sequence[float] | dict[Any, Any] | None
 BACKENDS = ("auto", "triton", "numba", "torch", "kornia")
+# What torchvision would see an image as. It looks up a dict of fills by that.
+TENSOR, PILLOW, ARRAY = "Tensor", "Pillow", "array"
+TENSOR_FOR_PILLOW = "Tensor for Pillow"  # one that a pipeline for Pillow images was given
+IMAGE_CLASSES = ("Image", TENSOR, PILLOW, "Video", ARRAY)
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
@@ -63,19 +67,29 @@ def listed(value: Any) -> list[Any]:
     return [own.item() if isinstance(own, torch.Tensor) and own.ndim == 0 else own for own in items]
 
 
-def by_class(value: Any, *names: str) -> Any:
-    """torchvision's fills and dtypes may be dicts, by the class of what they are for."""
-    named = {getattr(kind, "__name__", kind): own for kind, own in value.items()}
-    return next((named[name] for name in (*names, "others") if name in named), None)
+def by_class(value: dict[Any, Any]) -> dict[str, Any]:
+    """One of torchvision's dicts of fills or dtypes, by the names of its classes."""
+    named = {}
+    for kind, entry in value.items():
+        is_pillow = getattr(kind, "__module__", "").startswith("PIL.")
+        named[PILLOW if is_pillow else getattr(kind, "__name__", kind)] = entry
+    return named
 
 
-def for_images(value: Any) -> Any:
-    return by_class(value, "Image", "Tensor", "Video") if isinstance(value, dict) else value
+def for_images(value: Any, *preferred: str) -> Any:
+    """A value, or a dict's entry for images: that of the `preferred` names, or else of any."""
+    if not isinstance(value, dict):
+        return value
+    named = by_class(value)
+    return next(
+        (named[key] for key in (*preferred, *IMAGE_CLASSES, "others") if key in named), None
+    )
 
 
 def for_masks(value: Any) -> Any:
     """Only a dict says anything of masks."""
-    return by_class(value, "Mask") if isinstance(value, dict) else None
+    named = by_class(value) if isinstance(value, dict) else {}
+    return named.get("Mask", named.get("others"))
 
 
 def per_channel(name: str, value: Any) -> Numbers:

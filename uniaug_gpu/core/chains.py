@@ -14,7 +14,7 @@ from uniaug_gpu.core.draws import MAX_CHAINS
 from uniaug_gpu.core.ops import MAX_OPS, NAMES, OPS, POLICY_OPS, check_magnitudes, unknown_op
 from uniaug_gpu.core.spaces import RANGES, CustomOp, either, torchvision_choice
 from uniaug_gpu.core.steps import Chains
-from uniaug_gpu.core.units import warn_of_units
+from uniaug_gpu.core.units import check_units
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.samplers import Choice
 
@@ -43,6 +43,13 @@ class ChainReader:
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{policy}: {error}") from None
 
+    def check_units(self, chains: Chains, is_stated: bool) -> None:
+        """`is_stated` says that the user named the unit."""
+        built_in = [choice for chain in chains for choice in chain if choice.op in NAMES]
+        sized = [(NAMES[c.op], c.high) for c in built_in if codes.TABLE[c.op].values]
+        if self.unit == "value":
+            check_units(sized, "the policy", may_be_scale=not is_stated)
+
     def _chains(self, policy: Any) -> tuple[Entries, Chains]:
         if not isinstance(policy, (list, tuple)) or not policy:
             raise ValueError(f"a policy must be a list of sub-policies, got {policy!r:.80}")
@@ -65,10 +72,6 @@ class ChainReader:
                     raise ValueError(f"{where}: {error}") from None
             entries.append([_plain(*entry) for entry in chain])
             chains.append(tuple(choices))
-        if self.unit == "value":
-            built_in = [c for chain in chains for c in chain if c.op in NAMES]
-            sized = [(NAMES[c.op], c.high) for c in built_in if codes.TABLE[c.op].values]
-            warn_of_units(sized, "the policy", True)
         return entries, tuple(chains)
 
     def _choice(self, entry: Any) -> Choice:

@@ -10,7 +10,16 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.core.forms import Form, Size
-from uniaug_gpu.core.layout import CACHED, Node, check_sizes, lay_out, stage_numbers
+from uniaug_gpu.core.layout import (
+    CACHED,
+    Node,
+    check_sizes,
+    lay_out,
+    limits_list,
+    list_rules,
+    stage_numbers,
+)
+from uniaug_gpu.core.sizes import Rule
 from uniaug_gpu.core.steps import Chains
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.samplers import flat_fields
@@ -23,6 +32,8 @@ class DrawTable(NamedTuple):
     slots: int
     numbers: np.ndarray  # flat float64, as `samplers` describes
     nodes: tuple[Node, ...]
+    list_rules: tuple[Rule, ...]  # as `layout` defines these two
+    limits_list: bool
 
 
 class Stream(NamedTuple):
@@ -38,9 +49,13 @@ class Stream(NamedTuple):
     device: torch.device
 
     def seed_and_call(self) -> tuple[int, int]:
-        """As int64. Reading them waits for a GPU."""
-        seed, calls = [*([0] if self.state is None else self.state.tolist()), 1][:2]
-        return seed ^ self.salt, calls - 1
+        return seed_and_call(self.state, self.salt)
+
+
+def seed_and_call(state: Tensor | None, salt: int) -> tuple[int, int]:
+    """As int64, from a `Stream`'s fields. Reading them waits for a GPU."""
+    numbers = [0] if state is None else state.tolist()
+    return numbers[0] ^ salt, numbers[1] - 1 if len(numbers) > 1 else 0
 
 
 def empty_plan(batch: int, slots: int, device: torch.device | str) -> tuple[Tensor, Tensor]:
@@ -79,4 +94,5 @@ def draw_table(text: str, size: Size | None) -> DrawTable:
             rows[node.slots[link], : len(row)] = row
             parts.append(np.ravel(gates))
         live_start += live_room
-    return DrawTable((text, size), len(rows), np.concatenate(parts), nodes)
+    numbers = np.concatenate(parts)
+    return DrawTable((text, size), len(rows), numbers, nodes, list_rules(nodes), limits_list(nodes))

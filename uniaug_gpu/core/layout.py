@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniaug_gpu.core import sizes, steps
-from uniaug_gpu.core.forms import Form
+from uniaug_gpu.core.forms import Form, Size
 from uniaug_gpu.core.steps import Step
 
 STEPS_VERSION = 1  # exported programs hold the text, so a field is never renamed
@@ -26,20 +26,12 @@ class Node(NamedTuple):
     result: Form
 
 
-def step_text(step: Step) -> str:
-    own = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
-    del own["gates"]
-    return json.dumps([type(step).__name__, own], separators=(",", ":"))
-
-
-def gated_text(text: str, gates: list[str]) -> str:
-    """Add gates, each given as its four numbers, in a way that Dynamo can trace."""
-    return text[:-2] + ',"gates":[[' + "],[".join(gates) + "]]}]" if gates else text
-
-
-def segment_text(texts: list[str]) -> str:
-    """Join the texts of consecutive steps, in a way that Dynamo can trace."""
-    return '{"version":' + str(STEPS_VERSION) + ',"steps":[' + ",".join(texts) + "]}"
+def segment_text(steps: Sequence[Step]) -> str:
+    stored = []
+    for step in steps:
+        fields = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+        stored.append([type(step).__name__, fields])
+    return json.dumps({"version": STEPS_VERSION, "steps": stored}, separators=(",", ":"))
 
 
 def _frozen(value: Any) -> Any:
@@ -94,9 +86,14 @@ def resizes_each(node: Node) -> bool:
     return node.result.size is None and node.step.rule is not None
 
 
+def list_rules(nodes: Sequence[Node]) -> tuple[sizes.Rule, ...]:
+    """The rules of the nodes that resize a list and keep it a list."""
+    return tuple(node.step.rule for node in nodes if node.step.rule and resizes_each(node))
+
+
 def stage_sizes(nodes: Sequence[Node], first: np.ndarray) -> np.ndarray:
-    """(stages, B, 2): a list's (B, 2) sizes, then those after each node that keeps it a list."""
-    return sizes.stages([n.step.rule for n in nodes if n.step.rule and resizes_each(n)], first)
+    """(stages, B, 2): a list's (B, 2) sizes, then those after each of its rules."""
+    return sizes.stages(list_rules(nodes), first)
 
 
 def stage_numbers(nodes: Sequence[Node]) -> list[int]:
@@ -104,13 +101,26 @@ def stage_numbers(nodes: Sequence[Node]) -> list[int]:
     return list(itertools.accumulate(map(resizes_each, nodes[:-1]), initial=0))[: len(nodes)]
 
 
+def extreme_sizes(node: Node, staged: np.ndarray | None, stage: int) -> list[Size]:
+    """The sizes that a node gets and that may break a limit. `staged` is for a list."""
+    if node.source.size is not None:
+        return [node.source.size]
+    if staged is None:
+        return []
+    height, width = staged[stage].T
+    measures = height, width, height / width  # every limit is on one of these
+    rows = {int(row) for measure in measures for row in (measure.argmin(), measure.argmax())}
+    return [(int(height[row]), int(width[row])) for row in sorted(rows)]
+
+
 def check_sizes(nodes: Sequence[Node], staged: np.ndarray | None) -> None:
     """Raise if a node cannot apply to its batch, or with `staged` to an image of its list."""
     for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
-        if staged is None and node.source.size is not None:
-            node.step.check_size(node.source.size)
-        elif staged is not None and node.source.size is None:
-            height, width = staged[stage].T
-            for own in (height, width, height / width):  # every limit is on one of these
-                for image in (own.argmin(), own.argmax()):
-                    node.step.check_size((int(height[image]), int(width[image])))
+        for size in extreme_sizes(node, staged, stage):
+            node.step.check_size(size)
+
+
+def limits_list(nodes: Sequence[Node]) -> bool:
+    """Whether `check_sizes` has anything to check in a list."""
+    on_list = [type(node.step) for node in nodes if node.source.size is None]
+    return any(kind.check_size is not Step.check_size for kind in on_list)

@@ -54,6 +54,8 @@ _known = functools.lru_cache(1 << 14)(resized)  # photographs come in few sizes
 
 def stages(rules: Sequence[Rule], sizes: np.ndarray) -> np.ndarray:
     """(1 + rules, B, 2): a list's (B, 2) sizes at first, and after each rule."""
+    if not rules:
+        return np.ascontiguousarray(sizes[None], np.int64)
     found = [sizes]
     for rule in rules:
         found.append(np.array([_known(rule, *size) for size in found[-1].tolist()]))

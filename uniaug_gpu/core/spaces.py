@@ -17,7 +17,7 @@ import torch
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.core.ops import OPS, POLICY_OPS, RESERVED, check_magnitudes, unknown_op
-from uniaug_gpu.core.units import warn_of_units
+from uniaug_gpu.core.units import check_units
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.codes import FLOAT32_MAX
 from uniaug_gpu.kernels.common.samplers import Choice
@@ -107,7 +107,8 @@ def range_table(ranges: str | Mapping[str, Any]) -> dict[str, Range]:
             check_magnitudes(name, kinds, [end])
         where = f"ranges[{name!r}]"
         table[name] = arguments.interval(where, ends, -math.inf, math.inf) if kinds else None
-    warn_of_units([(n, end) for n, own in table.items() for end in own or ()], "ranges", False)
+    magnitudes = [(name, end) for name, ends in table.items() for end in ends or ()]
+    check_units(magnitudes, "ranges", may_be_scale=False)
     return table
 
 

@@ -1,8 +1,7 @@
-"""Warnings about magnitudes that are possible, but were probably meant in another unit."""
+"""Refuses magnitudes that are possible, but that only make sense in another unit."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 
 from uniaug_gpu.core.ops import OPS
@@ -26,25 +25,27 @@ def _doubt(name: str, largest: float) -> str | None:
     return None
 
 
-def warn_of_units(magnitudes: Iterable[tuple[str, float]], where: str, has_units: bool) -> None:
-    """`magnitudes` pairs built-in ops with values in a plan's units. With `has_units`, the
-    caller takes `magnitudes="level"` and `"bin"` too."""
+def check_units(magnitudes: Iterable[tuple[str, float]], where: str, may_be_scale: bool) -> None:
+    """`magnitudes` pairs built-in ops with values in a plan's units. With `may_be_scale`, the
+    user has not said that they are, and may have meant levels or bins."""
     pairs = list(magnitudes)
     largest = {name: max(abs(v) for n, v in pairs if n == name) for name in dict(pairs)}
     values = [value for _, value in pairs]
     doubts = [f"{n}={v:g} {doubt}" for n, v in largest.items() if (doubt := _doubt(n, v))]
-    if has_units and all(0 <= value <= 1 for value in values):
+    if may_be_scale and all(0 <= value <= 1 for value in values):
         if any(OPS[name].code in _FAR_ABOVE_ONE and top > 0 for name, top in largest.items()):
             doubts = [
                 "every magnitude is from 0 to 1, and is read in degrees, bits and the like. They "
-                'look like levels, as in Fast AutoAugment: pass magnitudes="level"'
+                'look like levels, as in Fast AutoAugment: pass magnitudes="level", or '
+                '"value" if they are not'
             ]
-    elif has_units and all(value in range(10) for value in values):
+    elif may_be_scale and all(value in range(10) for value in values):
         harsh = {*codes.TRANSLATIONS, *codes.BLENDS, codes.SOLARIZE}
         if any(OPS[name].code in harsh and top > 2 for name, top in largest.items()):
             doubts = [
                 "every magnitude is a whole number below 10, and is read in shares, factors and "
-                'the like. They look like bins, as in AutoAugment: pass magnitudes="bin"'
+                'the like. They look like bins, as in AutoAugment: pass magnitudes="bin", or '
+                '"value" if they are not'
             ]
     if doubts:
-        warnings.warn(f"{where}: {'; '.join(doubts)}", stacklevel=4)
+        raise ValueError(f"{where}: {'; '.join(doubts)}")

@@ -6,7 +6,6 @@ torchvision is slow to import, and whoever holds one of its tensors has done so 
 from __future__ import annotations
 
 import sys
-import warnings
 from typing import Any
 
 import torch
@@ -31,12 +30,12 @@ def plain(given: Any) -> Any:
     return given.as_subclass(Tensor) if name_of(given) else given
 
 
-def like(own: Tensor, given: Any, size: list[int] | None = None) -> Tensor:
+def like(values: Tensor, given: Any, size: list[int] | None = None) -> Tensor:
     """A tensor in the class of another. `size` is the new canvas of boxes and keypoints."""
     if not name_of(given):
-        return own
+        return values
     canvas = {"canvas_size": tuple(size)} if size and hasattr(given, "canvas_size") else {}
-    return sys.modules["torchvision.tv_tensors"].wrap(own, like=given, **canvas)
+    return sys.modules["torchvision.tv_tensors"].wrap(values, like=given, **canvas)
 
 
 def row_of(each: Any, row: int) -> Any:
@@ -48,16 +47,12 @@ def _format(given: Any) -> str:
     return given.format.name if name_of(given) == "BoundingBoxes" else "XYXY"
 
 
-def check(given: Any, size: list[int]) -> None:
+def check(given: Any, size: list[int] | None) -> None:
     """Raise unless boxes or keypoints can follow images of this size, if one is given."""
     if _format(given) not in ("XYXY", "XYWH", "CXCYWH"):
         raise ValueError(
             f"rotated boxes, of the format {_format(given)}, are not supported: "
             "pass their corners as keypoints"
-        )
-    if size and name_of(given) and getattr(given, "clamping_mode", "") is None:
-        warnings.warn(
-            "boxes are always clipped to the image, whatever their clamping_mode", stacklevel=2
         )
     if size and name_of(given) and list(getattr(given, "canvas_size", size)) != size:
         raise ValueError(
@@ -66,24 +61,36 @@ def check(given: Any, size: list[int]) -> None:
         )
 
 
+def are_clipped(boxes: list[Tensor]) -> bool:
+    """Whether the boxes of a batch are to be clipped to their images."""
+    answers = {
+        not name_of(each) or getattr(each, "clamping_mode", "") is not None for each in boxes
+    }
+    if len(answers) > 1:
+        raise ValueError("either all of a batch's boxes have clamping_mode=None, or none has")
+    return False not in answers
+
+
 def _are_pixels(given: Tensor) -> bool:
     """Whole keypoints name pixels, whose centres lie half a pixel further."""
     return name_of(given) == "KeyPoints" and not given.is_floating_point()
 
 
-def in_our_terms(own: Tensor, given: Tensor) -> Tensor:
+def in_our_terms(numbers: Tensor, given: Tensor) -> Tensor:
     if _format(given) == "XYXY":
-        return own + 0.5 if _are_pixels(given) else own
-    low = own[..., :2] if _format(given) == "XYWH" else own[..., :2] - own[..., 2:] / 2
-    return torch.cat([low, low + own[..., 2:]], -1)
+        return numbers + 0.5 if _are_pixels(given) else numbers
+    low = numbers[..., :2] if _format(given) == "XYWH" else numbers[..., :2] - numbers[..., 2:] / 2
+    return torch.cat([low, low + numbers[..., 2:]], -1)
 
 
-def in_their_terms(own: Tensor, given: Tensor) -> Tensor:
+def in_their_terms(numbers: Tensor, given: Tensor) -> Tensor:
     are_whole = name_of(given) != "" and not given.is_floating_point()
     if _format(given) == "CXCYWH":  # whose corners may lie between whole numbers
-        own = torch.cat([(own[..., :2] + own[..., 2:]) / 2, own[..., 2:] - own[..., :2]], -1)
+        numbers = torch.cat(
+            [(numbers[..., :2] + numbers[..., 2:]) / 2, numbers[..., 2:] - numbers[..., :2]], -1
+        )
     if are_whole:
-        own = own.floor() if _are_pixels(given) else (own - 0.5).ceil()
+        numbers = numbers.floor() if _are_pixels(given) else (numbers - 0.5).ceil()
     if _format(given) == "XYWH":
-        own = torch.cat([own[..., :2], own[..., 2:] - own[..., :2]], -1)
-    return own.to(given.dtype) if are_whole else own
+        numbers = torch.cat([numbers[..., :2], numbers[..., 2:] - numbers[..., :2]], -1)
+    return numbers.to(given.dtype) if are_whole else numbers

@@ -13,7 +13,7 @@ from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.forms import Size
 from uniaug_gpu.interop.timm_policies import policy_steps
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 from uniaug_gpu.transforms.geometry import filter_fields
 from uniaug_gpu.transforms.output import erasing_ratio
 

@@ -1,136 +1,242 @@
-"""Converts torchvision's transforms, v1 or v2. Ours of the same name take the same arguments, and
-theirs keep those as attributes."""
+"""Converts torchvision's transforms, v1 or v2.
+
+Ours of the same name take the same arguments, and theirs keep most of those as attributes. What
+cannot be converted runs as it is, on each image.
+"""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from torch import nn
 
 from uniaug_gpu import transforms
+from uniaug_gpu.core import arguments, steps
+from uniaug_gpu.core.chains import ChainReader, padded
+from uniaug_gpu.interop.unconverted import Unconverted, is_v2_transform
+from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.module import Augmentation
+from uniaug_gpu.torch_internals import has_forward_hooks
 from uniaug_gpu.transforms import Compose, Lambda
+from uniaug_gpu.transforms.base import Transform
+from uniaug_gpu.transforms.policies import Policy
 
-_ALL_IN_TURN = ("Compose", "Sequential")
-_JITTERS, _CROPS = ("RandomResize", "ScaleJitter"), ("RandomCrop", "CenterCrop")
+_RANDOM_RESIZES, _CROPS = ("RandomResize", "ScaleJitter"), ("RandomCrop", "CenterCrop")
 _NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "label_smoothing")
 _OF_TIMM = {"MaybeToTensor": transforms.ToTensor, "MaybePILToTensor": transforms.PILToTensor}
+# Those that may stay unconverted, and that `.eval()` switches off as it does ours.
+_RANDOM = {
+    *("ElasticTransform", "JPEG", "RandomChannelPermutation", "RandomIoUCrop", "RandomZoomOut"),
+    *("RandomPhotometricDistort", "RandomRotation", "RandomAffine", "RandomPerspective"),
+    *("RandomOrder", "AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
+}
+
+
+class ToPILImage(Transform):
+    """Gives 8-bit levels. The unconverted steps after it get Pillow images."""
+
+    _gives_class = arguments.PILLOW
+    _takes_arrays = True
+
+    def __init__(self) -> None:
+        super().__init__(steps.Convert(dtype="uint8", divides=True), {}, None, "auto")
+
+
+class AutoAugment(Policy):
+    """torchvision's `AutoAugment`, whose sub-policies the user has replaced."""
+
+    def __init__(self, policies: Any, interpolation: Any, fill: Any) -> None:
+        _, chains = ChainReader("bin", True, {}).read(policies)
+        length = max(map(len, chains))
+        ops = {"chains": padded(chains, length), "length": length}
+        super().__init__(ops, {"policies": len(chains)}, interpolation, fill, {}, None, "auto")
+
+
+def _name(step: Any) -> str:
+    """That of its class, if it is one of torchvision's own."""
+    return type(step).__name__ if type(step).__module__.startswith("torchvision.") else ""
+
+
+def _is_torchvisions(step: Any) -> bool:
+    """Whether it is one of torchvision's transforms, or derives from one."""
+    return any(kind.__module__.startswith("torchvision.transforms") for kind in type(step).__mro__)
+
+
+def _is_altered(step: Any) -> bool:
+    """Whether the user gave it hooks, or replaced a method or a table of its class."""
+    if isinstance(step, nn.Module) and has_forward_hooks(step):
+        return True
+    return any(hasattr(type(step), name) for name in vars(step))
+
+
+def _held(step: Any) -> Any:
+    """The torchvision transform to which an object hands its arguments, if it does no more.
+
+    A method that names one attribute and nothing else can do the same for every input, so one
+    trial with stand-ins shows what it does.
+    """
+    method = getattr(type(step), "forward" if isinstance(step, nn.Module) else "__call__", None)
+    if not inspect.isfunction(method) or len(method.__code__.co_names) != 1 or method.__closure__:
+        return None
+    (attribute,) = method.__code__.co_names
+    held = getattr(step, attribute, None)
+    if not _is_torchvisions(held) or _is_altered(step):
+        return None
+    given = [object() for _ in range(max(method.__code__.co_argcount - 1, 1))]
+    calls, result = [], object()
+
+    def stand_in(*arguments: object) -> object:
+        calls.append(list(arguments))
+        return result
+
+    try:
+        returned = method(SimpleNamespace(**{attribute: stand_in}), *given)
+    except TypeError:  # it computes with its arguments
+        return None
+    return held if returned is result and calls == [given] else None
 
 
 def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
-    held = vars(theirs)
+    held, name = vars(theirs), _name(theirs)
     names = [name for name in inspect.signature(ours).parameters if name not in _NOT_THEIRS]
     given = {name: held[name] for name in names if name in held}
     if given.get("antialias", True) is None:  # which on Pillow images means that it is on
         given["antialias"] = True
-    if type(theirs).__name__ == "RandomCrop" and ".v2." in type(theirs).__module__:
-        left, right, top, bottom = given["padding"] or (0, 0, 0, 0)  # as v2 stores them
+    if name == "RandomCrop" and is_v2_transform(theirs) and given["padding"]:
+        left, right, top, bottom = given["padding"]  # as v2 stores them
         given["padding"] = left, top, right, bottom
-    if given.get("value", 0) is None:
+    if name == "RandomErasing" and given["value"] is None:
         given["value"] = "random"
-    if (
-        getattr(held.get("_labels_getter"), "__module__", "torchvision").split(".")[0]
-        != "torchvision"
-    ):
-        raise ValueError("a labels_getter of your own is not supported: pass labels=")
     return given
 
 
-def _name(theirs: Any) -> str:
-    return type(theirs).__name__ * type(theirs).__module__.startswith("torchvision.transforms")
-
-
-def _scaled_crop(jitter: Any, crop: Any) -> transforms.RandomScaledCrop:
-    if _name(crop) not in _CROPS:
-        raise ValueError(
-            "no size may depend on a draw, so a RandomCrop or CenterCrop must follow it"
-        )
-    own = vars(crop)
-    if any(own.get("padding") or ()) or own.get("padding_mode", "constant") != "constant":
-        raise ValueError("the crop after it may pad only where needed, and with a constant")
-    if jitter.antialias is False:
-        raise ValueError("antialias=False is not supported: resizing is always antialiased")
-    if _name(jitter) == "ScaleJitter":  # it reads its target as (width, height)
-        scale = {"scale": jitter.scale_range, "fit": tuple(jitter.target_size)[::-1]}
+def _scaled_crop(resize: Any, crop: Any) -> transforms.RandomScaledCrop | None:
+    """A random resize and the crop after it as one step, if they are such a pair."""
+    if _name(resize) not in _RANDOM_RESIZES or _name(crop) not in _CROPS:
+        return None
+    held = vars(crop)
+    pads = any(held.get("padding") or ()) or held.get("padding_mode", "constant") != "constant"
+    if pads or resize.antialias is False or _is_altered(resize) or _is_altered(crop):
+        return None
+    if _name(resize) == "ScaleJitter":  # it reads its target as (width, height)
+        options = {"scale": resize.scale_range, "fit": tuple(resize.target_size)[::-1]}
     else:
-        scale = {"short_side": (jitter.min_size, jitter.max_size)}
-    how = {"interpolation": jitter.interpolation, "fill": own.get("fill", 0)}
-    return transforms.RandomScaledCrop(
-        crop.size, centred=_name(crop) == "CenterCrop", **scale, **how
-    )
+        options = {"short_side": (resize.min_size, resize.max_size)}
+    options |= {"interpolation": resize.interpolation, "fill": held.get("fill", 0)}
+    try:
+        return transforms.RandomScaledCrop(
+            crop.size, centred=_name(crop) == "CenterCrop", **options
+        )
+    except ValueError:  # a filter that we lack
+        return None
 
 
-def _of_timm(name: str) -> Any:
-    """timm's evaluation pipeline is torchvision's but for one step."""
-    if name in _OF_TIMM:
-        return _OF_TIMM[name]()
-    if name.endswith("Mixup"):
-        raise ValueError("it is timm's. Use our MixUp and CutMix")
-    raise ValueError("it is timm's. Give timm's arguments to our create_transform instead")
+def _in_turn(theirs: Iterable[Any]) -> list[nn.Module]:
+    waiting, ours = list(theirs), list[nn.Module]()
+    while waiting:
+        step = waiting.pop(0)
+        if waiting and (pair := _scaled_crop(step, waiting[0])):
+            ours.append(pair)
+            del waiting[0]
+            continue
+        converted, earlier = _converted(step), ours[-1] if ours else None
+        if isinstance(earlier, Unconverted) and isinstance(converted, Unconverted):
+            if earlier.is_random == converted.is_random:
+                converted = Unconverted(
+                    earlier.steps + converted.steps, is_random=earlier.is_random
+                )
+                ours.pop()
+        ours.append(converted)
+    return ours
 
 
-def _in_turn(steps: list[Any], faults: list[str]) -> list[Any]:
-    """A random resize and the crop after it become one step."""
-    found = []
-    while steps:
-        is_pair = _name(steps[0]) in _JITTERS and len(steps) > 1 and _name(steps[1]) in _CROPS
-        found.append(_converted(steps[0], faults, steps[1] if is_pair else None))
-        steps = steps[1 + is_pair :]
-    return found
+def _choice(theirs: Any) -> nn.Module:
+    """torchvision's choices take one image at a time, so their branches may give any sizes."""
+    if _name(theirs) == "RandomApply":
+        ours: Augmentation = transforms.RandomApply(_in_turn(theirs.transforms), theirs.p)
+    else:
+        ours = transforms.RandomChoice([_converted(step) for step in theirs.transforms], theirs.p)
+    ours._declared = replace(Declaration.of(ours._declared), sizes_may_differ=True).text
+    return ours
 
 
-def _converted(theirs: Any, faults: list[str], crop: Any = None) -> Any:
-    kind, name = type(theirs), type(theirs).__name__
+def _built_in(theirs: Any) -> nn.Module | None:
+    """Our step for one of torchvision's, or None if we lack it or one of its options."""
+    name = _name(theirs)
+    try:
+        if name == "ImageClassification":  # what pretrained weights come with
+            resize = transforms.Resize(theirs.resize_size, theirs.interpolation)
+            crop = transforms.CenterCrop(theirs.crop_size)
+            return Compose([resize, crop, transforms.Normalize(theirs.mean, theirs.std)])
+        if name == "ToPILImage":
+            return ToPILImage() if theirs.mode in (None, "RGB", "L") else None
+        if name == "ClampBoundingBoxes" and getattr(theirs, "clamping_mode", "auto") == "auto":
+            return transforms.Identity()  # boxes that are to be clipped always are
+        if name == "AutoAugment":
+            policies = vars(theirs).get("policies", vars(theirs).get("_policies"))
+            if policies != theirs._get_policies(theirs.policy):
+                return AutoAugment(policies, theirs.interpolation, theirs.fill)
+        ours = None if name == "Lambda" else getattr(transforms, name, None)
+        return None if ours is None else ours(**_arguments(theirs, ours))
+    except (ValueError, TypeError):
+        return None
+
+
+def _check_takes_one_image(theirs: Any) -> None:
+    if type(theirs).__module__.startswith("timm.") and type(theirs).__name__.endswith("Mixup"):
+        raise ValueError("timm's Mixup needs a batch and its labels. Use our MixUp and CutMix")
+    if _name(theirs) in ("MixUp", "CutMix"):
+        getter = getattr(theirs, "_labels_getter", None)
+        if not getattr(getter, "__module__", "torchvision.").startswith("torchvision."):
+            raise ValueError(
+                f"{_name(theirs)} has a labels_getter of your own, so the labels could not follow. "
+                "Leave it out, and pass labels= to the pipeline"
+            )
+
+
+def _converted(theirs: Any) -> nn.Module:
+    """A step of a pipeline that was written for one image."""
     if isinstance(theirs, (Augmentation, Lambda)):
         return theirs
-    is_theirs = kind.__module__.startswith("torchvision.transforms") or kind in (
-        nn.Sequential,
-        nn.Identity,
-    )
-    try:
-        if is_theirs and name == "ImageClassification":  # what pretrained weights come with
-            resize = transforms.Resize(theirs.resize_size, theirs.interpolation)
-            normalize = transforms.Normalize(theirs.mean, theirs.std)
-            return Compose([resize, transforms.CenterCrop(theirs.crop_size), normalize])
-        if is_theirs and name in _JITTERS:
-            return _scaled_crop(theirs, crop)
-        if is_theirs and name == "ClampBoundingBoxes":  # ours always are
+    if (held := _held(theirs)) is not None:
+        return _converted(held)
+    _check_takes_one_image(theirs)
+    kind, name = type(theirs), _name(theirs)
+    if kind.__module__.startswith("timm.") and kind.__name__ in _OF_TIMM:
+        return _OF_TIMM[kind.__name__]()
+    if (name or kind in (nn.Sequential, nn.Identity)) and not _is_altered(theirs):
+        if kind is nn.Identity:
             return transforms.Identity()
-        if is_theirs and name.startswith(("Sanitize", "ConvertBoundingBox", "ClampKey")):
-            raise ValueError("it cannot stand in a pipeline. Call it on each target that comes out")
-        if is_theirs and name == "Lambda":
-            raise ValueError(
-                "it is your own code, for one image. If it takes a batch, use our Lambda"
-            )
-        if kind.__module__.startswith("timm."):
-            return _of_timm(name)
-        if not is_theirs:
-            raise ValueError("it is not one of torchvision's. List it in a Compose of ours")
-        ours = Compose if name in _ALL_IN_TURN else getattr(transforms, name, None)
-        if ours is None:
-            raise ValueError(
-                "uniaug_gpu has no such transform. docs/reference/torchvision.md says what to use"
-            )
-        given = _arguments(theirs, ours)
-        if "transforms" in inspect.signature(ours).parameters:
-            inner = theirs if isinstance(theirs, nn.Sequential) else theirs.transforms
-            if name == "RandomChoice":
-                given["transforms"] = [_converted(own, faults) for own in inner]
-            else:
-                given["transforms"] = _in_turn(list(inner), faults)
-        return ours(**given)
-    except (ValueError, TypeError) as error:
-        faults.append(f"{getattr(theirs, '__name__', name)}: {error}")
-        return transforms.Identity()
+        if kind is nn.Sequential or name == "Compose":
+            return Compose(_in_turn(getattr(theirs, "transforms", theirs)))
+        if name in ("RandomApply", "RandomChoice") and len(theirs.transforms) > 0:
+            return _choice(theirs)
+        if (ours := _built_in(theirs)) is not None:
+            return ours
+    return Unconverted([theirs], is_random=name in _RANDOM)
+
+
+def as_listed(step: Callable[..., Any]) -> nn.Module:
+    """What stands for a step in one of our containers."""
+    if isinstance(step, (Augmentation, Lambda)):
+        return step
+    if _is_torchvisions(step) or _held(step) is not None:
+        return _converted(step)
+    if type(step) is nn.Sequential and not _is_altered(step):
+        if any(map(_is_torchvisions, step.modules())):
+            return Compose(step)
+    return step if isinstance(step, nn.Module) else Lambda(step)
 
 
 def from_torchvision(transform: Any, *, seed: int | None = None, backend: str = "auto") -> Compose:
     """The same pipeline, with a draw for each image. It gives what the original gives on Pillow
-    images. A ValueError names each step that cannot be converted."""
-    faults: list[str] = []
-    ours = _converted(transform, faults)
-    if faults:
-        raise ValueError("cannot convert " + "; and ".join(faults))
-    is_whole = type(ours) is Compose and ours is not transform
-    return Compose(ours.transforms if is_whole else [ours], seed=seed, backend=backend)
+    images. Steps that cannot be converted run on each image, and print as `PerImage`."""
+    if not callable(transform):
+        raise TypeError(f"from_torchvision needs a transform, got {type(transform).__name__}")
+    ours = _converted(transform)
+    listed = ours.transforms if type(ours) is Compose and ours is not transform else [ours]
+    return Compose(listed, seed=seed, backend=backend)

@@ -6,13 +6,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-import warnings
-from typing import Any
+import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from uniaug_gpu.core.layout import Node, check_sizes, stage_numbers
+from uniaug_gpu.core.layout import Node, check_sizes, extreme_sizes, stage_numbers, stage_sizes
 from uniaug_gpu.core.ops import NAMES, check_magnitudes
 from uniaug_gpu.core.steps import (
     Convert,
@@ -24,50 +25,115 @@ from uniaug_gpu.core.steps import (
     Window,
     check_shear,
 )
+from uniaug_gpu.inputs.masks import NO_PADDING_LABEL
 from uniaug_gpu.kernels.common import codes
 
 OVERSHOOT = 0.3  # past [0, 1]. Bicubic resampling of a hard corner reaches 0.28
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+# What a step's values are: the segment's own floats, in [0, 1], unscaled integers, or normalised.
+_GIVEN, _UNIT, _WHOLE, _NORMALISED = "given", "unit", "whole", "normalised"
+_CLIPPED = "GaussianNoise clips floats to [0, 1], and these go further: pass clip=False"
+
+ValueCheck = Callable[[list[Tensor], Tensor | None], None]  # of float images and their index
 
 
-def check_nodes(nodes: tuple[Node, ...]) -> tuple[tuple[tuple[Node, bool], ...], bool]:
-    """Raise if a step cannot apply to what it gets.
-
-    Return each step whose settings may be in other units than its values, with whether that is
-    sure. Otherwise it gets the segment's own floats, which will tell. Also return whether those
-    floats are rounded to levels.
-    """
-    doubts, in_unit_range, rounded, normalised = [], False, False, False
-    was_whole = unscaled = rounds = False
+def check_nodes(nodes: tuple[Node, ...]) -> tuple[ValueCheck, ...]:
+    """Raise if a step cannot apply to what it gets. Return the checks that need the values."""
+    value_checks: dict[Callable[..., None], ValueCheck] = {}
+    scale = _GIVEN
     for number, (step, _, source, result) in enumerate(nodes):
         step.check(source)
-        is_whole = not source.dtype.is_floating_point
-        if is_whole:
-            was_whole, in_unit_range = True, source.dtype == torch.uint8
+        if not source.dtype.is_floating_point:
+            scale = _UNIT if source.dtype == torch.uint8 else _WHOLE
         if isinstance(step, LevelOps):
-            if unscaled and source.dtype != torch.uint8:
+            if scale == _WHOLE:
                 raise ValueError("8-bit ops need floats in [0, 1]: pass scale=True to ToDtype")
-            for earlier in itertools.takewhile(_fills, () if rounded else nodes[:number][::-1]):
+            if scale == _GIVEN:
+                value_checks[_check_unit_range] = _check_unit_range
+            for earlier in itertools.takewhile(_fills, reversed(nodes[:number])):
                 source.check_fill(earlier.step.fill)  # type: ignore[attr-defined]
-            in_unit_range, rounded, rounds = True, True, rounds or not was_whole
-        elif isinstance(step, Convert) and is_whole and result.dtype.is_floating_point:
-            in_unit_range = step.factors(source)[0] != 1
-            unscaled = normalised = not in_unit_range
+            scale = _UNIT
+        elif isinstance(step, Convert):
+            if not source.dtype.is_floating_point and result.dtype.is_floating_point:
+                scale = _UNIT if step.factors(source)[0] != 1 else _WHOLE
         elif isinstance(step, Normalize) and not step.only_converts:
-            if is_whole and not in_unit_range:
-                doubts += [(nodes[number], True)] * (max(*map(abs, step.mean), *step.std) <= 1)
-            elif (in_unit_range or not normalised) and (max(step.mean) > 2 or min(step.std) > 8):
-                doubts.append((nodes[number], in_unit_range))
-            in_unit_range, normalised = False, True
-        elif isinstance(step, Noise) and step.clips and not (is_whole or in_unit_range):
-            doubts.append((nodes[number], normalised))
+            if scale == _GIVEN:
+                value_checks[_check_statistics] = functools.partial(_check_statistics, step)
+            elif scale != _NORMALISED:
+                _check_units(step, scale)
+            scale = _NORMALISED
+        elif isinstance(step, Noise) and step.clips and source.dtype.is_floating_point:
+            if scale == _GIVEN:
+                value_checks[_check_not_clipped] = _check_not_clipped
+            elif scale != _UNIT:
+                raise ValueError(_CLIPPED)
     check_sizes(nodes, None)
-    return tuple(doubts), rounds
+    return tuple(value_checks.values())
 
 
-def check_alike(images: list[torch.Tensor], others: list[torch.Tensor]) -> None:
+def _fills(node: Node) -> bool:
+    return isinstance(node.step, (Window, Warp, ScaledCrop))
+
+
+def _unit_of(step: Normalize) -> str | None:
+    """The scale that its statistics are clearly meant for."""
+    if max(step.mean) > 2 or min(step.std) > 8:
+        return _WHOLE
+    return _UNIT if max(*map(abs, step.mean), *step.std) <= 1 else None
+
+
+def _check_units(step: Normalize, scale: str) -> None:
+    if _unit_of(step) in (None, scale):
+        return
+    advice = (
+        "0-255 values, but it sees these images in [0, 1]: divide both by 255"
+        if scale == _UNIT
+        else "fractions of a range, but these images are not scaled to [0, 1]: give both in the "
+        "data's own units, or scale the images, as ToDtype(torch.float32, scale=True) does"
+    )
+    raise ValueError(
+        f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like {advice}"
+    )
+
+
+def _check_statistics(step: Normalize, images: list[Tensor], index: Tensor | None) -> None:
+    """Floats may have any range, so only the two that are unmistakable are refused: fractions
+    within [0, 1], and whole numbers that reach far into 0 to 255."""
+    unit, first = _unit_of(step), images[0].detach()
+    if unit is None:
+        return
+    peak = _float_ends(first[(0,) * (first.ndim - 1)], None)[1]  # a row settles most cases
+    if (peak <= 1 + OVERSHOOT) == (unit == _UNIT):
+        return
+    low, high = _ends(images, index)
+    if low >= -OVERSHOOT and (high <= 1 + OVERSHOOT or 16 < high <= 255):
+        are_whole = bool((first == first.round()).all())
+        if are_whole == (high > 16):
+            _check_units(step, _WHOLE if are_whole else _UNIT)
+
+
+def _check_not_clipped(images: list[Tensor], index: Tensor | None) -> None:
+    low, high = _ends(images, index)
+    if low < -OVERSHOOT or high > 1 + OVERSHOOT:
+        raise ValueError(_CLIPPED)
+
+
+def _check_unit_range(images: list[Tensor], index: Tensor | None) -> None:
+    low, high = _ends(images, index)
+    if low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
+        return
+    if math.isnan(low) or math.isnan(high):
+        cause = "They hold NaN."
+    elif low >= -OVERSHOOT and high > 16:
+        cause = "They look like 0-255 values: pass uint8, or divide by 255."
+    else:
+        cause = "They look normalised: augment first, and normalise afterwards."
+    raise ValueError(f"float images must lie in [0, 1], got {low:.4g} to {high:.4g}. {cause}")
+
+
+def check_alike(images: list[Tensor], others: list[Tensor]) -> None:
     """That two branches of a container can give one batch."""
-    for first, second in zip(images, others, strict=True):
+    for first, second in zip(images, others, strict=False):
         if (first.shape, first.dtype, first.device) != (second.shape, second.dtype, second.device):
             raise ValueError(
                 "each image draws its own branch, so all branches must give the same shape and "
@@ -76,33 +142,7 @@ def check_alike(images: list[torch.Tensor], others: list[torch.Tensor]) -> None:
             )
 
 
-def warn_of_units(node: Node, is_sure: bool, images: torch.Tensor) -> None:
-    step, readable = node.step, images.is_cpu and images.numel() > 0
-    if isinstance(step, Noise):  # one image will show floats of another range
-        low, high = _float_ends(images[:1], None) if readable and not is_sure else (0, 0)
-        is_sure |= low < -OVERSHOOT or high > 1 + OVERSHOOT
-        doubt = "GaussianNoise clips floats to [0, 1], and these go further: pass clip=False"
-    elif isinstance(step, Normalize):
-        if not is_sure and readable:  # a few values rule out most 0-255 floats, before all are read
-            is_sure = bool(images[..., 0, :].max() <= 1 + OVERSHOOT)
-            is_sure = is_sure and 0 < _float_ends(images, None)[1] <= 1 + OVERSHOOT
-        doubt = f"Normalize's mean {list(step.mean)} and std {list(step.std)} look like "
-        if node.source.dtype in (torch.uint16, torch.int16):
-            doubt += (
-                "shares of a range, but 16-bit values count as they are: give them in the data's "
-                "units, or put ToDtype(torch.float32, scale=True) first"
-            )
-        else:
-            doubt += "0-255 values, but it sees these images in [0, 1]: divide both by 255"
-    if is_sure:
-        warnings.warn(doubt, stacklevel=2)
-
-
-def _fills(node: Node) -> bool:
-    return isinstance(node.step, (Window, Warp, ScaledCrop))
-
-
-def check_index(index: torch.Tensor, rows: int) -> None:
+def check_index(index: Tensor, rows: int) -> None:
     if index.numel() == 0:
         return
     if rows == 0:
@@ -114,7 +154,7 @@ def check_index(index: torch.Tensor, rows: int) -> None:
             raise IndexError(f"index {wrong} is out of range for a data set of {rows} images")
 
 
-def _float_ends(images: torch.Tensor, index: torch.Tensor | None) -> list[float]:
+def _float_ends(images: Tensor, index: Tensor | None) -> list[float]:
     if images.device.type != "cpu":
         return torch.stack(torch.aminmax(images)).tolist()
     # Read as integers, floats keep their order on each side of zero, and NaN lies past both
@@ -129,59 +169,66 @@ def _float_ends(images: torch.Tensor, index: torch.Tensor | None) -> list[float]
     return ends.view(f"f{bits.itemsize}").tolist()
 
 
+def _ends(images: list[Tensor], index: Tensor | None) -> tuple[float, float]:
+    ends = np.array([_float_ends(each, index) for each in images])
+    return ends[:, 0].min(), ends[:, 1].max()
+
+
 @functools.lru_cache(maxsize=4096)
-def _passed(module: int) -> list[bool]:
-    """Whether a module's floats have passed on a GPU, for the modules that ran last."""
-    return [False]
+def _passed(module: int) -> set[ValueCheck]:
+    """The checks that a module's floats have passed on a GPU, for the modules that ran last."""
+    return set()
 
 
-def check_unit_range(listed: list[torch.Tensor], index: torch.Tensor | None, module: int) -> None:
-    """Refuse normalised or 0-255 floats: always on the CPU, elsewhere once for each module."""
-    images = listed[0]
-    if images.numel() == 0 or (index is not None and index.numel() == 0):
-        return
-    if images.device.type != "cpu":
-        if not module or _passed(module)[0]:
-            return
-        if images.is_cuda and torch.cuda.is_current_stream_capturing():
-            return
-    ends = np.array([_float_ends(own, index) for own in listed])
-    low, high = ends[:, 0].min(), ends[:, 1].max()
-    if not (low >= -OVERSHOOT and high <= 1 + OVERSHOOT):
-        if low != low or high != high:
-            cause = "They hold NaN."
-        elif low >= -OVERSHOOT and high > 16:
-            cause = "They look like 0-255 values: pass uint8, or divide by 255."
-        else:
-            cause = "They look normalised: augment first, and normalise afterwards."
-        raise ValueError(f"float images must lie in [0, 1], got {low:.4g} to {high:.4g}. {cause}")
-    if images.device.type != "cpu":
-        _passed(module)[0] = True
+def check_values(
+    value_checks: tuple[ValueCheck, ...], images: list[Tensor], index: Tensor | None, module: int
+) -> None:
+    """Always on a CPU. On a GPU they make the host wait, so they run once for each module."""
+    first = images[0]
+    if first.is_cpu:
+        for check in value_checks:
+            check(images, index)
+    elif module and not (first.is_cuda and torch.cuda.is_current_stream_capturing()):
+        for check in value_checks:
+            if (kind := getattr(check, "func", check)) not in _passed(module):
+                check(images, index)
+                _passed(module).add(kind)
+
+
+def check_needs_no_padding(nodes: tuple[Node, ...], ops: Tensor, sizes: np.ndarray | None) -> None:
+    """For masks that have no label for the pixels from outside. `sizes` are those of a list."""
+    staged = None if sizes is None else stage_sizes(nodes, sizes)
+    for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
+        may_pad = any(map(node.step.may_pad, extreme_sizes(node, staged, stage)))
+        if isinstance(node.step, LevelOps) and ops.is_cpu:  # a given plan may hold any op
+            may_pad |= not codes.PADS.isdisjoint(ops.numpy()[:, node.slots].flat)
+        if may_pad:
+            raise ValueError(NO_PADDING_LABEL)
 
 
 def check_replayed(
     ops: np.ndarray, values: np.ndarray, nodes: tuple[Node, ...], staged: np.ndarray | None
 ) -> None:
-    """Refuse a plan whose ops do not belong to its steps, or whose magnitudes are impossible."""
-    for number, (step, slots, source, _) in enumerate(nodes):
-        own_ops, own_values, allowed = ops[:, slots], values[:, slots], step.ops
-        for code in np.unique(own_ops).tolist():
-            if code not in allowed:
-                if code == codes.SKIP and not step.rule:
-                    continue
+    """Refuse a plan whose ops do not belong to its steps, or whose values are impossible."""
+    for number, (node, stage) in enumerate(zip(nodes, stage_numbers(nodes), strict=True)):
+        step, step_ops, step_values = node.step, ops[:, node.slots], values[:, node.slots]
+        sizes = (
+            np.array([node.source.size]) if node.source.size or staged is None else staged[stage]
+        )
+        for code in np.unique(step_ops).tolist():
+            if code == codes.SKIP and not step.rule:
+                continue
+            if code not in step.ops:
                 name = NAMES.get(code, "no op" if code == codes.SKIP else f"unknown op {code}")
                 raise ValueError(f"the plan has {name} where step {number} cannot apply it")
-            kinds, drawn = codes.TABLE[code].values, own_values[own_ops == code]
+            kinds, drawn = codes.TABLE[code].values, step_values[step_ops == code]
             for ends in (drawn.min(0), drawn.max(0)):
                 check_magnitudes(NAMES[code], kinds, ends[: len(kinds)].tolist())
             if code in codes.SHEARS:
-                own: Any = source.size
-                if own is None and staged is not None:
-                    own = staged[stage_numbers(nodes)[number]].max(0).tolist()
-                check_shear(float(np.abs(drawn[:, 0]).max()), own)
+                check_shear(float(np.abs(drawn[:, 0]).max()), sizes.max(0).tolist())
             if code == codes.CROP and (drawn[:, 2:] != step.out_size).any():
                 raise ValueError(
                     f"the plan's crops are not of step {number}'s size, {step.out_size}"
                 )
-        if len(slots) == step.slots > 0:
-            step.check_drawn(own_ops, own_values)
+        if len(node.slots) == step.slots > 0:
+            step.check_drawn(step_ops, step_values)

@@ -2,44 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import select
 from uniaug_gpu.core import arguments
 from uniaug_gpu.core.arguments import Fill
-from uniaug_gpu.core.layout import segment_text, step_text
+from uniaug_gpu.core.layout import segment_text
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp, custom_ops
 from uniaug_gpu.core.steps import LevelOps
-from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime import left_behind
-from uniaug_gpu.runtime.call import ambient
-from uniaug_gpu.runtime.inputs import Batch
-from uniaug_gpu.runtime.operators import apply_to, start_targets
-from uniaug_gpu.runtime.own_ops import apply_with_own_ops
-from uniaug_gpu.runtime.replay import check_plan
-from uniaug_gpu.runtime.targets import BOXES, IGNORE_INDEX, KEYPOINTS, MASKS
+from uniaug_gpu.inputs.arguments import Named, give, take, take_images
+from uniaug_gpu.runtime import declarations, run
+from uniaug_gpu.runtime.declarations import Declaration
+from uniaug_gpu.runtime.find import find_program
+from uniaug_gpu.runtime.operators import Call
 from uniaug_gpu.torch_internals import constant_when_traced
 
-_BY_PIXEL = tuple(codes.BY_PIXEL)
 _resolve = constant_when_traced(lambda backend, device: select.resolve(backend, device))
 
 
 def chosen_backend(images: Tensor, backend: str = "auto") -> str:
     """The back end that would augment these images: "triton", "numba", "torch" or "kornia"."""
-    batch = Batch(images, arguments.one_of("backend", backend, arguments.BACKENDS))
-    return _resolve(batch.backend, batch.device.type)
+    backend, batch = (
+        arguments.one_of("backend", backend, arguments.BACKENDS),
+        take_images(images, False),
+    )
+    each = batch.images if isinstance(batch.images, list) else [batch.images]
+    if torch.is_grad_enabled() and any(image.requires_grad for image in each):
+        return select.with_gradients(backend)
+    return _resolve(backend, batch.device.type)
+
+
+@dataclass(frozen=True)
+class _Policy:
+    """All that a program reads of the policy that `apply` stands in for."""
+
+    _extra_ops: Mapping[str, CustomOp]
+    _identity: int = 0
 
 
 @constant_when_traced
-def _steps(interpolation: Any, fill: Any, special: tuple[int, ...], backend: str) -> str:
+def _declared(interpolation: Any, fill: Any, special: tuple[int, ...], backend: str) -> str:
     arguments.one_of("backend", backend, arguments.BACKENDS)
     sampling = arguments.sampling(arguments.interpolation(interpolation))
     step = LevelOps(**sampling, fill=arguments.per_channel("fill", fill), replays=special)
-    return segment_text([step_text(step)])
+    return Declaration(declarations.STEP, "apply", segment_text([step])).text
 
 
 def apply(
@@ -52,7 +64,7 @@ def apply(
     masks: Tensor | Sequence[Tensor] | None = None,
     boxes: Tensor | Sequence[Tensor] | None = None,
     keypoints: Tensor | Sequence[Tensor] | None = None,
-    ignore_index: float = IGNORE_INDEX,
+    ignore_index: float | None = None,
     flip_pairs: Sequence[tuple[int, int]] | None = None,
     index: Tensor | None = None,
     extra_ops: Iterable[CustomOp] = (),
@@ -69,30 +81,17 @@ def apply(
         masks: (B, H, W) or (B, K, H, W) labels, which follow the geometry.
         boxes: (B, N, 4) or a list of (n, 4), as x1, y1, x2, y2 in pixels.
         keypoints: (B, ..., 2) or a list, as x, y.
-        ignore_index: the label of pixels that come from outside the mask.
+        ignore_index: the label of pixels that come from outside the mask. Integer masks need one.
         flip_pairs: keypoints that change places in a mirrored image.
         index: rows of `images` to gather first.
         extra_ops: the user's own ops, if the plan holds any.
     """
-    named = (MASKS, masks), (BOXES, boxes), (KEYPOINTS, keypoints)
-    options: dict[str, Any] = {
-        "index": index,
-        "ignore_index": ignore_index,
-        "flip_pairs": flip_pairs,
-    }
-    batch = Batch(images, backend, targets=[x for x in named if x[1] is not None], **options)
-    start_targets(batch)
-    check_plan(plan, batch, _BY_PIXEL)
-    if plan.widths is not None and len(plan.widths) > 1:
+    if isinstance(plan, Plan) and plan.widths is not None and len(plan.widths) > 1:
         raise ValueError("this plan is a Compose's: replay it with pipeline(images, plan=plan)")
-    if (loan := ambient.loan) is not None and loan.followers:
-        if codes.MOVES.intersection(plan.ops.unique().tolist()):
-            raise left_behind.refusal("apply", loan.module, loan.followers)
-    steps = _steps(interpolation, fill, plan.special, backend)
-    if plan.trimmed and not plan.ops.shape[1]:
-        plan = plan.padded([1])
-    if plan.custom and plan.ops.shape[1]:
-        apply_with_own_ops(batch, plan, custom_ops(extra_ops), steps, 0, True)
-    else:
-        apply_to(batch, plan.ops, plan.values, steps, [plan.ops.shape[1]], replayed=True)
-    return batch.result()
+    named = Named(masks, boxes, keypoints, None, index, ignore_index, flip_pairs)
+    batch, structure = take((images,), named, False)
+    declared = _declared(interpolation, fill, getattr(plan, "special", ()), backend)
+    program, fitted = find_program((declared, 0, True, False, ()), batch, plan)
+    call = Call([_Policy(custom_ops(extra_ops))], backend, fitted)
+    result = run.run_nodes(program.nodes, run.prepared(batch, program, backend), call)
+    return give(result, structure, named, program.returns)

@@ -13,7 +13,7 @@ from uniaug_gpu.backends import select
 from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.backends.tensor_steps import selected, widened
 from uniaug_gpu.core.forms import Form, sizes_of, split
-from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out
+from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out, limits_list
 from uniaug_gpu.core.steps import Convert
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.runtime import checks
@@ -23,8 +23,8 @@ from uniaug_gpu.torch_internals import copy_each
 class Lowered(NamedTuple):
     nodes: tuple[Node, ...]
     passes: tuple[Pass, ...]
-    doubts: tuple[tuple[Node, bool], ...]  # as `checks.check_nodes` returns them
-    rounds: bool  # its floats go to 8-bit levels, so they must lie in [0, 1]
+    limits_list: bool  # some image of a list may have a size that a node refuses
+    value_checks: tuple[checks.ValueCheck, ...] = ()
 
 
 def _copy(result: Form, work: Work) -> Images:
@@ -53,14 +53,15 @@ def _as_integers(images: Tensor, node: Node) -> Tensor:
         more = top.bit_length() - node.source.limits[1].bit_length() if node.step.scales else 0
         return (images.int() << more if more > 0 else images.int() >> -more).clamp(low, top)
     images = images.detach() if top == 255 else widened(images.detach())
-    return (images * (top + 0.999 if node.step.scales else 1)).clamp(low, top)
+    factor = top if node.step.divides else top + 0.999
+    return (images * (factor if node.step.scales else 1)).clamp(low, top)
 
 
 def _to_integers(node: Node, work: Work) -> Images:
     images, result = work.images, node.result
     if isinstance(images, Tensor):
-        found = _as_integers(selected(images, work.rows), node)
-        return _copy(result, work._replace(images=found, rows=None))
+        integers = _as_integers(selected(images, work.rows), node)
+        return _copy(result, work._replace(images=integers, rows=None))
     unrecorded()
     flat = torch.cat([_as_integers(image.flatten(), node) for image in images]).to(result.dtype)
     return split(flat, result.channels, sizes_of(images).ravel().tolist(), False)
@@ -87,27 +88,30 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
             group.append(node._replace(result=node.source) if is_view else node)
             if is_view:
                 close(functools.partial(_with_channels, node.result.channels))
-    close(*[functools.partial(_copy, result)] * is_view)
+    close()
+    if is_view:
+        passes.append(functools.partial(_copy, result))
     return tuple(passes)
 
 
 @functools.lru_cache(CACHED)
 def lowered(backend: str, steps: str, widths: tuple[int, ...], form: Form) -> Lowered:
     nodes = lay_out(steps, widths, form)
-    doubts, rounds = checks.check_nodes(nodes)
+    value_checks = checks.check_nodes(nodes)
     passes = _passes(backend, nodes, nodes[-1].result if nodes else form)
-    return Lowered(nodes, passes, doubts, rounds)
+    return Lowered(nodes, passes, limits_list(nodes), value_checks)
 
 
 @functools.lru_cache(CACHED)
 def lowered_masks(
-    backend: str, steps: str, widths: tuple[int, ...], form: Form, ignore: int
-) -> tuple[Pass, ...]:
+    backend: str, steps: str, widths: tuple[int, ...], form: Form, padding: int
+) -> Lowered:
+    """`padding` is the bits of the label for pixels from outside."""
     moving = []
     for node in lay_out(steps, widths, form):
         if node.step.moves and node.slots:
-            source, result = (form._replace(size=own.size) for own in (node.source, node.result))
+            source, result = (form._replace(size=each.size) for each in (node.source, node.result))
             moving.append(node._replace(source=source, result=result))
     if not moving:
-        return (functools.partial(_copy, form),)
-    return select.load(backend).lower_masks(tuple(moving), ignore)
+        return Lowered((), (functools.partial(_copy, form),), False)
+    return Lowered(tuple(moving), select.load(backend).lower_masks(tuple(moving), padding), False)

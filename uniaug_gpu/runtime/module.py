@@ -1,63 +1,52 @@
-"""The base classes of all augmentation modules: their settings, their seed and their methods."""
+"""The base of all augmentation modules. A call takes, finds, runs and gives: see `forward`."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
+from uniaug_gpu.backends import select
+from uniaug_gpu.backends.protocol import Recorder
 from uniaug_gpu.core import arguments
-from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp
-from uniaug_gpu.core.steps import Step
-from uniaug_gpu.images.lists import as_tensors
-from uniaug_gpu.kernels.common.launching import recording
-from uniaug_gpu.runtime import labels as label_rules
-from uniaug_gpu.runtime import mask_settings, operators, samples, seeds
-from uniaug_gpu.runtime.call import Call, ambient
-from uniaug_gpu.runtime.inputs import Batch
-from uniaug_gpu.runtime.items import Segment
-from uniaug_gpu.runtime.parts import Facts, Part, mixing
-from uniaug_gpu.runtime.tape import Given, SegmentTape, Tape, launch_tape, listing_of, tape_key
-from uniaug_gpu.runtime.targets import BOXES, KEYPOINTS, MASKS
+from uniaug_gpu.inputs.arguments import Named, give, take
+from uniaug_gpu.inputs.batch import Batch
+from uniaug_gpu.runtime import declarations, hooked, operators, recording, run, seeds
+from uniaug_gpu.runtime.declarations import Declaration, Outline
+from uniaug_gpu.runtime.find import find_program
+from uniaug_gpu.runtime.operators import Call
+from uniaug_gpu.runtime.program import Program
+from uniaug_gpu.torch_internals import has_forward_hooks
 
-_MOST_TAPES = 32
-_instances = itertools.count(1)
-
-
-def _stacked_to_mix(images: Any, parts: list[Part]) -> Any:
-    """Mixing needs a batch. A list of one size is as good, unless a first step makes it one."""
-    if not isinstance(images, (list, tuple)) or not images or not mixing(parts):
-        return images
-    if parts[0].facts is not None and parts[0].facts.tapes_lists:
-        return images
-    first = images[0]
-    alike = all(
-        isinstance(own, Tensor)
-        and own.ndim == 3
-        and (own.shape, own.dtype, own.device) == (first.shape, first.dtype, first.device)
-        for own in images
-    )
-    return torch.stack(list(images)) if alike else images
+_USER_CODE = Declaration(declarations.CODE).text
+_identities = itertools.count(1)
 
 
 class Augmentation(nn.Module):
-    """With `seed=n`, the buffer `state` holds the seed and the number of calls so far."""
+    """With `seed=n`, the buffer `state` holds the seed and the number of calls so far.
+
+    `shown` are its settings as the user gave them, which stay fixed.
+    """
 
     _version = 1  # of the state dict; torch stores it in the dict's metadata
-    _is_single = False  # a step, and no container
+    _has_own_mode = False  # `.train()` or `.eval()` was called on it, and not on a container
+    _takes_arrays = False  # numpy's (H, W, C) images, if it is the first step
+    _hidden_steps: tuple[Augmentation, ...] = ()  # children that are no concern of the user's
+    _extra_ops: Mapping[str, CustomOp] = {}
     _last_call: object = None
-    _mode_from_container = False  # whether a Compose last set `training`
-    _unwraps = False  # whether it asks for plain tensors in place of torchvision's
-    _for_masks: tuple[Any, Any] = None, None  # the fill and the dtype that it names for them
+    _recorder: Recorder | None = None
     state: Tensor | None
 
-    def __init__(self, shown: dict[str, Any], seed: int | None, backend: str) -> None:
+    def __init__(
+        self, declared: Declaration, shown: dict[str, Any], seed: int | None, backend: str
+    ) -> None:
         super().__init__()
         state = None
         if seed is not None:
@@ -68,11 +57,9 @@ class Augmentation(nn.Module):
         self.backend = backend
         self.seed = seed
         vars(self).update(shown)
-        fill, dtype = (arguments.for_masks(shown.get(name)) for name in ("fill", "dtype"))
-        self._for_masks = fill if is_number(fill) else None, dtype
+        self._declared = replace(declared, name=type(self).__name__.strip("_")).text
         self._shown = (*shown, "seed")
-        self._instance = next(_instances)
-        self._tapes: dict[Hashable, tuple[Tape, bool]] = {}  # each with whether it is random
+        self._identity = next(_identities)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_shown", ()):
@@ -80,22 +67,25 @@ class Augmentation(nn.Module):
         if name == "backend":
             value = arguments.one_of("backend", value, arguments.BACKENDS)
         if name == "training":
-            self._mode_from_container = False
+            self._has_own_mode = True
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        # As numbers, since sending a CPU tensor to spawned workers makes them all share it.
-        state: Any = (
-            self.state.tolist() if self.state is not None and self.state.is_cpu else self.state
-        )
-        own = {"_buffers": self._buffers | {"state": state}, "_tapes": {}, "_last_call": None}
-        return super().__getstate__() | own
+        state: Any = self.state
+        if state is not None and state.is_cpu:  # spawned workers would all share a CPU tensor
+            state = state.tolist()
+        fresh = {
+            "_buffers": self._buffers | {"state": state},
+            "_recorder": None,
+            "_last_call": None,
+        }
+        return super().__getstate__() | fresh
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_instance": next(_instances)})
-        if (own := self._buffers["state"]) is not None:
-            own = torch.tensor(own, device="cpu") if isinstance(own, list) else own
-            self._buffers["state"] = seeds.to_device(own, own.device)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes | {"_identity": next(_identities)})
+        if (state := self._buffers["state"]) is not None:
+            state = torch.tensor(state, device="cpu") if isinstance(state, list) else state
+            self._buffers["state"] = seeds.to_device(state, state.device)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Augmentation:
         before = self.state
@@ -105,18 +95,59 @@ class Augmentation(nn.Module):
                 self._buffers["state"] = seeds.to_device(before, self.state.device)
         return self
 
+    def _load_from_state_dict(self, stored: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A checkpoint from before the pipeline joined a model has none of its keys."""
+        super()._load_from_state_dict(stored, prefix, *rest)
+        missing_keys = rest[2]
+        if prefix:
+            ours = f"{prefix}state", f"{prefix}_extra_state"
+            missing_keys[:] = [key for key in missing_keys if key not in ours]
+
     def extra_repr(self) -> str:
-        shown = [
-            f"{n}={getattr(self, n)!r}" for n in self._shown if n != "seed" or self.seed is not None
-        ]
-        return ", ".join(shown + [f"backend={self.backend!r}"] * (self.backend != "auto"))
+        names = [name for name in self._shown if name != "seed" or self.seed is not None]
+        if self.backend != "auto":
+            names.append("backend")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
-    def _parts(self) -> list[Part]:
-        raise NotImplementedError
+    def _steps(self) -> Iterable[nn.Module]:
+        listed: Any = self._modules.get("transforms")  # a module's attributes are slow to look up
+        return self._hidden_steps if listed is None else listed._modules.values()
 
-    def _takes_arrays(self) -> bool:
-        """Whether it takes numpy's (H, W, C) images, as a conversion does."""
-        return False
+    def _outline(
+        self, modules: list[nn.Module], training: bool, is_hooked: bool = False
+    ) -> Outline:
+        """Its fingerprint. It adds itself and its steps to `modules`, where they get their numbers.
+
+        The steps may have changed since the last call, so each call does this anew.
+        """
+        number = len(modules)
+        children: list[Outline] = []
+        modules.append(self)
+        for step in self._steps():
+            if not isinstance(step, Augmentation):
+                children.append((_USER_CODE, len(modules), training, False, ()))
+                modules.append(step)
+                continue
+            if step.seed is not None or (step.backend != "auto" and step.backend != self.backend):
+                raise ValueError(
+                    f"step {len(children)}, {type(step).__name__}, has a seed or backend of its "
+                    f"own. A {type(self).__name__} draws and runs for its steps: give them to it"
+                )
+            kind = type(step)
+            runs_user_code = (
+                kind.forward is not Augmentation.forward
+                or kind.__call__ is not nn.Module.__call__
+                or "forward" in step.__dict__
+                or has_forward_hooks(step)
+            )
+            mode = step.training if step._has_own_mode else training
+            children.append(step._outline(modules, mode, runs_user_code))
+        return self._declared, number, training, is_hooked, tuple(children)
+
+    def _starts_with_arrays(self) -> bool:
+        for step in self._steps():
+            return isinstance(step, Augmentation) and step._starts_with_arrays()
+        return self._takes_arrays
 
     def forward(
         self,
@@ -146,119 +177,42 @@ class Augmentation(nn.Module):
                 and none is dropped.
             keypoints: (B, ..., 2) or a list, as x, y, with a pixel's centre at 0.5.
             ignore_index: the label of pixels that come from outside the mask. By default, what a
-                step's `fill` names for `Mask`, or else 255. A positional `Mask` gets 0.
+                step's dict of fills names for `Mask`, or else 0 for bools and floats. Integer
+                masks need one wherever a step can pad. A positional `Mask` gets each step's fill.
             flip_pairs: keypoints that change places in a mirrored image.
-            labels: (B,) classes or (B, K) shares. Only mixing changes them.
+            labels: (B,) classes or (B, K) soft labels. Only mixing changes them.
         """
-        named = [(MASKS, masks), (BOXES, boxes), (KEYPOINTS, keypoints)]
-        named = [own for own in named if own[1] is not None]
-        if type(images) is not Tensor or targets:
-            if samples.is_sample((images, *targets)):
-                options = plan, index, ignore_index, flip_pairs, labels
-                return self._on_sample((images, *targets), named, *options)
-            images, labels = label_rules.unpacked(images, targets, labels)
-            images = as_tensors(images, arrays=self._takes_arrays())
-        loan = ambient.loan
-        if loan is not None and not named and index is None and labels is None:
-            if loan.is_for(self):
-                return loan.forward(images, plan)
-        return self._run(
-            self._parts(), images, named, plan, index, ignore_index, flip_pairs, labels
-        )
+        named = Named(masks, boxes, keypoints, labels, index, ignore_index, flip_pairs)
+        outer = run.running.hooked
+        if outer is not None and outer.module is self and not targets:
+            if all(given is None for given in named):
+                return hooked.forward(outer, images, plan)
 
-    def _on_sample(
-        self,
-        inputs: tuple[Any, ...],
-        named: list[tuple[str, Any]],
-        plan: Plan | None,
-        index: Tensor | None,
-        ignore_index: float | None,
-        flip_pairs: Any,
-        labels: Any,
-    ) -> Any:
-        """torchvision's call. What is given by name follows the rest in the result."""
-        parts = self._parts()
-        wants_labels = labels is None and (index is not None or len(mixing(parts)) > 0)
-        sample = samples.Sample(inputs, named, self._takes_arrays(), wants_labels)
-        if ignore_index is None and not named:
-            has_masks = any(kind == MASKS for kind, _ in sample.targets)
-            ignore_index = mask_settings.positional_fill(parts) if has_masks else 0
-        own_labels = sample.labels if labels is None and wants_labels else labels
-        options = plan, index, ignore_index, flip_pairs, own_labels, sample.is_blind
-        out = self._run(parts, sample.images, sample.targets, *options)
-        out = list(out) if sample.targets or own_labels is not None else [out]
-        last = [] if own_labels is None else [out.pop()]
-        is_views = len(parts) > 0 and parts[-1].is_views
-        found = sample.rebuilt(out[0], out[1:], last if labels is None else [], is_views)
-        found = (*found, *([] if labels is None else last))
-        if any(getattr(own, "_unwraps", False) for own in self.modules()):
-            found = samples.unwrapped(found)
-        return found[0] if len(found) == 1 else found
+        takes_arrays = not isinstance(images, (Tensor, Image.Image)) and self._starts_with_arrays()
+        batch, structure = take((images, *targets), named, takes_arrays)
+        modules: list[nn.Module] = []
+        program, plan = find_program(self._outline(modules, self.training), batch, plan)
+        result = self._run(program, run.prepared(batch, program, self.backend), modules, plan)
+        return give(result, structure, named, program.returns)
 
     def _run(
-        self,
-        parts: list[Part],
-        images: Any,
-        named: list[tuple[str, Any]],
-        plan: Plan | None,
-        index: Tensor | None,
-        ignore_index: float | None,
-        flip_pairs: Any,
-        labels: Any,
-        is_blind: bool = False,
-    ) -> Any:
-        given, dtypes = Given(_stacked_to_mix(images, parts), index, None, plan), []
-        if named:
-            only_masks = len(named) == 1 and named[0][0] == MASKS and not is_blind
-            given = (
-                given._replace(masks=named[0][1]) if only_masks else given._replace(targets=named)
-            )
-            ignore_index = mask_settings.fill(parts) if ignore_index is None else ignore_index
-            dtypes = mask_settings.dtypes(parts)
-        options = ignore_index or 0, flip_pairs, is_blind
-        if labels is None and not dtypes:
-            return self._augment(parts, given, *options)
-        labels = labels if index is None or labels is None else label_rules.gathered(labels, index)
-        mixes = any(own.drawn_slots > 0 or plan is not None for own in mixing(parts))
-        is_views = len(parts) > 0 and parts[-1].is_views
-        if mixes and labels is not None:
-            *out, labels = self._augment(parts, given._replace(labels=labels), *options)
-        else:
-            found = self._augment(parts, given, *options)
-            out = list(found) if named else [found]
-            labels = [labels] * len(out[0]) if is_views and labels is not None else labels
-        for number, (kind, _) in enumerate(named, 1):
-            if dtypes and kind == MASKS:
-                out[number] = mask_settings.cast(out[number], dtypes[-1])
-        if labels is None:
-            return tuple(out)
-        return *out, labels[0] if is_views and not mixing(parts[-1:]) else labels
+        self, program: Program, batch: Batch, modules: list[nn.Module], plan: Plan | None
+    ) -> Batch | list[Batch]:
+        first = batch.images[0] if isinstance(batch.images, list) else batch.images
+        device = first.device
+        recorder = (
+            select.recorder(self.backend, device.type) if operators.is_direct(first) else None
+        )
+        if recorder and (batch.is_single or recorder.takes_batches):
+            if recording.suits(program, batch):
+                if type(self._recorder) is not recorder:
+                    self._recorder = recorder()
+                return recording.run(program, batch, modules, plan)
 
-    def _augment(
-        self, parts: list[Part], given: Given, ignore_index: float, flip_pairs: Any, is_blind: bool
-    ) -> Any:
-        (images, index, masks, plan, labels, _, named), loan = given, ambient.loan
-        targets_outside = loan is not None and loan.followers != ""
-        if type(images) is list and masks is None and index is None and named is None:
-            if parts and parts[0].facts is not None and parts[0].facts.tapes_lists:
-                given = given._replace(listing=listing_of(images, self.backend))
-        if key := None if targets_outside else tape_key(given, ignore_index, self.backend):
-            steps = [(id(p.module), p.module.training, p.facts, p.gates, p.shut) for p in parts]
-            key = key, self._buffers["state"] is None, *steps
-            if (found := self._tapes.get(key)) is not None:
-                return self._play(*found, given)
-        others: dict[str, Any] = {"index": index, "labels": labels, "flip_pairs": flip_pairs}
-        named = named or ([] if masks is None else [(MASKS, masks)])
-        batch = Batch(images, self.backend, targets=named, ignore_index=ignore_index, **others)
-        batch.is_blind = is_blind
-        operators.start_targets(batch)
-        call = Call(self, parts, batch, plan)
-        if loan is not None and targets_outside:
-            call.check_targets_outside(loan)
-        if key and call.is_one_segment:
-            return self._seeded(call, batch, lambda: self._record_tape(key, call, given, batch))
-        self._seeded(call, batch, lambda: call.run(call.items, batch))
-        return batch.result()
+        def job(state: Tensor | None) -> Batch | list[Batch]:
+            return run.run_nodes(program.nodes, batch, Call(modules, self.backend, plan, state))
+
+        return seeds.with_state(self, device, job) if program.is_random else job(None)
 
     def sample(self, images: Any, *, index: Tensor | None = None) -> Plan:
         """Draw a plan, as a call would. Only the shape and device of `images` are used.
@@ -266,73 +220,17 @@ class Augmentation(nn.Module):
         The exception is a callable of the user's before a step that draws: it is run, with all
         that precedes it, to learn the size that it returns.
         """
-        parts = self._parts()
-        if samples.is_sample(images):
-            images = samples.Sample((images,), [], self._takes_arrays(), False).images
-        images = _stacked_to_mix(as_tensors(images, arrays=self._takes_arrays()), parts)
-        batch = Batch(images, "kornia", index=index)  # it takes any floats
-        batch.backend = self.backend
-        if (loan := ambient.loan) is not None and loan.is_for(self):
-            return loan.sample(batch)
-        call = Call(self, parts, batch, None)
-        return self._seeded(call, batch, lambda: call.sample(batch))
+        batch, _ = take((images,), Named(index=index), self._starts_with_arrays())
+        batch = replace(batch, targets=(), labels=None)
+        outer = run.running.hooked
+        if outer is not None and outer.module is self:
+            return hooked.sample(outer, batch)
 
-    def _seeded(self, call: Call, batch: Batch, run: Callable[[], Any]) -> Any:
-        def with_state(state: Tensor) -> Any:
-            call.state = state
-            return run()
+        modules: list[nn.Module] = []
+        program, _ = find_program(self._outline(modules, self.training), batch, None)
+        batch = run.prepared(batch, program, select.DIFFERENTIABLE)  # which takes any floats
 
-        if not call.is_random or batch.device.type == "meta":
-            return run()
-        return seeds.with_state(self, batch.device, call.is_one_segment, with_state)
+        def job(state: Tensor | None) -> Plan:
+            return run.draw_plan(program, batch, Call(modules, self.backend, state=state, drawn={}))
 
-    def _record_tape(self, key: Hashable, call: Call, given: Given, batch: Batch) -> Any:
-        own = call.items[0]
-        assert isinstance(own, Segment)
-        with recording() as record:
-            call.run(call.items, batch)
-        result = batch.result()
-        tape: Tape | None = launch_tape(own, record, call.state, given, result)
-        if tape is None and all(own is None for own in given[2:]):
-            tape = SegmentTape(own, self.backend, self._instance)
-        if len(self._tapes) >= _MOST_TAPES:
-            self._tapes.clear()
-        if tape is not None:
-            self._tapes[key] = tape, call.is_random
-        return result
-
-    def _play(self, tape: Tape, is_random: bool, given: Given) -> Any:
-        if not is_random:
-            return tape.play(given, None)
-        device, play = given.first.device, functools.partial(tape.play, given)
-        if tape.counts:
-            return seeds.with_own_state(self, device, play)
-        return seeds.with_state(self, device, True, play)
-
-
-class Transform(Augmentation):
-    """One built-in step. `shown` are its settings as the user gave them, which stay fixed."""
-
-    _is_single = True
-
-    def __init__(
-        self,
-        step: Step,
-        shown: dict[str, Any],
-        seed: int | None,
-        backend: str,
-        *,
-        extra: Mapping[str, CustomOp] | None = None,
-    ) -> None:
-        super().__init__(shown, seed, backend)
-        self._step, self._facts, self._extra = step, Facts(step), dict(extra or {})
-
-    def _parts(self) -> list[Part]:
-        return [Part(self, self._facts)]
-
-    def _draws_moves(self) -> bool:
-        """Whether one of its own draws may move pixels."""
-        return self._step.draws_moves
-
-    def _live_table(self, device: torch.device) -> Tensor:
-        raise NotImplementedError
+        return seeds.with_state(self, batch.device, job) if program.is_random else job(None)

@@ -1,187 +1,253 @@
-"""`segment`'s functions as torch operators, which a compiler treats as opaque.
+"""Takes a batch through one segment, by way of torch operators that a compiler treats as opaque.
 
 An operator carries its steps and the back end's name, so an exported program needs only this
-library. They use the low-level registration, whose calls cost a third of `custom_op`'s.
+library. In eager mode the same functions are called directly, since the dispatcher would copy and
+hash the steps' text.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from uniaug_gpu.backends import select
+from uniaug_gpu.backends.protocol import Images
 from uniaug_gpu.core.draws import empty_plan
-from uniaug_gpu.core.forms import Form, buffer_of, split
-from uniaug_gpu.core.layout import lay_out, segment_text
-from uniaug_gpu.core.sizes import Rule, all_resized
-from uniaug_gpu.runtime import labels, points, segment
-from uniaug_gpu.runtime.inputs import Batch
+from uniaug_gpu.core.forms import buffer_of, split
+from uniaug_gpu.core.layout import read_steps
+from uniaug_gpu.core.plan import Plan
+from uniaug_gpu.core.sizes import EXACT, all_resized
+from uniaug_gpu.inputs.batch import BOXES, Batch, Masks, Points, Target, blank_images, rows_of
+from uniaug_gpu.inputs.masks import padding_label
+from uniaug_gpu.runtime import labels, points, segments
+from uniaug_gpu.runtime.program import NO_STEPS, Segment
 from uniaug_gpu.runtime.seeds import refuse_recomputation
-from uniaug_gpu.runtime.targets import BOXES, MASKS, Target
-from uniaug_gpu.torch_internals import constant_when_traced, is_watched
+from uniaug_gpu.torch_internals import is_watched
+
+# By first slot and width: a segment's ops and values, and the names of the user's ops among them.
+Drawn = dict[tuple[int, int], tuple[Tensor, Tensor, tuple[str, ...]]]
+
+
+@dataclass(frozen=True)
+class Call:
+    """What all the nodes of one call share."""
+
+    modules: list[Any]  # by the numbers in the program. The first is the one that was called
+    backend: str
+    plan: Plan | None = None  # to replay
+    state: Tensor | None = None  # the seed, and perhaps the number of calls, to draw from
+    first_slot: int = 0  # of the program, in the random stream
+    drawn: Drawn | None = None  # collects the draws, for `sample`
+    wanted: list[bool] | None = None  # the images that will keep the branch in hand, if known
+
 
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")
 _PLAN = "Tensor ops, Tensor values, Tensor? index, str steps, int[] widths, str backend"
 
 
-def _define(real: Callable[..., Any], schema: str, fake: Callable[..., Any]) -> Any:
-    name = real.__name__
+def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """The low-level registration's calls cost a third of `custom_op`'s. Exported programs hold
+    these schemas, so one only ever gains arguments that have defaults."""
     _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"uniaug::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.uniaug, name).default
 
 
-def draw(state: Tensor | None, *rest: Any) -> Any:
+def _draw_unless_recomputed(state: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
     if state is not None and len(state) == 2:  # compiled code counts its calls out of sight
         refuse_recomputation()
-    return segment.draw(state, *rest)
+    return segments.draw(state, *rest)
 
 
-def apply(*arguments: Any) -> Tensor:
-    out = segment.apply(*arguments)
-    return out if isinstance(out, Tensor) else buffer_of(out)
-
-
-def move_masks(*arguments: Any) -> Tensor:
-    out = segment.move_masks(*arguments)
-    return out if isinstance(out, Tensor) else buffer_of(out)
-
-
-def _fake_labels(given: Tensor, ops: Any, values: Any, steps: str, *_: Any) -> Tensor:
-    return labels.empty_labels(given, steps)
-
-
-def _fake_draw(state: Any, live: Any, steps: str, backend: str, batch: int, *rest: Any) -> Any:
-    return empty_plan(batch, segment.slots_of(steps), rest[-1])
-
-
-def _fake_apply(images: Any, ops: Tensor, values: Any, index: Any, steps: str, *_: Any) -> Tensor:
-    return segment.empty_result(images, ops.shape[0], steps)
-
-
-def _fake_masks(masks: Any, ops: Tensor, values: Any, index: Any, steps: str, *_: Any) -> Tensor:
-    return segment.empty_result(masks, ops.shape[0], steps, masks=True)
+def _as_one_tensor(images: Images) -> Tensor:
+    return images if isinstance(images, Tensor) else buffer_of(images)
 
 
 DRAW = _define(
-    draw,
+    "draw",
     "(Tensor? state, Tensor? live, str steps, str backend, SymInt batch, SymInt[] sizes, "
     "bool listed, int first_slot, Device device) -> (Tensor, Tensor)",
-    _fake_draw,
+    _draw_unless_recomputed,
+    lambda state, live, steps, backend, batch, sizes, listed, first_slot, device: empty_plan(
+        batch, sum(step.slots for step in read_steps(steps)), device
+    ),
 )
 APPLY = _define(
-    apply,
+    "apply",
     f"(Tensor[] images, {_PLAN}, int module, bool replayed, Tensor[]? others=None) -> Tensor",
-    _fake_apply,
+    lambda *arguments: _as_one_tensor(segments.apply(*arguments)),
+    lambda images, ops, values, index, steps, *_: segments.empty_result(
+        images, ops.shape[0], steps
+    ),
 )
-MOVE_MASKS = _define(move_masks, f"(Tensor[] masks, {_PLAN}, float ignore) -> Tensor", _fake_masks)
+MOVE_MASKS = _define(
+    "move_masks",
+    f"(Tensor[] masks, {_PLAN}, float? ignore) -> Tensor",
+    lambda *arguments: _as_one_tensor(segments.move_masks(*arguments)),
+    lambda masks, ops, values, index, steps, *_: segments.empty_result(
+        masks, ops.shape[0], steps, masks=True
+    ),
+)
 MIX_LABELS = _define(
-    labels.mix_labels,
+    "mix_labels",
     "(Tensor labels, Tensor ops, Tensor values, str steps, int[] widths, SymInt[] size, "
     "str backend) -> Tensor",
-    _fake_labels,
+    labels.mix_labels,
+    lambda given, ops, values, steps, *_: labels.empty_labels(given, steps),
 )
 MOVE_POINTS = _define(
-    points.move_points,
+    "move_points",
     "(Tensor points, Tensor? rows, Tensor ops, Tensor values, str steps, int[] widths, "
-    "SymInt[] sizes, int[] order) -> Tensor",
+    "SymInt[] sizes, int[] order, bool clips=True) -> Tensor",
+    points.move_points,
     lambda given, *_: points.empty_points(given),
 )
 
 
 def is_direct(data: Tensor) -> bool:
-    """Whether a call may skip the dispatcher, which would copy and hash the steps' text."""
+    """Whether nothing needs to see the operators."""
     return not is_watched() and type(data) is Tensor and not data.is_meta
 
 
-@constant_when_traced
-def effects(steps: str) -> tuple[tuple[Rule, ...], int, bool]:
-    """A segment's rules of size, its channels if it sets them, and whether it interleaves them."""
-    nodes = lay_out(steps, None, Form(2, None, torch.uint8, False))  # no step gives two
-    result = nodes[-1].result if nodes else Form(2, None, torch.uint8, False)
-    rules = tuple(node.step.rule for node in nodes if node.step.rule)
-    return rules, 0 if result.channels == 2 else result.channels, result.channels_last
+def live_table(segment: Segment, modules: list[Any], device: torch.device) -> Tensor | None:
+    """The tables of its steps whose chains may change, joined."""
+    tables = [modules[number]._live_table(device) for number in segment.live]
+    return None if not tables else tables[0] if len(tables) == 1 else torch.cat(tables)
 
 
-def _listed(out: Any, given: list[Tensor], steps: str, *, masks: bool = False) -> list[Tensor]:
-    """An operator's result as a `Batch` holds it."""
-    if isinstance(out, list) or out.ndim > 1:
-        return out if isinstance(out, list) else [out]
-    rules, channels, last = effects(steps)
-    sizes = all_resized(rules, [side for own in given for side in (own.shape[1], own.shape[2])])
-    channels = given[0].shape[0] if masks or not channels else channels
-    return split(out, channels, sizes, last and not masks and channels > 1)
-
-
-def mix_labels(batch: Batch, ops: Tensor, values: Tensor, steps: str, widths: list[int]) -> None:
-    """Take a batch's labels through a segment, before its images."""
-    labels.check_labels(batch.labels, batch.count)
-    given = batch.labels.to(batch.device, non_blocking=batch.device.type == "cuda")
-    mix = labels.mix_labels if given.requires_grad or is_direct(given) else MIX_LABELS
-    size = [] if batch.listed else batch.sizes
-    batch.labels = mix(given, ops, values, steps, widths, size, batch.backend)
-
-
-def _moved(
-    target: Target, batch: Batch, ops: Tensor, values: Tensor, steps: str, widths: list[int]
-) -> list[Tensor]:
-    held, rows = target.held, target.rows
-    if target.kind != MASKS:
-        move = points.move_points if held[0].requires_grad or is_direct(held[0]) else MOVE_POINTS
-        return [move(held[0], rows, ops, values, steps, widths, target.sizes, list(target.order))]
-    if not held:
-        return held
-    if rows is not None:
-        ops, values = (
-            own.to(rows.device, non_blocking=rows.is_cuda)[rows] for own in (ops, values)
-        )
-    move = segment.move_masks if is_direct(held[0]) else MOVE_MASKS
-    plan = ops, values, batch.index, steps, widths, batch.backend
-    return _listed(
-        move([own.detach() for own in held], *plan, target.ignore), held, steps, masks=True
+def draw(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
+    is_list = isinstance(batch.images, list)
+    first = batch.images[0] if is_list else batch.images
+    assert isinstance(first, Tensor)
+    live = live_table(segment, call.modules, first.device) if segment.live else None
+    return (segments.draw if is_direct(first) else DRAW)(
+        call.state,
+        live,
+        segment.steps,
+        call.backend,
+        batch.count,
+        batch.sizes,
+        is_list,
+        call.first_slot + segment.first_slot,
+        first.device,
     )
 
 
-def start_targets(batch: Batch) -> None:
-    """Check and clip the boxes where they lie, and bring all points to the images' device."""
-    device = batch.device
-    for number, own in enumerate(batch.targets):
-        held, rows = own.held, own.rows
-        if own.kind == BOXES:
-            nothing = empty_plan(0, 0, held[0].device)
-            held = _moved(own, batch, *nothing, segment_text([]), [])
-        if own.kind != MASKS:
-            held = [held[0].to(device, non_blocking=device.type == "cuda")]
-            rows = None if rows is None else rows.to(device, non_blocking=device.type == "cuda")
-            batch.targets[number] = own._replace(held=held, rows=rows)
+def apply(segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call) -> Batch:
+    images = apply_to_images(segment, batch, ops, values, call)
+    targets: tuple[Target, ...] = ()
+    for target in batch.targets:
+        if isinstance(target, Masks):
+            data = _moved_masks(target, segment, batch, ops, values, call)
+            targets += (Masks(data, target.given, target.ignore_index, target.is_positional),)
+        else:
+            targets += (_moved_points(target, segment, batch, ops, values),)
+    return batch.followed_by(images, targets, batch.labels)
 
 
-def apply_to(
+def _listed(
+    flat: Tensor, given: list[Tensor], segment: Segment, channels: int, last: bool
+) -> Images:
+    """An operator returns a list as one flat buffer."""
+    if flat.ndim > 1:
+        return flat
+    sizes = all_resized(segment.rules, [side for image in given for side in image.shape[1:]])
+    return split(flat, channels, sizes, last and channels > 1)
+
+
+def apply_to_images(
+    segment: Segment,
     batch: Batch,
     ops: Tensor,
     values: Tensor,
-    steps: str,
-    widths: list[int],
-    *,
-    module: int = 0,
-    replayed: bool = False,
-    others: list[Tensor] | None = None,
-) -> None:
-    """Take a batch and its targets through a segment."""
-    plan = ops, values, batch.index, steps, widths, batch.backend
-    # Autograd must see kornia's own ops.
-    run = segment.apply if batch.backend == "kornia" or is_direct(batch.images[0]) else APPLY
-    if batch.is_blind:
-        out: Any = segment.empty_result(batch.images, ops.shape[0], steps)
-    else:
-        out = run(batch.images, *plan, module, replayed, others)
-    batch.images = _listed(out, batch.images, steps)
-    if batch.targets and others is None:
-        batch.targets = [
-            own._replace(held=_moved(own, batch, ops, values, steps, widths), sizes=batch.sizes)
-            for own in batch.targets
-        ]
-    batch.index = None
+    call: Call,
+    partners: Images | None = None,
+) -> Images:
+    is_list = isinstance(batch.images, list)
+    if not batch.has_pixels:
+        is_list = is_list and all(rule[0] != EXACT for rule in segment.rules)
+        sizes = all_resized(segment.rules, batch.sizes)
+        return blank_images(batch.count, sizes, is_list, batch.device)
+    images = batch.images if isinstance(batch.images, list) else [batch.images]
+    others = [partners] if isinstance(partners, Tensor) else partners
+    backend, first = call.backend, images[0]
+    if torch.is_grad_enabled():
+        for image in images + (others or []):
+            backend = select.with_gradients(backend) if image.requires_grad else backend
+    # Only floats on a GPU need the module's identity, which costs compiled code a guard.
+    identity = 0 if first.is_cpu or first.dtype == torch.uint8 else call.modules[0]._identity
+    plan = ops, values, batch.index, segment.steps, segment.widths, backend
+    if backend == select.DIFFERENTIABLE or is_direct(first):  # autograd must see the torch ops
+        return segments.apply(images, *plan, identity, call.plan is not None, others)
+    result = APPLY(images, *plan, identity, call.plan is not None, others)
+    channels = segment.channels or first.shape[-3]
+    return _listed(result, images, segment, channels, segment.channels_last)
+
+
+def _moved_masks(
+    masks: Masks, segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call
+) -> Images:
+    def move(planes: list[Tensor], ops: Tensor, values: Tensor) -> Images:
+        label = padding_label(masks, planes[0].dtype, segment.mask_fill)
+        arguments = ops, values, batch.index, segment.steps, segment.widths, call.backend, label
+        if is_direct(planes[0]):
+            return segments.move_masks(planes, *arguments)
+        moved = MOVE_MASKS([each.detach() for each in planes], *arguments)
+        return _listed(moved, planes, segment, planes[0].shape[-3], False)
+
+    data = masks.data
+    if isinstance(data, Tensor):
+        return move([data], ops, values)
+    counts, is_list = [planes.shape[0] for planes in data], isinstance(batch.images, list)
+    if is_list and min(counts) == max(counts) > 0:
+        return move(data, ops, values)
+
+    # Each plane goes by itself, with its image's row of the plan.
+    moved: Sequence[Tensor] | Tensor = []
+    if sum(counts):
+        rows = rows_of(counts, ops.device)
+        single = [plane[None] for planes in data for plane in planes] if is_list else []
+        moved = move(single or [torch.cat(data)[:, None]], ops[rows], values[rows])
+    results, start = [], 0
+    for planes, count in zip(data, counts, strict=True):
+        part, start = moved[start : start + count], start + count
+        if not count:
+            results.append(
+                planes.new_empty((0, *all_resized(segment.rules, list(planes.shape[1:]))))
+            )
+        else:
+            results.append(part[:, 0] if isinstance(part, Tensor) else torch.cat(list(part)))
+    return results
+
+
+def _moved_points(
+    target: Points, segment: Segment, batch: Batch, ops: Tensor, values: Tensor
+) -> Points:
+    move = (
+        points.move_points if target.data.requires_grad or is_direct(target.data) else MOVE_POINTS
+    )
+    how = segment.steps, segment.widths, batch.sizes, target.mirrored_order, target.clips
+    return replace(target, data=move(target.data, target.rows, ops, values, *how))
+
+
+def started(target: Points, batch: Batch) -> Points:
+    """Check and clip boxes where they lie, and bring any points to the images' device."""
+    if target.kind == BOXES:
+        target = _moved_points(target, NO_STEPS, batch, *empty_plan(0, 0, target.data.device))
+    device, queued = batch.device, batch.device.type == "cuda"
+    rows = None if target.rows is None else target.rows.to(device, non_blocking=queued)
+    return replace(target, data=target.data.to(device, non_blocking=queued), rows=rows)
+
+
+def mix_labels(segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call) -> Tensor:
+    """The labels after a segment that has yet to be applied to the batch."""
+    labels.check_labels(batch.labels, batch.count)
+    given = batch.labels.to(batch.device, non_blocking=batch.device.type == "cuda")
+    mix = labels.mix_labels if given.requires_grad or is_direct(given) else MIX_LABELS
+    size = [] if isinstance(batch.images, list) else batch.sizes
+    return mix(given, ops, values, segment.steps, segment.widths, size, call.backend)

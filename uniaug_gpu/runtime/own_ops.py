@@ -1,60 +1,66 @@
-"""Runs the user's own ops between the built-in ones."""
+"""Runs a policy that holds the user's own ops, between the built-in ones."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from uniaug_gpu.backends import select
 from uniaug_gpu.backends.tensor_steps import from_levels, to_levels, widened
-from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp
+from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime.inputs import Batch
-from uniaug_gpu.runtime.operators import apply_to
+from uniaug_gpu.runtime import operators
+from uniaug_gpu.runtime.operators import Call
+from uniaug_gpu.runtime.program import Segment
 
 
-def _run_custom_op(batch: Batch, op: CustomOp, rows: Tensor, magnitudes: Tensor) -> None:
-    if batch.listed:  # each image is a batch of its own
-        listed, first = list(batch.images), rows.new_zeros(1)
-        for number, row in enumerate(rows.tolist()):
-            batch.images = [listed[row][None]]
-            _run_custom_op(batch, op, first, magnitudes[number : number + 1])
-            listed[row] = batch.images[0][0]
-        batch.images = listed
-        return
-    (images,) = batch.images
+def _with_op(
+    images: Tensor, op: CustomOp, rows: Tensor, magnitudes: Tensor, backend: str
+) -> Tensor:
+    """The images, which are ours to write to, with the op applied to some rows."""
     chosen = images[rows]
     frames = chosen.flatten(0, -4)
     given = from_levels(frames, torch.float32) if frames.dtype == torch.uint8 else widened(frames)
     with torch.autocast(images.device.type, enabled=False):
         result = op.function(given, magnitudes.repeat_interleave(len(frames) // len(rows)))
-    if not (
-        isinstance(result, Tensor) and result.shape == given.shape and result.is_floating_point()
-    ):
-        got = (
-            f"{result.dtype} {tuple(result.shape)}" if isinstance(result, Tensor) else type(result)
-        )
+    is_tensor = isinstance(result, Tensor)
+    if not (is_tensor and result.shape == given.shape and result.is_floating_point()):
+        got = f"{result.dtype} {tuple(result.shape)}" if is_tensor else type(result)
         raise ValueError(f"{op.name} must return floats of shape {tuple(given.shape)}, got {got}")
-    if batch.backend == "kornia" and images.dtype != torch.uint8:
+    if images.requires_grad or (backend == select.DIFFERENTIABLE and images.dtype != torch.uint8):
         result = result.clamp(0, 1).to(images.dtype).reshape(chosen.shape)
-        batch.images = [images.clone().index_copy_(0, rows, result)]
-    else:
-        images[rows] = from_levels(to_levels(result.detach()), images.dtype).reshape(chosen.shape)
+        return images.clone().index_copy_(0, rows, result)
+    images[rows] = from_levels(to_levels(result.detach()), images.dtype).reshape(chosen.shape)
+    return images
 
 
 def apply_with_own_ops(
-    batch: Batch, plan: Plan, extra: Mapping[str, CustomOp], steps: str, module: int, replayed: bool
-) -> None:
-    """Apply one policy slot by slot: its built-in ops on the back end, then the user's own."""
-    for slot in range(plan.ops.shape[1]):
-        ops, values = plan.ops[:, slot : slot + 1], plan.values[:, slot : slot + 1]
-        own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(plan.custom))
-        apply_to(batch, ops * ~own, values, steps, [1], module=module, replayed=replayed)
-        for code in [] if batch.is_blind else ops[own].unique().tolist():
-            name = plan.custom[code - codes.FIRST_CUSTOM]
-            if name not in extra:
+    segment: Segment, batch: Batch, all_ops: Tensor, all_values: Tensor, call: Call
+) -> Batch:
+    """Slot by slot: the built-in ops on the back end, and then the user's."""
+    assert segment.own_ops is not None
+    extra_ops = call.modules[segment.own_ops]._extra_ops
+    one_slot = Segment(segment.steps, widths=(1,), mask_fill=segment.mask_fill)
+    names = tuple(extra_ops) if call.plan is None else call.plan.custom
+    for ops, values in zip(all_ops.split(1, 1), all_values.split(1, 1), strict=True):
+        is_own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(names))
+        batch = operators.apply(one_slot, batch, ops * ~is_own, values, call)
+        images, device = batch.images, batch.device
+        for code in ops[is_own].unique().tolist():
+            name = names[code - codes.FIRST_CUSTOM]
+            if name not in extra_ops:
                 raise ValueError(f"the plan holds the op {name!r}, which is not among extra_ops")
-            rows, device = (ops[:, 0] == code).nonzero()[:, 0], batch.device
-            _run_custom_op(batch, extra[name], rows.to(device), values[rows, 0, 0].to(device))
+            op, rows = extra_ops[name], (ops[:, 0] == code).nonzero()[:, 0]
+            magnitudes = values[:, 0, 0].to(device)
+            if isinstance(images, Tensor):
+                images = _with_op(images, op, rows.to(device), magnitudes[rows], call.backend)
+                continue
+            images, first = list(images), rows.new_zeros(1, device=device)
+            for row in rows.tolist():  # each image is a batch of its own
+                alone = _with_op(images[row][None], op, first, magnitudes[row, None], call.backend)
+                images[row] = alone[0]
+        batch = replace(batch, images=images)
+    return batch

@@ -7,7 +7,7 @@ the two agree.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -103,7 +103,11 @@ def _outline(low: Tensor, high: Tensor) -> Tensor:
     return torch.where(far, high[:, :, None], low[:, :, None])
 
 
-def _moved_boxes(boxes: Tensor, own: Map, frame: Tensor) -> Tensor:
+def _clipped(corners: Tensor, frame: Tensor | None) -> Tensor:
+    return corners if frame is None else corners.clamp(min=0).minimum(frame[:, None])
+
+
+def _moved_boxes(boxes: Tensor, own: Map, frame: Tensor | None) -> Tensor:
     was_empty = (boxes[:, :, 4] == boxes[:, :, 6]).any(-1, keepdim=True)
     boxes, beyond = _mapped(boxes, own)
     corners, outline = boxes.split(4, 2)
@@ -111,15 +115,15 @@ def _moved_boxes(boxes: Tensor, own: Map, frame: Tensor) -> Tensor:
         corners = torch.where(beyond[:, :, :4].any(2, keepdim=True), outline, corners)
     (least, most), (low, high) = corners.aminmax(dim=2, keepdim=True), outline.aminmax(dim=2)
     upright = (corners - least).minimum(most - corners).amax((2, 3), keepdim=True) < _UPRIGHT
-    low = low.maximum(least[:, :, 0]).clamp(min=0).minimum(frame[:, None])
-    high = high.minimum(most[:, :, 0]).minimum(frame[:, None]).maximum(low)
+    low = _clipped(low.maximum(least[:, :, 0]), frame)
+    high = _clipped(high.minimum(most[:, :, 0]), frame).maximum(low)
     # What left the frame is a line along its edge, and no turn may give that an area again.
     high = torch.where(was_empty & (high > low).all(-1, keepdim=True), low, high)
     outline = _outline(low, high)
     return torch.cat([torch.where(upright, outline, corners), outline], 2)
 
 
-def _started(boxes: Tensor, rows: Tensor | None, frame: Tensor) -> Tensor:
+def _started(boxes: Tensor, rows: Tensor | None, frame: Tensor | None) -> Tensor:
     if boxes.is_cpu:
         sound = boxes.isfinite().all(-1) & (boxes[..., 2:] >= boxes[..., :2]).all(-1)
         for row, number in (~sound).nonzero().tolist():
@@ -131,7 +135,7 @@ def _started(boxes: Tensor, rows: Tensor | None, frame: Tensor) -> Tensor:
                 f"box {number} of image {row} {fault}: {box}. "
                 "Boxes are x1, y1, x2, y2 in pixels, with x1 <= x2 and y1 <= y2"
             )
-    low, high = (own.clamp(min=0).minimum(frame[:, None]) for own in boxes.split(2, -1))
+    low, high = (_clipped(corner, frame) for corner in boxes.split(2, -1))
     return _outline(low, high).repeat(1, 1, 2, 1)
 
 
@@ -146,15 +150,16 @@ def move_points(
     ops: Tensor,
     values: Tensor,
     steps: str,
-    widths: list[int],
+    widths: Sequence[int],
     sizes: list[int],
-    order: list[int],
+    order: Sequence[int],
+    clips: bool = True,
 ) -> Tensor:
     """Take (B, N, 2) keypoints, (B, N, 4) boxes or (B, N, HELD) boxes through a segment.
 
     With `rows`, each of the B belongs to the image that it names. `sizes` are the images' flat
     heights and widths, or one pair for all.
-    A mirror puts each object's keypoints into `order`.
+    A mirror puts each object's keypoints into `order`. `clips` says whether boxes end at the frame.
     """
     if points.numel() == 0:
         return empty_points(points)
@@ -176,7 +181,7 @@ def move_points(
 
     are_boxes, mirrored = points.shape[2] != 2, None
     if points.shape[2] == 4:
-        points = _started(points, rows, picked(frame(size, 0)))
+        points = _started(points, rows, picked(frame(size, 0)) if clips else None)
     points = points.reshape(*points.shape[:2], -1, 2)
     for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
         if not (node.step.moves and node.slots):
@@ -188,7 +193,7 @@ def move_points(
                 (picked(found[0]), picked(found[1])) if isinstance(found, tuple) else picked(found)
             )
             if are_boxes and (node.step.rule or not isinstance(node.step, Window)):
-                points = _moved_boxes(points, own, picked(result))
+                points = _moved_boxes(points, own, picked(result) if clips else None)
             else:
                 points = _mapped(points, own)[0]
             if order:

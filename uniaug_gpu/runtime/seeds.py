@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import traceback
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -50,52 +49,50 @@ def refuse_recomputation() -> None:
     """A seeded call in the backward pass is not the call that it stands for."""
     if not in_backward():
         return
-    message = (
-        "a module with a seed was called during the backward pass, as checkpointing does. "
-        "It would draw anew, and the gradients would be wrong. Call it outside the "
-        "checkpoint, replay a plan inside it, or use seed=None, whose draws are restored"
-    )
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-    if any("checkpoint" in file or "_functorch" in file for file in files):
-        raise RuntimeError(message)
-    warnings.warn(message, stacklevel=2)  # it may be a gradient hook, which repeats nothing
+    if any("checkpoint" in file or "_functorch" in file for file in files):  # not a gradient hook
+        raise RuntimeError(
+            "a module with a seed was called during the backward pass, as checkpointing does. "
+            "It would draw anew, and the gradients would be wrong. Call it outside the "
+            "checkpoint, replay a plan inside it, or use seed=None, whose draws are restored"
+        )
 
 
 def with_state(
-    module: Any, device: torch.device, one_segment: bool, run: Callable[[Tensor], Result]
+    module: Any,
+    device: torch.device,
+    job: Callable[[Tensor | None], Result],
+    *,
+    only_queues: bool = False,
+    counts_call: bool = False,
 ) -> Result:
-    """Give `run` the state of a module's next call, which no other thread gets.
+    """Give `job` the state of a module's next call, which no other thread gets.
 
-    With `one_segment` on Triton, it keeps the others out until its work is queued, which saves a
-    launch. Any other call gets a copy. A call that fails is not counted.
+    A job that `only_queues` work on a GPU keeps the other threads out meanwhile, which saves the
+    launch of a copy. One that `counts_call` does so in its own kernel. A call that fails is not
+    counted.
     """
+    if device.type == "meta":
+        return job(None)
     if module._buffers["state"] is None:
-        return run(torch.randint(2**62, (1,), device=device))
+        return job(torch.randint(2**62, (1,), device=device))
     if torch.compiler.is_compiling():
-        return run(_counted(module, device))
+        return job(_counted(_state_on(module, device)))
     refuse_recomputation()
     this_call = object()
     try:
         with _lock:
-            state = _counted(module, device)
-            vars(module)["_last_call"] = this_call
-            if one_segment and (state.is_cuda or module.backend == "triton"):
-                return run(state)
-            own = state.clone()
-        return run(own)
+            state = _state_on(module, device)
+            vars(module)["_last_call"] = None if counts_call else this_call
+            if only_queues:
+                return job(state if counts_call else _counted(state))
+            state = _counted(state).clone()
+        return job(state)
     except Exception:
         with _lock:
             if module._last_call is this_call:
                 module._buffers["state"][1].sub_(1)
         raise
-
-
-def with_own_state(module: Any, device: torch.device, run: Callable[[Tensor], Result]) -> Result:
-    """The same for a `run` that only queues launches, and counts the call itself."""
-    refuse_recomputation()
-    with _lock:
-        vars(module)["_last_call"] = None
-        return run(_state_on(module, device))
 
 
 def _state_on(module: Any, device: torch.device) -> Tensor:
@@ -105,7 +102,6 @@ def _state_on(module: Any, device: torch.device) -> Tensor:
     return state
 
 
-def _counted(module: Any, device: torch.device) -> Tensor:
-    state = _state_on(module, device)
+def _counted(state: Tensor) -> Tensor:
     state[1].add_(1)
     return state

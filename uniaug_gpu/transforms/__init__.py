@@ -5,7 +5,7 @@ use on its own.
 """
 
 from uniaug_gpu.transforms.colour import ColorJitter, PCALighting
-from uniaug_gpu.transforms.containers import Compose, Lambda, MultiView, RandomApply, RandomChoice
+from uniaug_gpu.transforms.containers import Compose, MultiView, RandomApply, RandomChoice
 from uniaug_gpu.transforms.conversions import (
     AutoAugmentPolicy,
     ConvertImageDtype,
@@ -30,6 +30,7 @@ from uniaug_gpu.transforms.geometry import (
 )
 from uniaug_gpu.transforms.mixing import AugMix, CutMix, MixUp
 from uniaug_gpu.transforms.output import Cutout, Normalize, RandomErasing
+from uniaug_gpu.transforms.own_code import Lambda, PerImage
 from uniaug_gpu.transforms.policies import (
     AutoAugment,
     RandAugment,
@@ -77,6 +78,7 @@ __all__ = [
     "PCALighting",
     "PILToTensor",
     "Pad",
+    "PerImage",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",

@@ -13,7 +13,7 @@ from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.codes import FLOAT32_MAX
 from uniaug_gpu.kernels.common.samplers import Choice
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 # The principal components of ImageNet's colours, from Facebook's ResNet training code.
 _EIGENVALUES = (0.2175, 0.0188, 0.0045)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from uniaug_gpu.core import arguments, steps
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 _LARGEST_KERNEL = 255
 

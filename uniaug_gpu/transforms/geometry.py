@@ -10,7 +10,7 @@ from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.core.forms import MAX_SIDE
 from uniaug_gpu.core.sizes import EXACT
 from uniaug_gpu.kernels.common import codes, samplers
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")  # in the order of their codes
 

@@ -7,9 +7,12 @@ from typing import Any
 from uniaug_gpu.core import arguments, spaces, steps
 from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime.module import Augmentation, Transform
-from uniaug_gpu.runtime.parts import Part, forked, shut
-from uniaug_gpu.transforms.containers import Choosing
+from uniaug_gpu.runtime import declarations
+from uniaug_gpu.runtime.declarations import Declaration
+from uniaug_gpu.runtime.module import Augmentation
+from uniaug_gpu.transforms.base import Transform
+from uniaug_gpu.transforms.containers import Compose, RandomChoice
+from uniaug_gpu.transforms.conversions import Identity
 from uniaug_gpu.transforms.policies import Policy, any_of
 
 _ALPHAS = 1e-3, 1e4
@@ -93,26 +96,12 @@ class AugMix(Augmentation):
             "alpha": alpha,
         }
         shown |= {"all_ops": all_ops, "interpolation": policy.interpolation, "fill": fill}
-        super().__init__(shown, seed, backend)
+        super().__init__(Declaration(declarations.BLEND), shown, seed, backend)
+        chain: Augmentation = policy
+        if depth < 1:  # one op, and with these odds a second and a third
+            for odds in ([1, 1], [1, 2]):
+                chain = Compose([policy, RandomChoice([Identity(), chain], odds)])
         # Breaking a stick gives Dirichlet's weights. The last share is that of the image itself.
         betas = [*((alpha, n * alpha) for n in range(1, width)), (alpha, alpha)]
-        joins = [Transform(steps.Join(beta=own), {}, None, "auto") for own in betas]
-        self._held = policy, joins, [Choosing([1, 1]), Choosing([1, 2])] if depth < 1 else []
-
-    def _chain(self) -> list[Part]:
-        policy, _, longer = self._held
-        parts = policy._parts()
-        for choosing in longer:
-            parts = policy._parts() + choosing.parts(policy, [[], parts])
-        return parts
-
-    def _draws_moves(self) -> bool:
-        return True
-
-    def _parts(self) -> list[Part]:
-        joins = [own._parts() for own in self._held[1]]
-        branches = [self._chain(), *[self._chain() + join for join in joins[:-1]], joins[-1]]
-        fork = forked(self, branches)
-        if not self.training:
-            shut([fork])
-        return [fork]
+        joins = [Transform(steps.Join(beta=beta), {}, None, "auto") for beta in betas]
+        self._hidden_steps = chain, *(Compose([chain, join]) for join in joins[:-1]), joins[-1]

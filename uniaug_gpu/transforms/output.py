@@ -9,7 +9,7 @@ import torch
 from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 

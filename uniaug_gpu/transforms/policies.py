@@ -12,7 +12,7 @@ from uniaug_gpu.core.ops import MAX_OPS
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.kernels.common.samplers import Choice
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 _MOST_BINS = 1024
 
@@ -39,7 +39,9 @@ class Policy(Transform):
         super().__init__(step, shown, seed, backend, extra=extra)
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + (f", extra_ops={list(self._extra)}" if self._extra else "")
+        return super().extra_repr() + (
+            f", extra_ops={list(self._extra_ops)}" if self._extra_ops else ""
+        )
 
 
 def any_of(choices: Sequence[Choice], repeats: int) -> dict[str, Any]:

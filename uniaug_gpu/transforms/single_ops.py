@@ -9,7 +9,7 @@ from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.codes import FLOAT32_MAX
 from uniaug_gpu.kernels.common.samplers import Choice
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 
 class _OneOp(Transform):

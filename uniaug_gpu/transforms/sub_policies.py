@@ -21,7 +21,6 @@ from uniaug_gpu.core.draws import MAX_CHAINS, live_length, live_table
 from uniaug_gpu.core.ops import MAX_OPS
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.core.steps import Chains
-from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime.seeds import to_device
 from uniaug_gpu.torch_internals import version_of
 from uniaug_gpu.transforms.policies import Policy
@@ -41,7 +40,8 @@ class SubPolicies(Policy):
             written as `shear_x` or `ShearX`.
         magnitudes: "value" is a plan's units, such as degrees. "level" is a position from 0 to 1
             in UniformAugment's default range, as in Fast AutoAugment. "bin" is 0 to 9, as in
-            torchvision's AutoAugment.
+            torchvision's AutoAugment. None is "value", unless the numbers look like levels or bins,
+            which is an error.
         random_sign: whether geometric ops (and with "bin", blends) go either way. By default
             they do, except with "value".
         num_ops: the longest chain that `set_policy` may bring. By default the longest in `policy`.
@@ -51,7 +51,7 @@ class SubPolicies(Policy):
         self,
         policy: Sequence[Any] | str | os.PathLike[str],
         *,
-        magnitudes: str = "value",
+        magnitudes: str | None = None,
         random_sign: bool | None = None,
         num_ops: int | None = None,
         interpolation: Any = "nearest",
@@ -60,20 +60,19 @@ class SubPolicies(Policy):
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
-        unit, extra = (
-            arguments.one_of("magnitudes", magnitudes, UNITS),
-            spaces.custom_ops(extra_ops),
-        )
+        unit = arguments.one_of("magnitudes", "value" if magnitudes is None else magnitudes, UNITS)
+        extra = spaces.custom_ops(extra_ops)
         signed = unit != "value" if random_sign is None else bool(random_sign)
         reader = ChainReader(unit, signed, extra)
         entries, chains = reader.read(policy)
+        reader.check_units(chains, is_stated=magnitudes is not None)
         longest = max(1, *map(len, chains)) if num_ops is None else num_ops
         length = arguments.integer("num_ops", longest, 1, MAX_OPS)
         shown = {"magnitudes": unit, "random_sign": signed, "num_ops": length}
         super().__init__(
             {"length": length, "live": True}, shown, interpolation, fill, extra, seed, backend
         )
-        self._length = length
+        self._length, self._is_unit_stated = length, magnitudes is not None
         self._table = _empty_table(length)
         self._install(reader, entries, chains)
 
@@ -85,7 +84,9 @@ class SubPolicies(Policy):
 
     def set_policy(self, policy: Sequence[Any] | str | os.PathLike[str]) -> None:
         """Replace the chains. If the new ones are refused, the old ones stay."""
-        self._install(self._reader, *self._reader.read(policy))
+        entries, chains = self._reader.read(policy)
+        self._reader.check_units(chains, self._is_unit_stated)
+        self._install(self._reader, entries, chains)
 
     def _install(self, reader: ChainReader, entries: Entries, chains: Chains) -> None:
         for number, chain in enumerate(chains):
@@ -108,9 +109,6 @@ class SubPolicies(Policy):
             self._table = to_device(self._table, device)
         return self._table
 
-    def _draws_moves(self) -> bool:
-        return any(choice.op in codes.MOVES for chain in self._chains for choice in chain)
-
     def train(self, mode: bool = True) -> SubPolicies:
         self._follow_record()  # compiled code cannot
         return super().train(mode)
@@ -125,7 +123,7 @@ class SubPolicies(Policy):
         average models copy one state dict's values into another's, and the module follows that."""
         self._follow_record()
         if self._record is None:
-            names = max([0, *(len(json.dumps(name)) for name in self._extra)])
+            names = max([0, *(len(json.dumps(name)) for name in self._extra_ops)])
             room = 128 + MAX_CHAINS * (3 + self._length * (_ENTRY_BYTES + names))
             with torch.inference_mode(False):
                 text = np.frombuffer(self._text().ljust(room), np.uint8)

@@ -9,7 +9,7 @@ from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime.module import Transform
+from uniaug_gpu.transforms.base import Transform
 
 Angles = float | Sequence[float]
 _SAMPLING = {"nearest": codes.NEAREST, "bilinear": codes.LINEAR, "bicubic": codes.CUBIC}

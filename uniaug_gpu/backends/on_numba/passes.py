@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,17 +15,36 @@ from torch import Tensor
 
 from uniaug_gpu.backends.on_numba.program import Program
 from uniaug_gpu.backends.protocol import Images, Pass, Work
-from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan
+from uniaug_gpu.core import sizes
+from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan, seed_and_call
 from uniaug_gpu.core.forms import buffer_of
-from uniaug_gpu.core.layout import Node, stage_sizes
+from uniaug_gpu.core.layout import Node, list_rules
 from uniaug_gpu.core.steps import Mix
+from uniaug_gpu.kernels.common.launching import note
 from uniaug_gpu.kernels.cpu import draw as draw_kernel
 from uniaug_gpu.kernels.cpu import driver
-from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, packed
+from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, pack_draw, pack_image
 
 _VALUES_A_THREAD = 1 << 17  # below this, waking another thread costs more than it saves
 _HUGE_PAGE = 1 << 21
 _MADV_HUGEPAGE = 14
+
+
+class Drew(NamedTuple):
+    """A call of the draw kernel, as a tape needs it."""
+
+    record: Draw
+    salt: int
+    memory: object  # that the record points to
+
+
+class Applied(NamedTuple):
+    """The same for the driver."""
+
+    job: Job
+    images: ctypes.Array[ctypes.c_char]
+    counter: ctypes.c_int64
+    memory: object
 
 
 def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -34,15 +53,15 @@ def place(ops: Tensor, values: Tensor, device: torch.device) -> tuple[Tensor, Te
 
 def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
     ops, values = empty_plan(stream.batch, table.slots, "cpu")
-    (seed, call), live = stream.seed_and_call(), stream.live
-    sizes = None if stream.sizes is None else np.ascontiguousarray(stream.sizes, np.int64)
+    (seed, call), live = seed_and_call(stream.state, stream.salt), stream.live
+    staged = None if stream.sizes is None else np.ascontiguousarray(stream.sizes, np.int64)
     job = Draw(
         table=table.numbers.ctypes.data,
         table_length=len(table.numbers),
         live=0 if live is None else live.data_ptr(),
         live_length=0 if live is None else len(live),
-        sizes=0 if sizes is None else sizes.ctypes.data,
-        sizes_length=0 if sizes is None else sizes.size,
+        sizes=0 if staged is None else staged.ctypes.data,
+        sizes_length=0 if staged is None else staged.size,
         ops=ops.data_ptr(),
         values=values.data_ptr(),
         batch=stream.batch,
@@ -52,7 +71,9 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
         first_image=stream.first_image,
         first_slot=stream.first_slot,
     )
-    draw_kernel.start()(packed(job))
+    draw_kernel.start()(pack_draw(*job))
+    if stream.batch == 1:  # as a tape's calls are
+        note(Drew(job, stream.salt, (table, ops, values)))
     return ops, values
 
 
@@ -62,36 +83,28 @@ def _madvise() -> Callable[[int, int, int], int]:
     return kind(("madvise", ctypes.CDLL(None)))
 
 
-def _in_huge_pages(out: Tensor) -> Tensor:
-    """Linux is asked for huge pages, as numpy does. Small ones take longer to fault in than the
-    kernels take to fill them."""
-    if sys.platform == "linux" and out.nbytes >= 2 * _HUGE_PAGE:
+def _ask_for_huge_pages(out: Tensor) -> None:
+    """As numpy does. Small pages take longer to fault in than the kernels take to fill them."""
+    if sys.platform == "linux":
         first, end = -(-out.data_ptr() // _HUGE_PAGE), (out.data_ptr() + out.nbytes) // _HUGE_PAGE
         _madvise()(first * _HUGE_PAGE, (end - first) * _HUGE_PAGE, _MADV_HUGEPAGE)
-    return out
 
 
-def _image(images: Tensor) -> Image:
-    """The first of some images, or the only one."""
-    (channels, height, width), (per_channel, per_row, per_column) = (
-        images.shape[-3:],
-        images.stride()[-3:],
-    )
-    last = (channels - 1) * per_channel + (height - 1) * per_row + (width - 1) * per_column
-    extent = (last + 1) * images.element_size()
-    return Image(images.data_ptr(), extent, height, width, per_channel, per_row, per_column)
-
-
-def _listed(data: Images) -> tuple[list[Image], Any, int]:
-    """A list's images or a batch's first, the same as the driver reads them, and a row's bytes."""
-    listed = [_image(data)] if isinstance(data, Tensor) else list(map(_image, data))
-    row_bytes = data.stride(0) * data.element_size() if isinstance(data, Tensor) else 0
-    return listed, ctypes.create_string_buffer(b"".join(map(packed, listed))), row_bytes
-
-
-def _is_dense(image: Image, channels: int) -> bool:
-    planes_touch = image.stride_c == image.height * image.width or channels == 1
-    return image.stride_x == 1 and image.stride_y == image.width and planes_touch
+def _described(images: Images, channels: int) -> tuple[list[Image], bytes, int, bool]:
+    """A list's images or a batch's first, the same as the driver reads them, the bytes from one
+    row of a batch to the next, and whether all are dense planes."""
+    described, are_dense = [], True
+    for tensor in images if isinstance(images, list) else [images]:
+        height, width = tensor.shape[-2:]
+        per_channel, per_row, per_column = tensor.stride()[-3:]
+        last = (channels - 1) * per_channel + (height - 1) * per_row + (width - 1) * per_column
+        extent = (last + 1) * tensor.element_size()
+        strides = per_channel, per_row, per_column
+        described.append(Image(tensor.data_ptr(), extent, height, width, *strides))
+        planes_touch = per_channel == height * width or channels == 1
+        are_dense &= per_column == 1 and per_row == width and planes_touch
+    row_bytes = 0 if isinstance(images, list) else images.stride(0) * images.element_size()
+    return described, b"".join(itertools.starmap(pack_image, described)), row_bytes, are_dense
 
 
 class _Run:
@@ -99,27 +112,27 @@ class _Run:
 
     def __init__(self, nodes: tuple[Node, ...], ignore: int | None) -> None:
         self._nodes, self._result, self._ignore = nodes, nodes[-1].result, ignore
+        self._list_rules = list_rules(nodes)
         self._programs: dict[bool, Program] = {}  # by whether the source is dense planes
-        self._memory: dict[bool, tuple[int, int]] = {}  # of each, for a batch
 
     def __call__(self, work: Work) -> Images:
         data, batch, form = work.images, work.ops.shape[0], self._result
-        listed, images, row_bytes = own = _listed(data)
-        _, partners, partner_row_bytes = own if work.partners is None else _listed(work.partners)
-        dense = all(_is_dense(image, form.channels) for image in listed)
-        if dense not in self._programs:
-            self._programs[dense] = Program(self._nodes, dense, self._ignore)
-        program, staged, starts, most_threads = self._programs[dense], None, None, batch
+        described, table, row_bytes, is_dense = _described(data, form.channels)
+        images = partners = ctypes.create_string_buffer(table)
+        partner_row_bytes = row_bytes
+        if work.partners is not None:
+            _, table, partner_row_bytes, _ = _described(work.partners, form.channels)
+            partners = ctypes.create_string_buffer(table)
+        if is_dense not in self._programs:
+            self._programs[is_dense] = Program(self._nodes, is_dense, self._ignore)
+        program, staged, starts, most_threads = self._programs[is_dense], None, None, batch
         if isinstance(data, Tensor):
-            if dense not in self._memory:
-                self._memory[dense] = program.memory(None)
-            (image_bytes, work_bytes), pixels = (
-                self._memory[dense],
-                batch * listed[0].height * listed[0].width,
-            )
+            image_bytes, work_bytes = program.batch_memory
+            pixels = batch * described[0].height * described[0].width
         else:
-            staged = stage_sizes(self._nodes, np.array([(x.height, x.width) for x in listed]))
-            (image_bytes, work_bytes), each = program.memory(staged), staged.prod(2).max(0)
+            staged = sizes.stages(self._list_rules, np.array(described)[:, 2:4])
+            image_bytes, work_bytes = program.list_memory(staged)
+            each = staged.prod(2).max(0)
             # Each thread has room for the largest image. More than these would only wait for it.
             pixels, most_threads = int(each.sum()), min(batch, int(-(-each.sum() // each.max())))
         if staged is not None and form.size is None:
@@ -128,10 +141,12 @@ class _Run:
             starts = np.append(0, staged[-1].prod(1).cumsum()) * form.channels * out.element_size()
         else:
             result = out = form.empty((batch,), "cpu")
-        values = max(_in_huge_pages(out).numel(), form.channels * pixels // 4)
+        if out.nbytes >= 2 * _HUGE_PAGE:
+            _ask_for_huge_pages(out)
+        values = max(out.numel(), form.channels * pixels // 4)
         threads = max(1, min(torch.get_num_threads(), most_threads, values // _VALUES_A_THREAD))
-        own_bytes = 2 * image_bytes + work_bytes
-        scratch = torch.empty(threads * own_bytes, dtype=torch.uint8, device="cpu")
+        thread_bytes = 2 * image_bytes + work_bytes
+        scratch = torch.empty(threads * thread_bytes, dtype=torch.uint8, device="cpu")
         counter, index = ctypes.c_int64(), None if work.rows is None else work.rows.long()
         job = Job(
             counter=ctypes.addressof(counter),
@@ -162,6 +177,8 @@ class _Run:
         )
         tables = images, partners, index, staged, starts
         driver.run(job, threads, (work, program, out, scratch, counter, tables))
+        if batch == 1:
+            note(Applied(job, images, counter, (program, scratch, work.ops, work.values)))
         return result
 
 

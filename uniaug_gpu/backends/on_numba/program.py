@@ -29,6 +29,7 @@ from uniaug_gpu.core.steps import (
     Window,
 )
 from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.common.samplers import flat_fields
 from uniaug_gpu.kernels.cpu import blur, colour, geometry, in_place, moves, resize, values, warp
 from uniaug_gpu.kernels.cpu.compiling import compiled
 from uniaug_gpu.kernels.cpu.memory import SpanType
@@ -41,7 +42,7 @@ from uniaug_gpu.kernels.cpu.records import (
     TASK,
     Settings,
     Stage,
-    packed,
+    pack_stage,
 )
 
 Kernel = Callable[..., None]
@@ -89,7 +90,12 @@ class Program:
         self._tables: list[np.ndarray] = []  # that stages point to
         self._ignore = 0 if ignore is None else self._table([ignore] * nodes[0].source.channels)
         self._held: list[tuple[Form, int]] = []  # what goes to scratch, with its stage of sizes
-        self._nodes, self._sizes = list(zip(nodes, stage_numbers(nodes), strict=True)), 0
+        self._sizes = 0
+        self._working = [  # nodes that need memory to work in, each with its stage of sizes
+            (node, stage)
+            for node, stage in zip(nodes, stage_numbers(nodes), strict=True)
+            if isinstance(node.step, (Resample, Warp, Blur))
+        ]
         self._waiting: Node | None = None  # a conversion that the next `Normalize` takes over
         if not dense and not nodes[0].step.rule:  # crops and resizes read any strides
             self._add(nodes[0].source, _on_bits(geometry.gather_kernel, nodes[0].source.dtype))
@@ -105,30 +111,32 @@ class Program:
         for node in nodes[len(body) :]:
             self._add_in_place(node)
         self.stage_count = len(self._stages)
-        self.stages = ctypes.create_string_buffer(b"".join(map(packed, self._stages)))
+        packed = b"".join(pack_stage(*flat_fields(stage)) for stage in self._stages)
+        self.stages = ctypes.create_string_buffer(packed)
         self.kernels = (ctypes.c_int64 * len(self._kernels))(*self._kernels)
 
-    def memory(self, staged: np.ndarray | None) -> tuple[int, int]:
-        """The bytes of each of a thread's two images, and of its work. `staged` is for a list."""
+    @functools.cached_property
+    def batch_memory(self) -> tuple[int, int]:
+        return self.list_memory(np.empty((0, 0, 2)))
 
-        def size(form: Form, stage: int) -> Any:
-            return form.known_size if staged is None else form.size or staged[stage].T
-
+    def list_memory(self, staged: np.ndarray) -> tuple[int, int]:
+        """The bytes of each of a thread's two images, and of its work, for a list's sizes."""
         image, work = 0, LEAST_WORK
         for form, stage in self._held:
-            height, width = size(form, stage)
-            image = max(image, np.max(height * width) * form.channels * form.dtype.itemsize)
-        for node, stage in self._nodes:
-            source, item = size(node.source, stage), 1 if node.source.dtype == torch.uint8 else 4
+            height, width = form.size or staged[stage].T
+            pixels = np.max(height * width)
+            image = max(image, pixels * form.channels * form.dtype.itemsize)
+        for node, stage in self._working:
+            source = node.source.size or staged[stage].T
+            item = 1 if node.source.dtype == torch.uint8 else 4
             if isinstance(node.step, Resample):
-                result = size(node.result, stage + resizes_each(node))
-                work = max(
-                    work, np.max(resize.work_bytes(node.source.channels, source, result, item))
-                )
-            elif isinstance(node.step, Warp):
-                work = max(work, np.max(warp.work_bytes(source)))
+                result = node.result.size or staged[stage + 1].T
+                needed = resize.work_bytes(node.source.channels, source, result, item)
             elif isinstance(node.step, Blur):
-                work = max(work, np.max(blur.work_bytes(source, node.step.radii, item)))
+                needed = blur.work_bytes(source, node.step.radii, item)
+            else:
+                needed = warp.work_bytes(source)
+            work = max(work, np.max(needed))
         return int(image + 63 & -64) + SLACK, int(work + 63 & -64)
 
     def _table(self, numbers: Any, dtype: type = np.int64) -> int:

@@ -1,4 +1,4 @@
-"""The torch back end's kornia mode: our ops on floats, with no rounding between them, and with gradients.
+"""The torch back end's kornia mode: our ops on floats, unrounded and with gradients.
 
 Drawing and masks have no gradient, so it leaves them to the back end that "auto" picks.
 

@@ -43,11 +43,6 @@ class Step:
         return False
 
     @property
-    def draws_moves(self) -> bool:
-        """Whether its own draws may."""
-        return self.moves
-
-    @property
     def rule(self) -> Rule | None:
         """How it changes sizes, if it does. Such a step cannot be skipped."""
         return None
@@ -63,9 +58,22 @@ class Step:
         """Whether its result cannot share a batch with images that skipped it."""
         return self.rule is not None or not self.slots
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether every image gets the same change, although it takes random numbers."""
+        return False
+
     def in_eval(self) -> Step | None:
         """What stands in for it in `.eval()`, if anything."""
-        return None if self.is_random else self
+        return self if self.is_certain or not self.is_random else None
+
+    def for_labels(self) -> Step | None:
+        """The step as it applies to a palette's indices, or None if it needs their colours."""
+        return None
+
+    def may_pad(self, size: Size) -> bool:
+        """Whether its draws may bring in pixels from outside an image of this size."""
+        return False
 
     def samplers(self) -> tuple[Sampler, ...]:
         """One for each slot. By default, a uniform pick among its `choices`."""

@@ -58,6 +58,9 @@ class Window(Step):
     def moves(self) -> bool:
         return True
 
+    def for_labels(self) -> Step:
+        return self
+
     def check(self, source: Form) -> None:
         source.stored(self.fill)
 
@@ -66,6 +69,10 @@ class Window(Step):
 class Flip(Window):
     direction: int  # HFLIP or VFLIP
     probability: float
+
+    @property
+    def is_certain(self) -> bool:
+        return self.probability == 1
 
     @property
     def ops(self) -> frozenset[int]:
@@ -88,6 +95,10 @@ class Crop(_Framing, Window):
         (height, width), (left, top, right, bottom) = self.size, self.padding
         spare = top + bottom - height, left + right - width
         return (Box(self.op, self.centred, *spare, top, left, height, width),)
+
+    def may_pad(self, size: Size) -> bool:
+        is_smaller = size[0] < self.size[0] or size[1] < self.size[1]
+        return self.mode == codes.CONSTANT and (is_smaller or any(self.padding))
 
     def check_size(self, size: Size) -> None:
         left, top, right, bottom = self.padding
@@ -116,6 +127,9 @@ class Pad(Window):
     def samplers(self) -> tuple[Sampler, ...]:
         corner = -self.padding[1], -self.padding[0], 0, 0
         return (Ranges.of(self.op, [(own, own) for own in corner]),)
+
+    def may_pad(self, size: Size) -> bool:
+        return self.mode == codes.CONSTANT and max(self.padding) > 0
 
     def check_size(self, size: Size) -> None:
         _check_result("Pad", self.rule, size)
@@ -152,6 +166,9 @@ class Resample(_Framing):
     @property
     def ops(self) -> frozenset[int]:
         return frozenset(self.filters)
+
+    def for_labels(self) -> Step:
+        return replace(self, nearest=True, cubic=False, either=False)
 
     def samplers(self) -> tuple[Sampler, ...]:
         if self.centred:
@@ -200,6 +217,16 @@ class ScaledCrop(Resample):
             low = high = min(max(usual, low), high)
         centred = self.centred or self.middle
         return (Scaled(self.op, centred, *self.size, low, high - low, self.of, *self.fit),)
+
+    def may_pad(self, size: Size) -> bool:
+        (sampler,) = self.samplers()
+        assert isinstance(sampler, Scaled)
+        factor = sampler.least
+        if self.of == samplers.FITTED:
+            factor *= min(self.fit[0] / size[0], self.fit[1] / size[1])
+        elif self.of == samplers.SHORT_SIDE:
+            factor = math.floor(factor) / min(size)
+        return size[0] * factor + 1e-9 < self.size[0] or size[1] * factor + 1e-9 < self.size[1]
 
     def check(self, source: Form) -> None:
         source.stored(self.fill)

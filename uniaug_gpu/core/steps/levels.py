@@ -53,8 +53,18 @@ class LevelOps(Step):
         return self.fill is not None
 
     @cached_property
-    def draws_moves(self) -> bool:
-        return any(choice.op in codes.MOVES for chain in self.chains for choice in chain)
+    def is_certain(self) -> bool:
+        choices = [choice for chain in self.chains for choice in chain]
+        are_fixed = all(choice.probability == 1 and choice.low == choice.high for choice in choices)
+        return len(self.chains) == 1 and are_fixed and codes.CUTOUT not in {c.op for c in choices}
+
+    def may_pad(self, size: Size) -> bool:
+        is_open = self.live or not self.chains  # its ops come from elsewhere
+        return self.moves and (is_open or self._draws_padding)
+
+    @cached_property
+    def _draws_padding(self) -> bool:
+        return any(choice.op in codes.PADS for chain in self.chains for choice in chain)
 
     def most_drawn(self, ops: frozenset[int]) -> int:
         """The most slots of one image that its own draws may fill with any of these ops."""
@@ -72,9 +82,6 @@ class LevelOps(Step):
     @property
     def reforms(self) -> bool:
         return self.channels == 1
-
-    def in_eval(self) -> Step | None:
-        return self if self.always else None
 
     def result(self, source: Form) -> Form:
         channels = self.channels or source.channels

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -82,7 +83,18 @@ class Convert(Normalize):
     mean: Numbers = (0.0,)
     std: Numbers = (1.0,)
     scales: bool = True  # between the greatest values of the two dtypes, which for floats is 1
-    divides: bool = False  # `ToTensor` divides by 255, where `ToDtype` multiplies
+    # As `ToTensor` and `ToPILImage` do it: they scale only between uint8 and floats, by 255.
+    divides: bool = False
+    SAME: ClassVar[str] = "same"  # a `dtype` that leaves the images as they are
+
+    def for_labels(self) -> Step:
+        return self
+
+    def result(self, source: Form) -> Form:
+        to_levels = self.divides and self.dtype == "uint8"
+        if self.dtype == self.SAME or (to_levels and not source.dtype.is_floating_point):
+            return source
+        return super().result(source)
 
     def factors(self, source: Form) -> tuple[float, float]:
         if source.dtype != torch.uint8 or not self.scales:  # `ToTensor` scales only uint8

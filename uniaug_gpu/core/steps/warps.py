@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -37,6 +37,12 @@ class Warp(Step):
     def moves(self) -> bool:
         return True
 
+    def for_labels(self) -> Step:
+        return replace(self, sampling=codes.NEAREST)
+
+    def may_pad(self, size: Size) -> bool:
+        return True
+
     def check(self, source: Form) -> None:
         source.stored(self.fill)
 
@@ -58,6 +64,13 @@ class Turn(Warp):
     op = codes.ROTATE
 
     @property
+    def is_certain(self) -> bool:
+        return self.probability == 1 and len({end for ends in self.ranges for end in ends}) == 1
+
+    def may_pad(self, size: Size) -> bool:
+        return not self.square
+
+    @property
     def choices(self) -> np.ndarray:
         return np.ravel([Choice(self.op, self.probability, *own) for own in self.ranges])
 
@@ -76,6 +89,10 @@ class Affine(Warp):
     ranges: tuple[Range, Range, Range, Range]  # of its op's values
     translate: tuple[float, float]  # the most, as shares of the width and the height
     op, more = codes.AFFINE, (codes.SHIFT,)
+
+    @property
+    def is_certain(self) -> bool:
+        return not any(self.translate) and all(low == high for low, high in self.ranges)
 
     def samplers(self) -> tuple[Sampler, ...]:
         shifts = [(-most, most) for most in (*self.translate, 0, 0)]

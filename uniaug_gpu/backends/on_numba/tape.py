@@ -1,0 +1,90 @@
+"""Repeats a call on one image, as a data set's `transform` makes it.
+
+On a small image, describing the work to the kernels takes several times as long as the work. So a
+later call of the same form reuses the records and the scratch memory of the first.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from uniaug_gpu.backends.on_numba.passes import Applied, Drew
+from uniaug_gpu.backends.protocol import Images, Inputs, Job, WithState
+from uniaug_gpu.core.draws import seed_and_call
+from uniaug_gpu.kernels.common.launching import recording
+from uniaug_gpu.kernels.cpu import draw, driver, records
+
+_MOST_TAPES = 8  # of one module
+_MOST_PIXELS = 256 * 256  # above this a tape would gain little, and keep much memory
+_SEED, _CALL = map(records.Draw._fields.index, ("seed", "call"))
+_OUT, _ADDRESS = records.Job._fields.index("out"), records.Image._fields.index("address")
+
+
+def _fields(record: ctypes.Array[ctypes.c_char]) -> memoryview:
+    """A packed record of int64, to write to."""
+    return memoryview(record).cast("B")[: len(record) // 8 * 8].cast("q")
+
+
+class Tape:
+    def __init__(self, drew: Drew | None, applied: Applied, result: Tensor) -> None:
+        self._applied, self._drew = applied, drew
+        self._result = tuple(result.shape), result.stride(), result.dtype
+        self._job = ctypes.create_string_buffer(records.pack_job(*applied.job))
+        self._job_fields, self._image_fields = _fields(self._job), _fields(applied.images)
+        if drew is not None:
+            self._draw = ctypes.create_string_buffer(records.pack_draw(*drew.record))
+            self._draw_fields = _fields(self._draw)
+        self._in_use = threading.Lock()
+
+    def play(self, image: Tensor, long_way: Job, state: Tensor | None) -> list[Images]:
+        if not self._in_use.acquire(blocking=False):
+            return long_way(state)
+        try:
+            if self._drew is not None:
+                fields = self._draw_fields
+                fields[_SEED], fields[_CALL] = seed_and_call(state, self._drew.salt)
+                draw.start()(self._draw)  # type: ignore[arg-type]
+            shape, strides, dtype = self._result
+            out = torch.empty_strided(shape, strides, dtype=dtype, device=image.device)
+            self._image_fields[_ADDRESS], self._job_fields[_OUT] = image.data_ptr(), out.data_ptr()
+            self._applied.counter.value = 0
+            driver.start()(self._job, 0)
+            return [out]
+        finally:
+            self._in_use.release()
+
+
+class Tapes(dict[Hashable, Tape | None]):
+    """One module's tapes. None stands for a call that cannot have one."""
+
+    takes_batches = only_queues = False
+
+    def run(self, key: Hashable, inputs: Inputs, job: Job, with_state: WithState) -> list[Images]:
+        image, _, masks, _, plan, live = inputs
+        assert isinstance(image, Tensor)
+        shape = image.shape
+        is_plain = masks is None and plan is None and live is None and len(shape) == 4
+        # Floats have their values checked at each call.
+        if not (is_plain and image.dtype == torch.uint8 and shape[2] * shape[3] <= _MOST_PIXELS):
+            return with_state(job, False)
+        key = key, shape, image.stride()
+        if key in self:
+            tape = self.get(key)
+            return with_state(functools.partial(tape.play, image, job) if tape else job, False)
+
+        with recording() as record:
+            outputs = with_state(job, False)
+        if len(self) >= _MOST_TAPES:
+            self.clear()
+        self[key] = None
+        drew = next((entry for entry in record if isinstance(entry, Drew)), None)
+        applied = [entry for entry in record if isinstance(entry, Applied)]
+        if record.is_whole and len(applied) == 1 and isinstance(outputs[0], Tensor):
+            self[key] = Tape(drew, applied[0], outputs[0])
+        return outputs

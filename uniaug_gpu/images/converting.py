@@ -1,0 +1,83 @@
+"""Pillow images and numpy arrays as tensors, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from uniaug_gpu.images.reading import as_tensor, in_8_bits
+
+# For each image, the (256, C) uint8 colours that its values stand for, or None if it has none.
+Palettes = list[Tensor | None]
+_ONE_BAND = ("1", "L", "P", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+def in_colour(image: Image.Image) -> Tensor:
+    """(1, H, W) or (3, H, W) uint8, as it is meant to be seen."""
+    return as_tensor(in_8_bits(image))
+
+
+def _palette(image: Image.Image) -> Tensor | None:
+    if image.mode == "1":
+        return (torch.arange(256, device="cpu")[:, None] > 0).byte() * 255
+    if image.mode != "P":
+        return None
+    strip = image.crop((0, 0, 256, 1))  # it keeps the palette and the transparency
+    strip.frombytes(bytes(range(256)))
+    return in_colour(strip)[:, 0].T
+
+
+def from_pillow(images: Sequence[Image.Image]) -> tuple[list[Tensor], Palettes | None]:
+    """(C, H, W) tensors with one number of channels.
+
+    Images that all have one band may be masks, so they keep their values. If those stand for
+    colours, the palettes come with them, and the pipeline decides.
+    """
+    modes = {image.mode for image in images}
+    if not modes.issubset(_ONE_BAND):
+        return _with_one_depth([in_colour(image) for image in images]), None
+    values = [as_tensor(image) for image in images]
+    if modes.isdisjoint(("1", "P")):
+        return values, None
+    values = [(each != 0).byte() if each.dtype == torch.bool else each for each in values]
+    return values, [_palette(image) for image in images]
+
+
+def _with_one_depth(images: list[Tensor]) -> list[Tensor]:
+    if len(images) == 1:
+        return images
+    channels = max(len(image) for image in images)
+    return [image.expand(channels, -1, -1) for image in images]
+
+
+def looked_up(images: Sequence[Tensor], palettes: Palettes) -> list[Tensor]:
+    """The colours of (1, H, W) images of indices."""
+    coloured = [
+        image if palette is None else palette.to(image.device)[image[0].long()].permute(2, 0, 1)
+        for image, palette in zip(images, palettes, strict=True)
+    ]
+    return _with_one_depth(coloured)
+
+
+def from_array(array: np.ndarray) -> Tensor:
+    """(..., C, H, W) from (..., H, W, C) or (H, W)."""
+    return torch.tensor(np.ascontiguousarray(np.atleast_3d(array))).movedim(-1, -3)
+
+
+def as_labels(target: Any) -> Any:
+    """A Pillow image or an array as a tensor of its stored values. Anything else stays."""
+    if isinstance(target, Image.Image):
+        return as_tensor(target).squeeze(0)
+    if isinstance(target, np.ndarray):
+        return torch.tensor(np.ascontiguousarray(target))
+    return target
+
+
+def to_array(image: Tensor) -> np.ndarray:
+    """A copy of a (C, H, W) image as (H, W, C), or as (H, W) if it is grey."""
+    return np.array(image.detach().cpu().movedim(0, -1).squeeze(-1).numpy(), order="C")

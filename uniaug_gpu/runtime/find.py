@@ -1,0 +1,46 @@
+"""Finds a call's program, by the pipeline's outline and the few facts of the call that matter."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from uniaug_gpu.core.ops import NAMES
+from uniaug_gpu.core.plan import Plan
+from uniaug_gpu.inputs.batch import Batch, Masks
+from uniaug_gpu.runtime.compiler import compile_program
+from uniaug_gpu.runtime.declarations import Outline
+from uniaug_gpu.runtime.program import Program
+from uniaug_gpu.torch_internals import constant_when_traced
+
+
+@constant_when_traced
+def _compiled(*fingerprint: Any) -> Program:
+    return compile_program(*fingerprint)
+
+
+def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Program, Plan | None]:
+    """The program for this call, and the plan with the slots that the program expects."""
+    has_positional_masks = False
+    for target in batch.targets:
+        has_positional_masks |= isinstance(target, Masks) and target.is_positional
+    situation = batch.image_class, batch.palettes is not None, has_positional_masks
+    if plan is None:
+        return _compiled(outline, *situation), None
+
+    if not isinstance(plan, Plan):
+        raise TypeError(f"plan must be a Plan, got {type(plan).__name__}; use Plan.from_list(rows)")
+    plan.check_layout()
+    if plan.ops.shape[0] != batch.count:
+        length = plan.ops.shape[0]
+        raise ValueError(f"the plan's length is {length}, and the batch has {batch.count} images")
+    # `index` makes constants of the sizes that `torch.compile` treats as symbols.
+    widths = None if plan.widths is None else tuple([operator.index(w) for w in plan.widths])
+    slots = operator.index(plan.ops.shape[1])
+    program = _compiled(outline, *situation, (widths, slots, plan.trimmed, len(plan.custom) > 0))
+    for code in plan.special:
+        if code not in program.special_ops:
+            name = NAMES.get(code, code)
+            raise ValueError(f"the plan holds {name}, which only the module that drew it applies")
+    fitted = (sum(program.widths),) if widths is None else program.widths
+    return program, plan if fitted == (widths or (slots,)) else plan.padded(fitted)
