@@ -143,6 +143,10 @@ def _window(step: steps.Window, planes: np.ndarray, row: Sequence[Any], fill: An
             planes = _cropped(planes, box, step.mode, fill)
         elif name == "pad" and step.rule:
             size = resized(step.rule, *planes.shape[1:])
+            top, left = (max(int(start), 0) for start in box)  # what is cut off goes first
+            kept = planes[:, top : int(box[0]) + size[0], left : int(box[1]) + size[1]]
+            if step.mode != codes.CONSTANT and kept.size:
+                planes, box = kept, [min(start, 0) for start in box]
             planes = _cropped(planes, (*box, *size), step.mode, fill)
         else:
             planes = np.flip(planes, {"vflip": 1, "hflip": 2}[name])

@@ -25,6 +25,7 @@ from uniaug_gpu.inputs.points import visible
 from uniaug_gpu.runtime.compiler import compile_program
 from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.runtime.places import Group, Part, ends_in_views, flatten, places_in
+from uniaug_gpu.runtime.program import ImageClass
 from uniaug_gpu.transforms import Compose
 
 MOST_IMAGES, MOST_DRAWS = 256, 32
@@ -220,7 +221,7 @@ def contact_sheet(
         copy.deepcopy(pipeline) if isinstance(pipeline, Augmentation) else Compose([pipeline])
     )
     outline = pipeline._outline([], pipeline.training)
-    parts, program = flatten(outline, arguments.TENSOR)[0], compile_program(outline)
+    parts, program = flatten(outline, ImageClass(arguments.TENSOR))[0], compile_program(outline)
     images, _, palettes = as_tensors(images, pipeline._starts_with_arrays())
     if palettes is not None:
         images = (

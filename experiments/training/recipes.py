@@ -6,8 +6,10 @@ are our own. Stored runs depend on these: a change needs a new version of the ru
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
+from uniaug_gpu import SubPolicies
 from uniaug_gpu.experiments.training.pba import SEARCH_EPOCHS
 from uniaug_gpu.models import of_timm
 from uniaug_gpu.models.names import parse_name
@@ -95,6 +97,10 @@ def defaults(config: Any) -> dict[str, Any]:
         found |= {"crop": False, "flip": False, "jitter": False, "cutout": 0}
     if kind == "vit":
         found["patch_size"] = 4 if size <= 64 else 8 if size <= 128 else 16
+    if config.policy == "file" and config.policy_file and config.magnitudes is None:
+        SubPolicies(
+            Path(config.policy_file).expanduser()
+        )  # raises if they look like levels or bins
     if config.policy == "auto":
         found["auto_policy"] = "imagenet" if kind in ("resnet", "timm") else "cifar10"
     return found

@@ -13,6 +13,7 @@ def user_folder() -> Path:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Readers see the earlier file or the new one, even if the disk fills or the process dies."""
+    path = path.resolve()  # so that a link stays a link
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         draft.write_bytes(content)

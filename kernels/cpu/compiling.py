@@ -13,6 +13,7 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.types import Type
 
+from uniaug_gpu.kernels.common.undisturbed import undisturbed
 from uniaug_gpu.kernels.cpu import cache
 
 # No fastmath: it fuses multiplications with additions, and Pillow does not.
@@ -33,9 +34,7 @@ def _compile(function: FunctionType, arguments: tuple[Type, ...], name: str) -> 
     return callback._compile_uncached()
 
 
-@functools.cache
-def compiled(function: Any, *arguments: Type) -> int:
-    """The address of the C function for these argument types."""
+def _address(function: FunctionType, arguments: tuple[Type, ...]) -> int:
     with global_compiler_lock:
         path = cache.path_for(function, arguments)
         kernel = cache.load(path)
@@ -44,3 +43,9 @@ def compiled(function: Any, *arguments: Type) -> int:
             cache.save(path, kernel)
         _alive.append(kernel)
         return kernel.library.get_pointer_to_function(kernel.fndesc.llvm_cfunc_wrapper_name)
+
+
+@functools.cache
+def compiled(function: Any, *arguments: Type) -> int:
+    """The address of the C function for these argument types."""
+    return undisturbed(_address, function, arguments)

@@ -98,7 +98,7 @@ def test_on_cuda_attention_is_the_kernel(name):
     with torch.autograd.profiler.profile() as profile, torch.autocast("cuda", torch.half):
         logits_and_gradients(model, torch.randn(2, 3, 32, 32, device="cuda"))
     names = {event.name for event in profile.function_events}
-    assert {"uniaug::attention", "uniaug::attention_backward"} <= names
+    assert {"uniaug::attention", "uniaug::attention_gradients"} <= names
     assert "aten::scaled_dot_product_attention" not in names
 
 

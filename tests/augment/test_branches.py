@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms import v2
 
 import uniaug_gpu as ua
@@ -106,7 +107,7 @@ def test_gated_steps_fuse_with_their_neighbours():
     pipeline = ua.Compose(PIPELINES["nested"]())
     with (
         torch.profiler.profile() as profile,
-        torch.utils.flop_counter.FlopCounterMode(display=False),
+        FlopCounterMode(display=False),
     ):
         pipeline(mixed(2))
     assert (

@@ -157,3 +157,29 @@ def test_a_back_end_with_no_gradient_says_so():
 def test_changing_a_setting_is_refused_since_it_would_do_nothing():
     with pytest.raises(AttributeError, match="make a new one"):
         ua.RandAugment().magnitude = 3
+
+
+def test_too_many_bands_are_not_taken_for_channels_that_come_last():
+    with pytest.raises(ValueError, match=r"1 to 64 channels .* \(200, 32, 32\)$"):
+        ua.RandomHorizontalFlip()(zeros(200, 32, 32))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        ua.RandomCrop(8),
+        ua.CenterCrop(8),
+        ua.RandomResizedCrop(8),
+        ua.Resize(8),
+        ua.RandomScaledCrop(8),
+        ua.RandomErasing(1),
+        ua.RandomPerspective(p=1),
+        ua.RandomAffine(0, (0.5, 0.5)),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+@pytest.mark.parametrize("form", [torch.clone, list])
+def test_a_plan_for_another_size_is_refused(step, form):
+    plan = step.sample(zeros(8, 3, 200, 300))
+    with pytest.raises(ValueError, match=r"another size: image . is \(20, 20\)"):
+        step(form(zeros(8, 3, 20, 20)), plan=plan)

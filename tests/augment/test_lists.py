@@ -190,6 +190,24 @@ def test_an_image_that_does_not_suit_is_refused(module, error, text):
         module(listed())
 
 
+@pytest.mark.parametrize("size", [(10, 700), (700, 10)], ids=str)
+def test_a_size_that_is_never_made_may_pass_the_limit(engine, size):
+    side = 24 if engine.interpreted else 224
+    images = [mixed(2, 3, each)[1] for each in (size, (30, 40))]
+    theirs = v2.Compose([v2.Resize(256), v2.CenterCrop(side)])
+    expected = torch.stack([from_pillow(theirs(to_pillow(image))) for image in images])
+    ours, images = (
+        ua.from_torchvision(theirs, backend=engine.backend),
+        [x.to(engine.device) for x in images],
+    )
+    found, masks = ours(images, masks=[image[0] for image in images])
+    assert_same(found, expected)
+    assert_same(ours(images[0])[None], expected[:1])
+    assert_same(
+        masks, ua.from_torchvision(theirs, backend="torch")(images, masks=[x[0] for x in images])[1]
+    )
+
+
 def test_pillow_images_of_any_mode():
     picture = to_pillow(mixed(1)[0])
     modes = [picture.convert(mode) for mode in ("RGB", "L", "P", "RGBA", "CMYK", "1")]

@@ -178,3 +178,47 @@ def test_the_bounds_check_stops_a_stray_access():
     )
     assert done.returncode != 0
     assert "out of bounds" in done.stdout
+
+
+STALLED = """
+import os, signal, threading, time, torch, uniaug_gpu as ua
+from numba.core import compiler
+images, started = torch.arange(24, dtype=torch.uint8).view(2, 1, 3, 4), threading.Event()
+compile_extra = compiler.compile_extra
+
+def stalled(*arguments, **options):
+    if not started.is_set():
+        started.set()
+        meanwhile()
+    return compile_extra(*arguments, **options)
+
+compiler.compile_extra = stalled
+"""
+FORKS = """
+meanwhile = lambda: time.sleep(1)
+threading.Thread(target=ua.chosen_backend, args=[images]).start()
+started.wait()
+if os.fork() == 0:
+    signal.alarm(200)
+    print(ua.chosen_backend(images), flush=True)
+    os._exit(0)
+os.wait()
+"""
+INTERRUPTS = """
+def meanwhile():
+    try:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(1)
+    except KeyboardInterrupt:  # as in a callback from LLVM
+        raise RuntimeError("no compiled object yet") from None
+
+try:
+    ua.chosen_backend(images)
+except KeyboardInterrupt:
+    print(ua.chosen_backend(images))
+"""
+
+
+@pytest.mark.parametrize("disturbance", [FORKS, INTERRUPTS], ids=["fork", "Ctrl-C"])
+def test_the_first_compile_survives(disturbance, tmp_path):
+    assert python("-c", STALLED + disturbance, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "numba\n"

@@ -95,3 +95,17 @@ def test_deeply_nested_json_is_named(tmp_path, read):
     (tmp_path / "deep.json").write_text("[" * 100_000 + "]" * 100_000)
     with pytest.raises(ValueError, match=r"deep\.json: .*recursion"):
         read(tmp_path / "deep.json")
+
+
+def test_a_save_that_fails_leaves_the_earlier_file(tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "plan.json"
+    ua.Plan.from_list([[("invert",)]]).save(path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # as a full disk does
+    try:
+        with pytest.raises(OSError, match="too large"):
+            ua.Plan.from_list([[("rotate", 5)]] * 999).save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert ua.Plan.load(path).tolist() == [[("invert",)]]
+    assert list(tmp_path.iterdir()) == [path]

@@ -62,6 +62,11 @@ def test_structures_are_kept():
         (image,),
         (image, mask),
         (image, 3),
+        ((image, 3),),
+        ((image.as_subclass(torch.Tensor), 3, "a.jpg"),),
+        (image[None], target["boxes"]),
+        (tv_tensors.Image(image[None]), target),
+        (tv_tensors.Image(image.repeat(2, 1, 1, 1)), target["boxes"]),
         (image.as_subclass(torch.Tensor), mask),
         ((image, mask),),
         (Pair(image, mask),),
@@ -75,6 +80,56 @@ def test_structures_are_kept():
         steps = [lambda T: T.RandomHorizontalFlip(1), lambda T: T.CenterCrop((20, 40))]
         ours, theirs = (T.Compose([step(T) for step in steps]) for T in (ua, v2))
         assert_equal(ours(*given), theirs(*given))
+
+
+def test_an_image_and_its_label_may_come_as_a_pair():
+    image, flip = mixed(1)[0], ua.RandomHorizontalFlip(1)
+    for label in (3, torch.tensor(3), torch.ones(5)):
+        for given in (image, to_pillow(image)):
+            assert_equal(flip((given, label)), (image.flip(2), label))
+    assert_equal(flip([(image, 3), (image, 4)]), [(image.flip(2), 3), (image.flip(2), 4)])
+
+
+def test_each_pair_of_images_in_a_batch_shares_one_draw():
+    first = tv_tensors.Image(mixed(2)[1].repeat(16, 1, 1, 1))
+    second, crop = tv_tensors.Image(255 - first), ua.RandomCrop(8)
+    pairs = [tuple(map(tv_tensors.Image, pair)) for pair in zip(first, second, strict=True)]
+    stacked = [torch.stack(images) for images in zip(*crop(pairs), strict=True)]
+    *found, masks = crop(first, second, tv_tensors.Mask(first[:, 0]))
+    assert torch.equal(masks, found[0][:, 0])
+    for one, other in (stacked, found):
+        assert torch.equal(one, 255 - other)
+        assert len(one.unique(dim=0)) > 12
+    with pytest.raises(ValueError, match=r"one shape and dtype, got \(3, 32, 32\).* \(3, 9, 32\)"):
+        crop([pairs[0], (tv_tensors.Image(first[0, :, :9]),) * 2])
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_boxes_are_not_clipped_against_the_callers_word(listed):
+    image, target = sample()
+    boxes = v2.SetClampingMode(None)(target["boxes"])
+    for build in (lambda T: T.CenterCrop(10), lambda T: T.RandomRotation((60, 60), center=(0, 0))):
+        found = build(ua)([image], [boxes])[1][0] if listed else build(ua)(image, boxes)[1]
+        assert_equal(found, build(v2)(image, boxes)[1])
+        assert found.min() < 0
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "bbox_xyxy",
+        "bboxes",
+        "gt_bboxes",
+        "boxesXYWH",
+        "points",
+        "landmarks",
+        "kpts",
+        "gt_semantic_seg",
+    ],
+)
+def test_geometry_under_any_usual_key_is_never_left_behind(key):
+    with pytest.raises(TypeError, match=f"{key!r} is a plain"):
+        ua.RandomHorizontalFlip()({"image": mixed(2), key: torch.zeros(2, 3, 4)})
 
 
 def test_warped_boxes_and_keypoints_equal_torchvisions():
@@ -176,6 +231,7 @@ def test_steps_that_would_drop_objects_are_refused():
 
 def test_plain_values_that_are_no_geometry_pass_through():
     rest = {"attention_mask": torch.ones(7), "num_keypoints": torch.tensor([3]), "size": [30, 44]}
+    rest |= {"bbox_labels": torch.ones(2), "keypoints_visible": torch.ones(2, 17), "endpoint": [1]}
     assert_equal(
         ua.RandomHorizontalFlip(1)(IMAGE, rest | {"mask": "a.png"})[1], rest | {"mask": "a.png"}
     )

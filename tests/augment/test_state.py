@@ -182,3 +182,14 @@ def test_nothing_is_kept_for_each_new_setting():
     finally:
         tracemalloc.stop()
     assert later - full < 400 * 200  # under 200 bytes a setting, which is less than one step
+
+
+def test_a_checkpoint_from_before_a_pipeline_joined_the_model_loads():
+    earlier = torch.nn.ModuleDict({"head": torch.nn.Linear(2, 2)})
+    pipeline = ua.Compose([ua.SubPolicies(TURNS)], seed=7)
+    model = torch.nn.ModuleDict({"head": torch.nn.Linear(2, 2), "augment": pipeline})
+    model.load_state_dict(earlier.state_dict())
+    assert torch.equal(model.head.weight, earlier.head.weight)
+    assert pipeline.state.tolist() == [7, 0]
+    with pytest.raises(RuntimeError, match=r"Missing key.*head\.weight"):
+        model.load_state_dict({})

@@ -14,6 +14,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import uniaug_gpu as ua
+from support.distributions import distance
 from support.images import mixed
 from uniaug_gpu.benchmarks.rivals import recipes
 from uniaug_gpu.pictures import photo_crops
@@ -28,23 +29,6 @@ def each(transform, pictures):
     random.seed(0)
     np.random.seed(0)
     return torch.stack([transform(picture) for picture in pictures])
-
-
-def features(images):
-    x = images.float()
-    steps = [x.diff(dim=axis).abs().mean((1, 2, 3)).nan_to_num() for axis in (1, 2, 3)]
-    halves = [x.tensor_split(2, axis)[0].mean((1, 2, 3)) - x.mean((1, 2, 3)) for axis in (2, 3)]
-    return torch.stack([*x.mean((2, 3)).T, x.std((1, 2, 3)), *steps, *halves])
-
-
-def distance(found, expected):
-    """The largest gap between the two distributions of any feature, over what chance would give
-    once in 50,000 times. Features are smeared a little, since float rounding moves their atoms."""
-    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-    ours, theirs = features(found), features(expected)
-    blur = 0.02 * theirs.std(1, keepdim=True) + 1e-5
-    pair = (own + blur * torch.randn_like(own) for own in (ours, theirs))
-    return stats.ks_2samp(*pair, axis=1).statistic.max() / (2.4 * (2 / len(found)) ** 0.5)
 
 
 def assert_alike(ours, theirs, pictures=SMALL * 500):

@@ -23,7 +23,6 @@ for _schema in (
     f"attention(Tensor q, Tensor k, Tensor v, Tensor? mask, float? scale, {_TERMS}) "
     "-> (Tensor, Tensor)",
     f"attention_gradients({_SAVED}, {_TERMS}, bool of_bias=False) -> (Tensor, Tensor)",
-    f"attention_backward({_SAVED}) -> Tensor",  # graphs that the first release traced hold it
     "joined_attention(Tensor qkv, Tensor? mask) -> Tensor",
 ):
     _library.define(_schema, tags=[torch.Tag.pt2_compliant_tag])
@@ -138,9 +137,6 @@ _library.impl("attention", _forward, "CompositeExplicitAutograd")
 _library.impl("attention", _differentiable, "Autograd")
 _library.impl("joined_attention", _differentiable_joined, "CompositeImplicitAutograd")
 _library.impl("attention_gradients", _backward, "CompositeExplicitAutograd")
-_library.impl(
-    "attention_backward", lambda *given: _gradients(*given)[0], "CompositeImplicitAutograd"
-)
 torch.library.register_autograd(_gradients, _refuse_second_derivative, lib=_library)
 torch.library.register_fake(_attention, _fake_forward, lib=_library)
 torch.library.register_fake(_gradients, _fake_backward, lib=_library)

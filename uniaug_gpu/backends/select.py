@@ -11,6 +11,7 @@ import torch
 
 from uniaug_gpu.backends.protocol import Backend, Recorder
 from uniaug_gpu.kernels.common.devices import triton_refusal
+from uniaug_gpu.kernels.common.undisturbed import undisturbed
 
 DIFFERENTIABLE = "kornia"  # the torch back end, in the mode that has gradients
 _FASTEST = {"cuda": "triton", "cpu": "numba"}
@@ -19,13 +20,13 @@ _FASTEST = {"cuda": "triton", "cpu": "numba"}
 @functools.cache
 def load(name: str) -> Backend:
     module = "on_torch.with_kornia" if name == DIFFERENTIABLE else f"on_{name}"
-    return cast(Backend, importlib.import_module(f"uniaug_gpu.backends.{module}"))
+    return cast(Backend, undisturbed(importlib.import_module, f"uniaug_gpu.backends.{module}"))
 
 
 @functools.cache
 def _numba_refusal() -> str | None:
     try:
-        importlib.import_module("uniaug_gpu.kernels.cpu.driver").start()
+        undisturbed(importlib.import_module, "uniaug_gpu.kernels.cpu.driver").start()
     except Exception as error:  # not installed, built for another NumPy, or barred from compiling
         return f"Numba does not start ({type(error).__name__}: {error})"
     return None

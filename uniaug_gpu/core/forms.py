@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 MAX_SIDE = 16384  # keeps Pillow, and us, in 16.16 fixed point
+MAX_UNMADE_SIDE = 65536  # of a resize whose result is only ever read through a crop
 MAX_CHANNELS = 64
 # The least and the greatest value of each integer dtype that images may have.
 INTEGERS = {torch.uint8: (0, 255), torch.uint16: (0, 65535), torch.int16: (-32768, 32767)}

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniaug_gpu.core import sizes, steps
-from uniaug_gpu.core.forms import Form, Size
+from uniaug_gpu.core.forms import MAX_UNMADE_SIDE, Form, Size
 from uniaug_gpu.core.steps import Step
+from uniaug_gpu.kernels.common.codes import CONSTANT
 
 STEPS_VERSION = 1  # exported programs hold the text, so a field is never renamed
 CACHED = 128  # entries in each cache that grows with the settings and sizes in use
@@ -115,9 +116,13 @@ def extreme_sizes(node: Node, staged: np.ndarray | None, stage: int) -> list[Siz
 
 def check_sizes(nodes: Sequence[Node], staged: np.ndarray | None) -> None:
     """Raise if a node cannot apply to its batch, or with `staged` to an image of its list."""
-    for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
+    for node, stage, after in itertools.zip_longest(nodes, stage_numbers(nodes), nodes[1:]):
+        is_cropped = after and isinstance(after.step, steps.Crop) and after.step.mode == CONSTANT
         for size in extreme_sizes(node, staged, stage):
-            node.step.check_size(size)
+            if is_cropped and isinstance(node.step, steps.Resize):
+                node.step.check_size(size, MAX_UNMADE_SIDE)
+            else:
+                node.step.check_size(size)
 
 
 def limits_list(nodes: Sequence[Node]) -> bool:

@@ -17,6 +17,7 @@ from torch.nn.functional import pad
 from uniaug_gpu.core.ops import MAX_OPS, OPS, check_magnitudes, unknown_op
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.codes import Op, Value
+from uniaug_gpu.kernels.common.files import write_whole
 
 PLAN_VERSION = 1
 _FORMAT = "uniaug_gpu.Plan"
@@ -168,11 +169,11 @@ class Plan:
         return cls(ops, values, custom=custom, widths=widths, special=_special(ops), trimmed=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the plan as JSON."""
+        """Write the plan as JSON. If that fails, an earlier file stays."""
         stored: dict[str, Any] = {"format": _FORMAT, "version": PLAN_VERSION, "custom": self.custom}
         if not self.trimmed:
             stored["slots"] = self.ops.shape[1] if self.widths is None else self.widths
-        Path(path).write_text(json.dumps(stored | {"rows": self.tolist()}), encoding="utf-8")
+        write_whole(Path(path), json.dumps(stored | {"rows": self.tolist()}).encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Plan:

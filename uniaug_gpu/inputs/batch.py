@@ -51,6 +51,7 @@ class Batch:
     has_pixels: bool = True  # if not, the images only stand in for their sizes
     targets: tuple[Target, ...] = ()
     labels: Any = None
+    returned_by: int = -1  # the number of the user's step whose results set `image_class`
 
     @property
     def count(self) -> int:
@@ -92,6 +93,7 @@ class Batch:
             has_pixels=self.has_pixels,
             targets=targets,
             labels=labels,
+            returned_by=self.returned_by,
         )
 
 

@@ -55,8 +55,10 @@ class Unconverted(PerImage):
         super().__init__(InTurn(steps))
         self.steps, self.is_random = list(steps), is_random
 
-    def _given(self, batch: Batch, row: int, image_class: str) -> Any:
-        image = batch.images[row]
+    def _given(self, batch: Batch, row: int, node: UserCode) -> Any:
+        image, (image_class, since) = batch.images[row], node.image_class
+        if batch.returned_by > since:
+            image_class = batch.image_class
         if image_class in (arguments.PILLOW, arguments.TENSOR_FOR_PILLOW) and fits_pillow(image):
             return to_pillow(image, batch.palettes[row] if batch.palettes else None)
         if image_class == arguments.ARRAY:
@@ -66,8 +68,8 @@ class Unconverted(PerImage):
             return image.clone().as_subclass(classes.Video if image.ndim == 4 else classes.Image)
         return image.clone()
 
-    def _call(self, batch: Batch, row: int, image_class: str) -> Any:
-        given = self._given(batch, row, image_class)
+    def _call(self, batch: Batch, row: int, node: UserCode) -> Any:
+        given = self._given(batch, row, node)
         try:
             return self.function(given)
         except (AttributeError, TypeError) as error:
@@ -90,7 +92,7 @@ class Unconverted(PerImage):
         given = [[each] if batch.is_single else each for each in given]
         samples = []
         for row in range(batch.count):
-            sample = [self._given(batch, row, node.image_class or batch.image_class)]
+            sample = [self._given(batch, row, node)]
             for target, each in zip(batch.targets, given, strict=True):
                 sample.append(_as_tv_tensor(target.kind, tv_classes.row_of(each, row), batch, row))
             for step in steps:

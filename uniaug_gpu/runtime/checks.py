@@ -232,3 +232,9 @@ def check_replayed(
                 )
         if len(node.slots) == step.slots > 0:
             step.check_drawn(step_ops, step_values)
+            for row in np.flatnonzero(~step.fits_drawn(step_values, sizes))[:1]:
+                size = tuple(sizes[row % len(sizes)].tolist())
+                raise ValueError(
+                    f"the plan was drawn for images of another size: image {row} is {size} at "
+                    f"step {number}, which its {NAMES.get(step_ops[row, 0])} does not fit"
+                )

@@ -31,7 +31,17 @@ from uniaug_gpu.runtime.places import (
     places_in,
     reforms,
 )
-from uniaug_gpu.runtime.program import Branch, Fork, Hooked, Node, Program, Segment, UserCode, Views
+from uniaug_gpu.runtime.program import (
+    Branch,
+    Fork,
+    Hooked,
+    ImageClass,
+    Node,
+    Program,
+    Segment,
+    UserCode,
+    Views,
+)
 
 # Of a plan to replay: its `widths`, its number of slots, `trimmed`, and whether it has `custom`.
 PlanLayout = tuple[tuple[int, ...] | None, int, bool, bool]
@@ -46,7 +56,7 @@ def compile_program(
     plan: PlanLayout | None = None,
 ) -> Program:
     declared = list(declarations(outline))
-    parts, _ = flatten(outline, _first_class(declared, image_class))
+    parts, _ = flatten(outline, ImageClass(_first_class(declared, image_class)))
     check_order(parts)
     places = places_in(parts)
     steps = [place.step for place in places if place.step is not None]

@@ -47,7 +47,8 @@ def joined(
         targets = tuple([_chosen_target(takes, *pair, is_picked) for pair in pairs])
         if labels is not later.labels:
             labels = _chosen_labels(takes, source.labels, (labels, later.labels), fork)
-    return earlier.followed_by(images, targets, labels)
+    latest = later if later.returned_by > earlier.returned_by else earlier
+    return latest.followed_by(images, targets, labels)
 
 
 def _forms(images: Images) -> list[tuple[torch.Size, torch.dtype]]:

@@ -16,8 +16,10 @@ from uniaug_gpu.core.steps import Join, LevelOps, Mix, Normalize, Step
 from uniaug_gpu.kernels.common.samplers import MOST_GATES
 from uniaug_gpu.runtime import declarations as kinds
 from uniaug_gpu.runtime.declarations import Declaration, Outline
+from uniaug_gpu.runtime.program import ImageClass
 
 HOOKED = "hooked"  # a kind of group: the parts of one of our modules that must be called
+_NO_CLASS = ImageClass("")
 
 
 class Gate(NamedTuple):
@@ -37,7 +39,7 @@ class Place:
     module: int
     training: bool
     step: Step | None
-    image_class: str = ""  # of what it gets in torchvision, or "" after the user's code
+    image_class: ImageClass = _NO_CLASS
     gates: list[Gate] = field(default_factory=list)
     is_shut: bool = False  # a container in `.eval()` leaves it out
     is_optional: bool = False  # it is in a branch, so a plan may leave it out
@@ -90,7 +92,7 @@ def ends_in_views(parts: list[Part]) -> Group | None:
     return last if isinstance(last, Group) and last.kind == kinds.VIEWS else None
 
 
-def flatten(outline: Outline, image_class: str) -> tuple[list[Part], str]:
+def flatten(outline: Outline, image_class: ImageClass) -> tuple[list[Part], ImageClass]:
     """A module's parts, and the class of image that torchvision would have after them."""
     text, module, training, is_hooked, children = outline
     declared = Declaration.of(text)
@@ -99,7 +101,6 @@ def flatten(outline: Outline, image_class: str) -> tuple[list[Part], str]:
         parts = [_step_place(declared, module, training, image_class)]
     elif declared.kind in (kinds.CODE, kinds.PER_IMAGE):
         parts = [Place(declared, module, training, None, image_class)]
-        image_class = ""
     elif declared.kind in (kinds.CHAIN, kinds.APPLY):
         parts, image_class = _chained(children, image_class)
         if declared.kind == kinds.APPLY and declared.weights[0]:
@@ -109,17 +110,24 @@ def flatten(outline: Outline, image_class: str) -> tuple[list[Part], str]:
         parts, image_class = _branched(list(branches), declared, training), classes[0]
     if is_hooked:
         parts = [Group(HOOKED, [parts], module, training)]
-    return parts, declared.gives_class or image_class
+    stays = declared.gives_class == arguments.TENSOR and image_class.name in ("Image", "Video")
+    if declared.gives_class and not stays:
+        image_class = ImageClass(declared.gives_class, module)
+    return parts, image_class
 
 
-def _step_place(declared: Declaration, module: int, training: bool, image_class: str) -> Place:
+def _step_place(
+    declared: Declaration, module: int, training: bool, image_class: ImageClass
+) -> Place:
     (step,) = read_steps(declared.step)
-    if fill := declared.fills.get(image_class or arguments.PILLOW):
+    if fill := declared.fills.get(image_class.name):
         step = replace(step, fill=tuple(fill))  # type: ignore[call-arg]
     return Place(declared, module, training, step, image_class)
 
 
-def _chained(children: tuple[Outline, ...], image_class: str) -> tuple[list[Part], str]:
+def _chained(
+    children: tuple[Outline, ...], image_class: ImageClass
+) -> tuple[list[Part], ImageClass]:
     """What follows a `MultiView` applies to each of its views."""
     parts: list[Part] = []
     for child in children:

@@ -32,10 +32,17 @@ class Segment(NamedTuple):
     mask_fill: float | None = None  # for a positional `Mask`
 
 
+class ImageClass(NamedTuple):
+    """What the images would be in torchvision, unless the user's code has changed that since."""
+
+    name: str
+    since: int = -1  # the number of the conversion that made them so
+
+
 class UserCode(NamedTuple):
     module: int
     is_per_image: bool
-    image_class: str  # that it would get in torchvision, or "" for whatever came last
+    image_class: ImageClass
     is_last: bool = False  # so that it may return anything
 
 

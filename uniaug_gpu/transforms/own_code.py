@@ -112,7 +112,7 @@ class PerImage(Augmentation):
             options.append(f"moves={self.moves}")
         return f"PerImage({', '.join(options)})"
 
-    def _call(self, batch: Batch, row: int, image_class: str) -> Any:
+    def _call(self, batch: Batch, row: int, node: UserCode) -> Any:
         """The function's result for one row."""
         image, palette = batch.images[row], batch.palettes[row] if batch.palettes else None
 
@@ -130,12 +130,11 @@ class PerImage(Augmentation):
         run.check_declared(self, self.moves, batch)  # type: ignore[arg-type]
         if not batch.has_pixels or not batch.count:
             return batch
-        image_class = node.image_class or batch.image_class
         rows = [row for row in range(batch.count) if row == 0 or wanted is None or wanted[row]]
-        results = {row: self._call(batch, row, image_class) for row in rows}
+        results = {row: self._call(batch, row, node) for row in rows}
         if len(rows) < batch.count and not self._keep_their_form(results, batch):
             rest = [row for row in range(batch.count) if row not in results]
-            results |= {row: self._call(batch, row, image_class) for row in rest}
+            results |= {row: self._call(batch, row, node) for row in rest}
         each = [results.get(row, batch.images[row]) for row in range(batch.count)]
         if isinstance(each[0], (list, tuple)):
             views = zip(*each, strict=True)
@@ -145,6 +144,8 @@ class PerImage(Augmentation):
     def _keep_their_form(self, results: dict[int, Any], batch: Batch) -> bool:
         """Whether the images that will leave its branch anyway can stand beside its results."""
         for row, result in results.items():
+            if isinstance(result, (list, tuple)):
+                return False
             image, made = batch.images[row], self._as_tensor(result)
             if (made.shape, made.dtype) != (image.shape, image.dtype):
                 return False
@@ -180,7 +181,13 @@ class PerImage(Augmentation):
             check_images(images[0] if batch.is_single else images)
         keeps_palettes = getattr(results[0], "mode", None) == "P"
         palettes = batch.palettes if keeps_palettes else None
-        return replace(batch, images=images, image_class=image_class, palettes=palettes)
+        return replace(
+            batch,
+            images=images,
+            image_class=image_class,
+            palettes=palettes,
+            returned_by=node.module,
+        )
 
     def _checked(self, batch: Batch, results: list[Any], node: UserCode) -> Batch:
         collected = self._collected(batch, results, node)

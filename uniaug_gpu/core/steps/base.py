@@ -98,3 +98,7 @@ class Step:
 
     def check_drawn(self, ops: np.ndarray, values: np.ndarray) -> None:
         """Raise if its slots of a given plan make no sense together."""
+
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Whether each image's (slots, 4) values suit its height and width."""
+        return np.ones(len(values), bool)

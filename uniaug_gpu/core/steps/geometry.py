@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from uniaug_gpu.core.forms import MAX_SIDE, Form, Numbers, Size
+from uniaug_gpu.core.forms import MAX_SIDE, MAX_UNMADE_SIDE, Form, Numbers, Size
 from uniaug_gpu.core.sizes import EXACT, GROWN, Rule, resized
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.kernels.common import codes, samplers
@@ -16,12 +16,12 @@ from uniaug_gpu.kernels.common.samplers import Area, Box, Choice, Ranges, Sample
 ATTEMPTS = 10  # at a box that fits, as in torchvision
 
 
-def _check_result(name: str, rule: Rule, size: Size) -> None:
+def _check_result(name: str, rule: Rule, size: Size, most: int = MAX_SIDE) -> None:
     result = resized(rule, *size)
-    if not (min(result) > 0 and max(result) <= MAX_SIDE):
+    if not (min(result) > 0 and max(result) <= most):
         raise ValueError(
             f"{name} would take an image of {size} to {result}, "
-            f"and each side must be from 1 to {MAX_SIDE}"
+            f"and each side must be from 1 to {most}"
         )
 
 
@@ -100,6 +100,14 @@ class Crop(_Framing, Window):
         is_smaller = size[0] < self.size[0] or size[1] < self.size[1]
         return self.mode == codes.CONSTANT and (is_smaller or any(self.padding))
 
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        left, top, right, bottom = self.padding
+        room, place = (
+            sizes + np.array((top + bottom, left + right)) - self.size,
+            values[:, 0, :2] + (top, left),
+        )
+        return ((place >= np.minimum(room, 0)) & (place <= np.maximum(room, 0))).all(1)
+
     def check_size(self, size: Size) -> None:
         left, top, right, bottom = self.padding
         padded = size[0] + top + bottom, size[1] + left + right
@@ -128,11 +136,21 @@ class Pad(Window):
         corner = -self.padding[1], -self.padding[0], 0, 0
         return (Ranges.of(self.op, [(own, own) for own in corner]),)
 
+    @property
+    def cuts_first(self) -> bool:
+        """Whether it mirrors an axis that it also cuts. What is cut off must not show again."""
+        mirrors = self.mode in (codes.REFLECT, codes.SYMMETRIC)
+        left, top, right, bottom = self.padding
+        return mirrors and (left * right < 0 or top * bottom < 0)
+
     def may_pad(self, size: Size) -> bool:
         return self.mode == codes.CONSTANT and max(self.padding) > 0
 
     def check_size(self, size: Size) -> None:
         _check_result("Pad", self.rule, size)
+        if self.cuts_first:
+            left, top, right, bottom = (min(side, 0) for side in self.padding)
+            _check_result("Pad's cut", (GROWN, top + bottom, left + right), size)
 
 
 def area_sampler(op: int, chance: float, attempts: int, scale: Numbers, ratio: Numbers) -> Area:
@@ -170,6 +188,9 @@ class Resample(_Framing):
     def for_labels(self) -> Step:
         return replace(self, nearest=True, cubic=False, either=False)
 
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return (values[:, 0, :2] + values[:, 0, 2:] <= sizes).all(1)
+
     def samplers(self) -> tuple[Sampler, ...]:
         if self.centred:
             aspect = self.size[1] / self.size[0]
@@ -195,8 +216,11 @@ class Resize(Resample):
     def samplers(self) -> tuple[Sampler, ...]:
         return (area_sampler(codes.RESIZED_CROP, 1, 0, self.scale, self.ratio),)
 
-    def check_size(self, size: Size) -> None:
-        _check_result("Resize", self.rule, size)
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return (values[:, 0, 2:] == sizes).all(1)
+
+    def check_size(self, size: Size, most: int = MAX_SIDE) -> None:
+        _check_result("Resize", self.rule, size, most)
 
 
 @dataclass(frozen=True)
@@ -217,6 +241,12 @@ class ScaledCrop(Resample):
             low = high = min(max(usual, low), high)
         centred = self.centred or self.middle
         return (Scaled(self.op, centred, *self.size, low, high - low, self.of, *self.fit),)
+
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """One factor must give both of the scaled sides, which were rounded down."""
+        scaled = values[:, 0, 2:]
+        least, most = np.where(scaled > 1, scaled, 0) / sizes, (scaled + 1) / sizes
+        return (least.max(1) <= most.min(1)) | (scaled.max(1) == MAX_UNMADE_SIDE)
 
     def may_pad(self, size: Size) -> bool:
         (sampler,) = self.samplers()

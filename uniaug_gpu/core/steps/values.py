@@ -132,6 +132,9 @@ class Erase(Step):
     noise: int = codes.FLAT  # otherwise the box is the key of the noise that fills it
     op = codes.ERASE
 
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return np.all(values[:, 0, :2] <= sizes, axis=1)
+
     def check(self, source: Form) -> None:
         source.stored(self.fill)
         if self.noise and not source.dtype.is_floating_point:

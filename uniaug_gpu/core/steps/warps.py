@@ -94,6 +94,9 @@ class Affine(Warp):
     def is_certain(self) -> bool:
         return not any(self.translate) and all(low == high for low, high in self.ranges)
 
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return (np.abs(values[:, 1, :2]) <= sizes[:, ::-1]).all(1)
+
     def samplers(self) -> tuple[Sampler, ...]:
         shifts = [(-most, most) for most in (*self.translate, 0, 0)]
         return Ranges.of(self.op, self.ranges), Ranges.of(codes.SHIFT, shifts, in_pixels=True)
@@ -110,6 +113,9 @@ class Perspective(Warp):
     def samplers(self) -> tuple[Sampler, ...]:
         each = enumerate((self.op, *self.more))
         return tuple(Corners(op, link, self.probability, self.distortion) for link, op in each)
+
+    def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return np.all(values.reshape(-1, 8) <= np.tile(sizes[:, ::-1], 4), axis=1)
 
     def check_drawn(self, ops: np.ndarray, values: np.ndarray) -> None:
         super().check_drawn(ops, values)
