@@ -18,7 +18,7 @@ from uniaug_gpu.core import arguments
 from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.steps import Normalize, Step
 from uniaug_gpu.images import tv_classes
-from uniaug_gpu.images.converting import as_labels, looked_up
+from uniaug_gpu.images.converting import as_labels, decided
 from uniaug_gpu.images.lists import ImageList
 from uniaug_gpu.inputs.images import as_tensors
 from uniaug_gpu.inputs.points import visible
@@ -224,11 +224,8 @@ def contact_sheet(
     parts, program = flatten(outline, ImageClass(arguments.TENSOR))[0], compile_program(outline)
     images, _, palettes = as_tensors(images, pipeline._starts_with_arrays())
     if palettes is not None:
-        images = (
-            looked_up(images, palettes)
-            if isinstance(images, list)
-            else looked_up([images], palettes)[0]
-        )
+        pictures, _ = decided(images if isinstance(images, list) else [images], palettes)
+        images = pictures if isinstance(images, list) else pictures[0]
     is_list = isinstance(masks, (list, tuple, ImageList))
     masks = [as_labels(mask) for mask in masks] if is_list else as_labels(masks)
     given = {"masks": masks, "boxes": boxes, "keypoints": keypoints}

@@ -10,8 +10,8 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import mixed
-from uniaug_gpu.reference import to_pillow
-from uniaug_gpu.runtime import segments
+from uniaug_gpu.reference import from_pillow, to_pillow
+from uniaug_gpu.runtime import lowering, segments
 from uniaug_gpu.runtime.compiler import compile_program
 
 
@@ -106,3 +106,13 @@ def test_threads_may_share_a_tape():
     )
     with ThreadPoolExecutor(4) as pool:
         assert torch.equal(torch.stack(list(pool.map(module, images))), module(images))
+
+
+def test_photographs_of_new_sizes_need_no_new_passes():
+    pictures = [to_pillow(mixed(2, 3, (260 + row, 300))[1]) for row in range(4)]
+    module, plain = pipeline(seed=0), pipeline(seed=0)
+    found = [module(pictures[0])]
+    made = lowering.lowered.cache_info().misses
+    found += [module(picture) for picture in pictures[1:]]
+    assert lowering.lowered.cache_info().misses == made
+    torch.testing.assert_close(found, [plain(from_pillow(p)) for p in pictures], rtol=0, atol=0)

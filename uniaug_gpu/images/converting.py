@@ -55,13 +55,21 @@ def _with_one_depth(images: list[Tensor]) -> list[Tensor]:
     return [image.expand(channels, -1, -1) for image in images]
 
 
-def looked_up(images: Sequence[Tensor], palettes: Palettes) -> list[Tensor]:
-    """The colours of (1, H, W) images of indices."""
-    coloured = [
-        image if palette is None else palette.to(image.device)[image[0].long()].permute(2, 0, 1)
-        for image, palette in zip(images, palettes, strict=True)
-    ]
-    return _with_one_depth(coloured)
+def decided(
+    images: Sequence[Tensor], palettes: Palettes, keeps_indices: bool = False
+) -> tuple[list[Tensor], Palettes | None]:
+    """(1, H, W) images of indices as colours, or as they are, with the palettes that they keep.
+
+    A 1-bit image, whose palette has one channel, is black and white either way.
+    """
+    results: list[Tensor] = []
+    kept: Palettes = []
+    for image, palette in zip(images, palettes, strict=True):
+        if palette is not None and not (keeps_indices and palette.shape[1] > 1):
+            image, palette = palette.to(image.device)[image[0].long()].permute(2, 0, 1), None
+        results.append(image)
+        kept.append(palette)
+    return _with_one_depth(results), kept if keeps_indices else None
 
 
 def from_array(array: np.ndarray) -> Tensor:

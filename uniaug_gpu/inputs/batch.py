@@ -60,8 +60,13 @@ class Batch:
         return self.images.shape[0] if self.index is None else self.index.shape[0]
 
     @property
+    def first(self) -> Tensor:
+        """The batch, or a list's first image, which tells the channels, dtype and device."""
+        return self.images[0] if isinstance(self.images, list) else self.images
+
+    @property
     def device(self) -> torch.device:
-        return self.images[0].device if isinstance(self.images, list) else self.images.device
+        return self.first.device
 
     @property
     def sizes(self) -> list[int]:
@@ -95,6 +100,11 @@ class Batch:
             labels=labels,
             returned_by=self.returned_by,
         )
+
+    def without_pixels(self) -> Batch:
+        """Its sizes alone, which are all that drawing needs."""
+        images = blank_images(self.count, self.sizes, isinstance(self.images, list), self.device)
+        return Batch(images, self.image_class, self.is_single, has_pixels=False)
 
 
 def blank_images(count: int, sizes: list[int], is_list: bool, device: torch.device) -> Images:

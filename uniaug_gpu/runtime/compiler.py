@@ -84,6 +84,7 @@ def compile_program(
         special_ops=tuple(op for step in steps for op in sorted(step.ops - codes.COMMON)),
         nodes_needing_pixels=_count_to_last_call(nodes, before_last_draw) if drawing else 0,
         stacks=mixes and not _resizes_to_one_size(places[0].step),
+        blends=any(isinstance(p.step, Mix) and p.step.beta and p.width for p in places),
         keeps_indices=keeps_indices,
         mask_fills=tuple(dict.fromkeys(fill for fill in fills if fill is not None)),
         returns=_returns(declared, parts),
@@ -239,7 +240,6 @@ class _Grouping:
             converts_first=any(isinstance(s, Normalize) for s in steps[: min(colour, default=0)]),
             mixes=bool(mixing),
             needs_labels=any(step.classes for step in mixing),
-            blends=any(isinstance(step, Mix) and step.beta is not None for step in steps),
             mask_fill=next(iter(_mask_fills(places)), None),
         )
 

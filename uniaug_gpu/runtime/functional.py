@@ -18,9 +18,9 @@ from uniaug_gpu.core.spaces import CustomOp, custom_ops
 from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.inputs.arguments import Named, give, take, take_images
 from uniaug_gpu.runtime import declarations, run
+from uniaug_gpu.runtime.applying import Call
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.find import find_program
-from uniaug_gpu.runtime.operators import Call
 from uniaug_gpu.torch_internals import constant_when_traced
 
 _resolve = constant_when_traced(lambda backend, device: select.resolve(backend, device))

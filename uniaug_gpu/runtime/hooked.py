@@ -11,9 +11,11 @@ from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.inputs.arguments import take_images
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.runtime import run
+from uniaug_gpu.runtime.applying import Call, Drawn
 from uniaug_gpu.runtime.find import find_program
-from uniaug_gpu.runtime.operators import Call, Drawn
 from uniaug_gpu.runtime.program import Program
+from uniaug_gpu.runtime.sampling import draw_plan
+from uniaug_gpu.runtime.user_code import check_targets_fit
 
 _SLOTS_A_DRAW = 1 << 16  # of the random stream, between two draws of one module in one call
 
@@ -43,7 +45,7 @@ def forward(outer: run.HookedCall, images: Any, plan: Plan | None) -> Images:
     before = outer.batch
     is_single = before.is_single and getattr(images, "ndim", 0) == before.images[0].ndim
     given = take_images(images, False, is_single)
-    run.check_targets_fit(before, given, outer.module)
+    check_targets_fit(before, given, outer.module)
     batch = replace(before, images=given.images, is_single=given.is_single)
     program, call = _found(outer, batch, plan)
     outer.batch = run.run_branch(program.nodes, batch, call)
@@ -55,7 +57,7 @@ def sample(outer: run.HookedCall, batch: Batch) -> Plan:
     if call.plan is not None:
         return call.plan
     drawn: Drawn = {}
-    plan = run.draw_plan(program, batch, replace(call, drawn=drawn))
+    plan = draw_plan(program, batch, replace(call, drawn=drawn))
     if call.drawn is not None:
         call.drawn.update(drawn)
     return plan

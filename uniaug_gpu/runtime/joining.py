@@ -11,8 +11,8 @@ from uniaug_gpu.backends.protocol import Images
 from uniaug_gpu.inputs.batch import Batch, Masks, Target
 from uniaug_gpu.inputs.images import check_images, stacked_if_alike
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime import operators
-from uniaug_gpu.runtime.operators import Call
+from uniaug_gpu.runtime import applying
+from uniaug_gpu.runtime.applying import Call
 from uniaug_gpu.runtime.program import Fork, Segment
 
 
@@ -39,7 +39,7 @@ def joined(
     if is_picked:
         images = _picked(takes_later(*drawn), earlier, later)
     else:
-        images = operators.apply_to_images(join, earlier, *drawn, call, partners=later.images)
+        images = applying.apply_to_images(join, earlier, *drawn, call, partners=later.images)
     targets, labels = earlier.targets, earlier.labels
     if targets or labels is not later.labels:
         takes = takes_later(*drawn).to(earlier.device)

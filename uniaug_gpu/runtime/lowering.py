@@ -4,19 +4,18 @@ the same on every back end, so it is done here in torch."""
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import select
+from uniaug_gpu.backends.cutting import with_cuts
 from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.backends.tensor_steps import selected, widened
 from uniaug_gpu.core.forms import Form, sizes_of, split
 from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out, limits_list
-from uniaug_gpu.core.steps import Convert, Pad
+from uniaug_gpu.core.steps import Convert
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.runtime import checks
 from uniaug_gpu.torch_internals import copy_each
@@ -69,47 +68,12 @@ def _to_integers(node: Node, work: Work) -> Images:
     return split(flat, result.channels, sizes_of(images).ravel().tolist(), False)
 
 
-def _cut(padding: tuple[int, ...], work: Work) -> Images:
-    """A view of what a negative padding leaves."""
-    unrecorded()
-    left, top, right, bottom = (min(side, 0) for side in padding)
-    kept = ..., slice(-top, bottom or None), slice(-left, right or None)
-    if isinstance(work.images, Tensor):
-        return selected(work.images, work.rows)[kept]
-    return [image[kept] for image in work.images]
-
-
-def _after_cut(apply: Pass, slot: int, work: Work) -> Images:
-    """The pad's corner, which counted from the uncut image, is at most that of the cut one."""
-    values = work.values.clone()
-    values[:, slot].clamp_(max=0)
-    return apply(work._replace(values=values))
-
-
-def _with_cuts(
-    lower: Callable[[tuple[Node, ...]], tuple[Pass, ...]], nodes: list[Node]
-) -> list[Pass]:
-    """A back end's passes, with one of ours wherever a `Pad` must cut first."""
-    for number, node in enumerate(nodes):
-        if isinstance(step := node.step, Pad) and step.cuts_first:
-            left, top, right, bottom = (max(side, 0) for side in step.padding)
-            size = node.result.size
-            size = size and (size[0] - top - bottom, size[1] - left - right)
-            step = replace(step, padding=(left, top, right, bottom))
-            padded = node._replace(step=step, source=node.source._replace(size=size))
-            first, *rest = _with_cuts(lower, [padded, *nodes[number + 1 :]])
-            cut = functools.partial(_cut, node.step.padding)  # type: ignore[attr-defined]
-            after = functools.partial(_after_cut, first, node.slots.start)
-            return [*_with_cuts(lower, nodes[:number]), cut, after, *rest]
-    return list(lower(tuple(nodes))) if nodes else []
-
-
 def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, ...]:
     passes: list[Pass] = []
     group: list[Node] = []
 
     def close(*after: Pass) -> None:
-        passes.extend([*_with_cuts(select.load(backend).lower, group), *after])
+        passes.extend([*with_cuts(select.load(backend).lower, group), *after])
         group.clear()
 
     is_view = True  # of the caller's images, or of a pass's
@@ -152,4 +116,4 @@ def lowered_masks(
     if not moving:
         return Lowered((), (functools.partial(_copy, form),), False)
     lower = functools.partial(select.load(backend).lower_masks, ignore=padding)
-    return Lowered(tuple(moving), tuple(_with_cuts(lower, moving)), False)
+    return Lowered(tuple(moving), tuple(with_cuts(lower, moving)), False)

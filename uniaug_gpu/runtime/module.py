@@ -18,11 +18,12 @@ from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.inputs.arguments import Named, give, take
 from uniaug_gpu.inputs.batch import Batch
-from uniaug_gpu.runtime import declarations, hooked, operators, recording, run, seeds
+from uniaug_gpu.runtime import applying, declarations, hooked, recording, run, seeds
+from uniaug_gpu.runtime.applying import Call
 from uniaug_gpu.runtime.declarations import Declaration, Outline
 from uniaug_gpu.runtime.find import find_program
-from uniaug_gpu.runtime.operators import Call
 from uniaug_gpu.runtime.program import Program
+from uniaug_gpu.runtime.sampling import draw_plan
 from uniaug_gpu.torch_internals import has_forward_hooks
 
 _USER_CODE = Declaration(declarations.CODE).text
@@ -198,11 +199,9 @@ class Augmentation(nn.Module):
     def _run(
         self, program: Program, batch: Batch, modules: list[nn.Module], plan: Plan | None
     ) -> Batch | list[Batch]:
-        first = batch.images[0] if isinstance(batch.images, list) else batch.images
+        first = batch.first
         device = first.device
-        recorder = (
-            select.recorder(self.backend, device.type) if operators.is_direct(first) else None
-        )
+        recorder = select.recorder(self.backend, device.type) if applying.is_direct(first) else None
         if recorder and (batch.is_single or recorder.takes_batches):
             if recording.suits(program, batch):
                 if type(self._recorder) is not recorder:
@@ -231,6 +230,6 @@ class Augmentation(nn.Module):
         batch = run.prepared(batch, program, select.DIFFERENTIABLE)  # which takes any floats
 
         def job(state: Tensor | None) -> Plan:
-            return run.draw_plan(program, batch, Call(modules, self.backend, state=state, drawn={}))
+            return draw_plan(program, batch, Call(modules, self.backend, state=state, drawn={}))
 
         return seeds.with_state(self, batch.device, job) if program.is_random else job(None)

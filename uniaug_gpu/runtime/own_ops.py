@@ -12,8 +12,8 @@ from uniaug_gpu.backends.tensor_steps import from_levels, to_levels, widened
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime import operators
-from uniaug_gpu.runtime.operators import Call
+from uniaug_gpu.runtime import applying
+from uniaug_gpu.runtime.applying import Call
 from uniaug_gpu.runtime.program import Segment
 
 
@@ -47,7 +47,7 @@ def apply_with_own_ops(
     names = tuple(extra_ops) if call.plan is None else call.plan.custom
     for ops, values in zip(all_ops.split(1, 1), all_values.split(1, 1), strict=True):
         is_own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(names))
-        batch = operators.apply(one_slot, batch, ops * ~is_own, values, call)
+        batch = applying.apply(one_slot, batch, ops * ~is_own, values, call)
         images, device = batch.images, batch.device
         for code in ops[is_own].unique().tolist():
             name = names[code - codes.FIRST_CUSTOM]

@@ -28,7 +28,6 @@ class Segment(NamedTuple):
     converts_first: bool = False  # to floats, before that step
     mixes: bool = False
     needs_labels: bool = False
-    blends: bool = False  # so that targets cannot follow
     mask_fill: float | None = None  # for a positional `Mask`
 
 
@@ -84,6 +83,7 @@ class Program(NamedTuple):
     special_ops: tuple[int, ...]  # that its plans may hold
     nodes_needing_pixels: int  # to draw a plan: up to the last user's code before a draw
     stacks: bool  # it mixes, so it takes a list of one size as a batch
+    blends: bool  # images, so that targets cannot follow
     keeps_indices: bool  # of a palette, since no step needs colours
     mask_fills: tuple[float, ...]  # those that its steps' dicts name
     returns: Returns

@@ -10,8 +10,8 @@ from torch import Tensor
 from uniaug_gpu.backends.protocol import Images, Inputs, Job
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.inputs.batch import Batch, Masks
-from uniaug_gpu.runtime import operators, seeds
-from uniaug_gpu.runtime.operators import Call
+from uniaug_gpu.runtime import applying, seeds
+from uniaug_gpu.runtime.applying import Call
 from uniaug_gpu.runtime.program import Program, Segment
 from uniaug_gpu.runtime.run import run_branch
 
@@ -51,7 +51,7 @@ def run(program: Program, batch: Batch, modules: list[Any], plan: Plan | None) -
             module, device, job, only_queues=only_queues, counts_call=counts_call
         )
 
-    live = operators.live_table(segment, modules, device) if segment.live else None
+    live = applying.live_table(segment, modules, device) if segment.live else None
     drawn = None if plan is None else (plan.ops, plan.values)
     inputs = Inputs(batch.images, batch.index, masks and masks.data, labels, drawn, live)
     padding = masks and (masks.ignore_index, masks.is_positional)

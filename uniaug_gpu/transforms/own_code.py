@@ -17,7 +17,7 @@ from uniaug_gpu.images.reading import as_tensor
 from uniaug_gpu.images.tv_classes import TARGETS, plain
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.inputs.images import check_images, stacked_if_alike
-from uniaug_gpu.runtime import declarations, run
+from uniaug_gpu.runtime import declarations, user_code
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.runtime.program import UserCode
@@ -127,7 +127,7 @@ class PerImage(Augmentation):
     def _run_on_each(
         self, batch: Batch, node: UserCode, wanted: list[bool] | None
     ) -> Batch | list[Batch]:
-        run.check_declared(self, self.moves, batch)  # type: ignore[arg-type]
+        user_code.check_declared(self, self.moves, batch)  # type: ignore[arg-type]
         if not batch.has_pixels or not batch.count:
             return batch
         rows = [row for row in range(batch.count) if row == 0 or wanted is None or wanted[row]]
@@ -191,5 +191,5 @@ class PerImage(Augmentation):
 
     def _checked(self, batch: Batch, results: list[Any], node: UserCode) -> Batch:
         collected = self._collected(batch, results, node)
-        run.check_targets_fit(batch, collected, self)
+        user_code.check_targets_fit(batch, collected, self)
         return collected

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Hashable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.kernels.cpu import draw, driver, records
 
 _MOST_TAPES = 8  # of one module
-_MOST_PIXELS = 256 * 256  # above this a tape would gain little, and keep much memory
+_MOST_VALUES = 3 * 256 * 256  # above this a tape would gain little, and keep much memory
 _SEED, _CALL = map(records.Draw._fields.index, ("seed", "call"))
 _OUT, _ADDRESS = records.Job._fields.index("out"), records.Image._fields.index("address")
 
@@ -67,13 +68,14 @@ class Tapes(dict[Hashable, Tape | None]):
 
     def run(self, key: Hashable, inputs: Inputs, job: Job, with_state: WithState) -> list[Images]:
         image, _, masks, _, plan, live = inputs
-        assert isinstance(image, Tensor)
-        shape = image.shape
-        is_plain = masks is None and plan is None and live is None and len(shape) == 4
         # Floats have their values checked at each call.
-        if not (is_plain and image.dtype == torch.uint8 and shape[2] * shape[3] <= _MOST_PIXELS):
+        is_levels = isinstance(image, Tensor) and image.dtype == torch.uint8 and image.ndim == 4
+        if not is_levels or masks is not None or plan is not None or live is not None:
             return with_state(job, False)
-        key = key, shape, image.stride()
+        image = cast(Tensor, image)
+        if image.numel() > _MOST_VALUES:
+            return with_state(job, False)
+        key = key, image.shape, image.stride()
         if key in self:
             tape = self.get(key)
             return with_state(functools.partial(tape.play, image, job) if tape else job, False)
