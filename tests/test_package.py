@@ -107,6 +107,8 @@ def test_no_kernel_unpacks_into_a_nested_tuple():
     kernels = [
         own for own in functions if "triton.jit" in str([*map(ast.unparse, own.decorator_list)])
     ]
+    shared = ast.parse((ROOT / "kernels" / "formulas" / "draws.py").read_bytes())
+    kernels += [own for own in shared.body if isinstance(own, ast.FunctionDef)]
     targets = [
         (own.name, node.targets[0])
         for own in kernels

@@ -25,6 +25,14 @@ def jitted(function: Any) -> Any:
     return triton.jit(FunctionType(function.__code__, names, function.__name__))
 
 
+def builtin(name: str) -> Any:
+    """`tl.<name>`, to keep under another name. The interpreter replaces the functions of `tl` while
+    it runs, so there each call looks it up."""
+    if _INTERPRETED:
+        return lambda *arguments: getattr(tl, name)(*arguments)
+    return getattr(tl, name)
+
+
 @triton.jit
 def byte_plus_2_23(word: tl.tensor, LANE: tl.constexpr) -> tl.tensor:
     """2^23 + one byte as a float, by setting bits: a conversion runs at a quarter of the rate."""

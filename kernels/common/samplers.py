@@ -1,7 +1,8 @@
 """The closed set of ways to draw one slot of a plan, and the float64 table that holds them.
 
 A table has a row for each slot: a `Header`, then one sampler's fields. The rows of choices
-and of gates follow. Code reads a field through its offset by name, as in `row[AREA.chance]`.
+and of gates follow. Code reads a field through its offset by name, as in `row + AREA.chance`.
+`formulas/draws.py` has each sampler's arithmetic.
 
 Draws come from Philox 4x32-10, keyed by the seed. Its counter is (image, 32 * slot + block, call),
 and each block gives four numbers. Seeded results depend on which number each field takes, so that

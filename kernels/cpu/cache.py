@@ -27,7 +27,8 @@ _CHECKSUM_BYTES = 32
 @functools.cache
 def _sources() -> bytes:
     kernels = Path(__file__).parents[1]
-    files = sorted([*kernels.glob("cpu/*.py"), *kernels.glob("common/*.py")])
+    folders = "cpu", "formulas", "common"
+    files = sorted(file for folder in folders for file in kernels.glob(f"{folder}/*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 

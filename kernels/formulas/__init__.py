@@ -1,0 +1,1 @@
+"""Arithmetic that is written once, and that every back end runs."""
