@@ -66,9 +66,12 @@ def copy_each(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> list[
     return [target.copy_(source) for target, source in zip(targets, sources, strict=True)]
 
 
-def has_forward_hooks(module: nn.Module) -> bool:
-    own = module.__dict__
-    return bool(own.get("_forward_hooks", True) or own.get("_forward_pre_hooks", True))
+def is_intercepted(module: nn.Module) -> bool:
+    """Whether calling it does more than its class's `forward`, as with hooks."""
+    held = module.__dict__
+    if held.get("_forward_hooks", True) or held.get("_forward_pre_hooks", True):
+        return True
+    return "forward" in held or type(module).__call__ is not nn.Module.__call__
 
 
 def constant_when_traced(function: Function) -> Function:

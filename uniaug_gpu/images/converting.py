@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from uniaug_gpu.core.forms import MAX_SIDE
 from uniaug_gpu.images.reading import as_tensor, in_8_bits
 
 # For each image, the (256, C) uint8 colours that its values stand for, or None if it has none.
@@ -20,6 +21,17 @@ _ONE_BAND = ("1", "L", "P", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 def in_colour(image: Image.Image) -> Tensor:
     """(1, H, W) or (3, H, W) uint8, as it is meant to be seen."""
     return as_tensor(in_8_bits(image))
+
+
+def as_plain_batch(image: Image.Image) -> Tensor | None:
+    """(1, 3, H, W) from an opaque RGB image within the limits, which is what a data set's transform
+    gets. On a small one this takes a third of the time of the general way."""
+    width, height = image.size
+    fits = 0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE
+    if not fits or image.mode != "RGB" or "transparency" in image.info:
+        return None
+    shape, strides = (1, 3, height, width), (3 * height * width, 1, 3 * width, 3)
+    return torch.from_numpy(np.ndarray(shape, np.uint8, bytearray(image.tobytes()), 0, strides))
 
 
 def _palette(image: Image.Image) -> Tensor | None:

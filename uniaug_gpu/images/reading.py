@@ -55,12 +55,6 @@ def in_8_bits(image: Image.Image) -> Image.Image:
 
 def as_tensor(image: Image.Image) -> Tensor:
     """(C, H, W), with the channels interleaved."""
-    if image.mode == "RGB":  # numpy's way takes twice as long on a small image
-        width, height = image.size
-        pixels = np.ndarray(
-            (3, height, width), np.uint8, bytearray(image.tobytes()), 0, (1, 3 * width, 3)
-        )
-        return torch.from_numpy(pixels)
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
 

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from uniaug_gpu.core.arguments import TENSOR
+from uniaug_gpu.core.arguments import PILLOW, TENSOR
 from uniaug_gpu.images import tv_classes
+from uniaug_gpu.images.converting import as_plain_batch
 from uniaug_gpu.images.lists import ImageList
 from uniaug_gpu.inputs.batch import BOXES, KEYPOINTS, MASKS, Batch, Masks, Target
 from uniaug_gpu.inputs.images import as_tensors, check_images
@@ -103,6 +104,8 @@ def _with_index(batch: Batch, given: Any) -> Batch:
 
 
 def take_images(given: Any, takes_arrays: bool, is_single: bool = False) -> Batch:
+    if isinstance(given, Image.Image) and (plain := as_plain_batch(given)) is not None:
+        return Batch(plain, PILLOW, is_single=True)
     images, image_class, palettes = given, TENSOR, None
     if type(given) is not Tensor:
         images, image_class, palettes = as_tensors(given, takes_arrays)

@@ -15,7 +15,6 @@ from uniaug_gpu.core.forms import DTYPES, MAX_CHANNELS, MAX_SIDE
 from uniaug_gpu.images import converting, tv_classes
 from uniaug_gpu.images.converting import Palettes
 from uniaug_gpu.images.lists import ImageList
-from uniaug_gpu.images.reading import as_tensor
 
 
 def _check_tensor(images: Any) -> None:
@@ -87,8 +86,6 @@ def as_tensors(given: Any, takes_arrays: bool) -> tuple[Any, str, Palettes | Non
 
     What is no image stays as it is, for `check_images` to name.
     """
-    if isinstance(given, Image.Image) and given.mode == "RGB" and "transparency" not in given.info:
-        return as_tensor(given), arguments.PILLOW, None
     if isinstance(given, ImageList):
         return given.unbind(), given.image_class, given.palettes
     if not isinstance(given, (list, tuple)):

@@ -20,7 +20,7 @@ from uniaug_gpu.core.chains import ChainReader, padded
 from uniaug_gpu.interop.unconverted import Unconverted, is_v2_transform
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.module import Augmentation
-from uniaug_gpu.torch_internals import has_forward_hooks
+from uniaug_gpu.torch_internals import is_intercepted
 from uniaug_gpu.transforms import Compose, Lambda
 from uniaug_gpu.transforms.base import Transform
 from uniaug_gpu.transforms.policies import Policy
@@ -68,7 +68,7 @@ def _is_torchvisions(step: Any) -> bool:
 
 def _is_altered(step: Any) -> bool:
     """Whether the user gave it hooks, or replaced a method or a table of its class."""
-    if isinstance(step, nn.Module) and has_forward_hooks(step):
+    if isinstance(step, nn.Module) and is_intercepted(step):
         return True
     return any(hasattr(type(step), name) for name in vars(step))
 

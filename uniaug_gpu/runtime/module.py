@@ -24,7 +24,7 @@ from uniaug_gpu.runtime.declarations import Declaration, Outline
 from uniaug_gpu.runtime.find import find_program
 from uniaug_gpu.runtime.program import Program
 from uniaug_gpu.runtime.sampling import draw_plan
-from uniaug_gpu.torch_internals import has_forward_hooks
+from uniaug_gpu.torch_internals import is_intercepted
 
 _USER_CODE = Declaration(declarations.CODE).text
 _identities = itertools.count(1)
@@ -122,27 +122,23 @@ class Augmentation(nn.Module):
         The steps may have changed since the last call, so each call does this anew.
         """
         number = len(modules)
-        children: list[Outline] = []
         modules.append(self)
+        if not (self._modules or self._hidden_steps):
+            return self._declared, number, training, is_hooked, ()
+        children: list[Outline] = []
         for step in self._steps():
             if not isinstance(step, Augmentation):
                 children.append((_USER_CODE, len(modules), training, False, ()))
                 modules.append(step)
                 continue
-            if step.seed is not None or (step.backend != "auto" and step.backend != self.backend):
+            if step.seed is not None or step.backend not in ("auto", self.backend):
                 raise ValueError(
                     f"step {len(children)}, {type(step).__name__}, has a seed or backend of its "
                     f"own. A {type(self).__name__} draws and runs for its steps: give them to it"
                 )
-            kind = type(step)
-            runs_user_code = (
-                kind.forward is not Augmentation.forward
-                or kind.__call__ is not nn.Module.__call__
-                or "forward" in step.__dict__
-                or has_forward_hooks(step)
-            )
             mode = step.training if step._has_own_mode else training
-            children.append(step._outline(modules, mode, runs_user_code))
+            is_overridden = type(step).forward is not Augmentation.forward
+            children.append(step._outline(modules, mode, is_overridden or is_intercepted(step)))
         return self._declared, number, training, is_hooked, tuple(children)
 
     def _starts_with_arrays(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from torch import Tensor
 
@@ -33,8 +33,9 @@ def suits(program: Program, batch: Batch) -> bool:
 
 
 def run(program: Program, batch: Batch, modules: list[Any], plan: Plan | None) -> Batch:
-    module, segment = modules[0], cast(Segment, program.nodes[0])
-    recorder, device = module._recorder, batch.device
+    module, segment = modules[0], program.nodes[0]
+    assert isinstance(segment, Segment)
+    recorder, device = module._recorder, batch.first.device
     masks: Any = batch.targets[0] if batch.targets else None
     labels = batch.labels if segment.mixes else None
 

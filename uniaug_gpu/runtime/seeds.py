@@ -14,6 +14,7 @@ from torch import Tensor
 from uniaug_gpu.torch_internals import in_backward
 
 Result = TypeVar("Result")
+_HAS_DISTRIBUTED = torch.distributed.is_available()
 _lock = threading.RLock()
 
 
@@ -29,7 +30,7 @@ if hasattr(os, "register_at_fork"):  # the thread that held it does not exist in
 def worker_and_rank() -> tuple[int, int]:
     """A DataLoader worker's addition to the seed, and this process's rank."""
     worker = torch.utils.data.get_worker_info()
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if _HAS_DISTRIBUTED and torch.distributed.is_initialized():
         rank = torch.distributed.get_rank()
     else:  # a spawned worker has its rank's environment but not its process group
         rank = int(os.environ.get("RANK", 0)) if worker else 0

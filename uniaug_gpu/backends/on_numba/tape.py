@@ -10,7 +10,6 @@ import ctypes
 import functools
 import threading
 from collections.abc import Hashable
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -61,32 +60,29 @@ class Tape:
             self._in_use.release()
 
 
-class Tapes(dict[Hashable, Tape | None]):
-    """One module's tapes. None stands for a call that cannot have one."""
+class Tapes(dict[Hashable, Tape]):
+    """One module's tapes."""
 
     takes_batches = only_queues = False
 
     def run(self, key: Hashable, inputs: Inputs, job: Job, with_state: WithState) -> list[Images]:
         image, _, masks, _, plan, live = inputs
+        if not isinstance(image, Tensor) or masks is not None or plan or live is not None:
+            return with_state(job, False)
+        key = key, image.dtype, image.shape, image.stride()
+        if tape := self.get(key):
+            return with_state(functools.partial(tape.play, image, job), False)
         # Floats have their values checked at each call.
-        is_levels = isinstance(image, Tensor) and image.dtype == torch.uint8 and image.ndim == 4
-        if not is_levels or masks is not None or plan is not None or live is not None:
+        is_small = image.ndim == 4 and image.numel() <= _MOST_VALUES
+        if image.dtype != torch.uint8 or not is_small:
             return with_state(job, False)
-        image = cast(Tensor, image)
-        if image.numel() > _MOST_VALUES:
-            return with_state(job, False)
-        key = key, image.shape, image.stride()
-        if key in self:
-            tape = self.get(key)
-            return with_state(functools.partial(tape.play, image, job) if tape else job, False)
 
         with recording() as record:
             outputs = with_state(job, False)
-        if len(self) >= _MOST_TAPES:
-            self.clear()
-        self[key] = None
         drew = next((entry for entry in record if isinstance(entry, Drew)), None)
         applied = [entry for entry in record if isinstance(entry, Applied)]
         if record.is_whole and len(applied) == 1 and isinstance(outputs[0], Tensor):
+            if len(self) >= _MOST_TAPES:
+                self.clear()
             self[key] = Tape(drew, applied[0], outputs[0])
         return outputs
