@@ -24,13 +24,13 @@ section names another module. Every transform also takes `seed` and `backend`, w
 """
 # The sections of `uniaug_gpu`, each with the modules whose public names it lists.
 SECTIONS = {
-    "Whole pipelines": ("interop", "transforms.containers"),
+    "Whole pipelines": ("interop", "transforms.containers", "transforms.own_code"),
     "Policies": ("transforms.policies", "transforms.sub_policies", "core.spaces"),
     "Geometry": ("transforms.geometry", "transforms.warps"),
     "Colour and filters": ("transforms.colour", "transforms.single_ops", "transforms.filters"),
     "Mixing": ("transforms.mixing",),
     "Normalising, erasing and conversions": ("transforms.output", "transforms.conversions"),
-    "Loading and looking": ("images", "sheets", "runtime.targets"),
+    "Loading and looking": ("images", "sheets", "inputs.points"),
     "Plans": ("plan", "runtime.functional"),
     "Attention": ("attention", "masks"),
 }

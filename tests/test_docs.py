@@ -9,7 +9,7 @@ from PIL import Image
 from support.process import ROOT, python
 from uniaug_gpu.core.ops import OPS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The other pages test their own.
 WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia", "recipes")
 WITH_EXAMPLES += ("segmentation", "detection", "deep-images")
@@ -59,5 +59,5 @@ def test_every_op_is_described():
 
 
 def test_the_readme_leads_to_every_page():
-    linked = re.findall(r"\]\((docs/[^)#]*\.md)", PAGES[0].read_text("utf-8"))
+    linked = re.findall(r"\]\(([^)#]*\.md)", PAGES[0].read_text("utf-8"))
     assert {ROOT / name for name in linked} == set(PAGES[1:])

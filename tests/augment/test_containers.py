@@ -32,6 +32,7 @@ def flip():
         lambda: v1.RandomOrder([v1.RandomRotation(9)]),
         lambda: ua.Lambda(torch.clone, moves=True),
         lambda: ua.PerImage(torch.clone),
+        lambda: ua.RandAugment(extra_ops=[ua.CustomOp("mirror", None, lambda x, _: x.flip(3))]),
     ],
 )
 def test_masks_are_never_left_behind(hidden):
@@ -53,6 +54,14 @@ def test_a_step_that_is_declared_to_move_nothing_runs_beside_targets(kind):
     steps = [kind(torch.bitwise_not, moves=False), nn.Identity(), flip()]
     images, masks = ua.Compose(steps)(IMAGES, masks=MASKS)
     assert torch.equal(images, ~IMAGES.flip(3))
+    assert torch.equal(masks, MASKS.flip(2))
+
+
+def test_so_does_an_op_of_ones_own():
+    dark = ua.CustomOp("dark", None, lambda images, _: images * 0, moves=False)
+    policy = ua.SubPolicies([[("dark", 1, 0), ("hflip", 1)]], extra_ops=[dark])
+    images, masks = policy(IMAGES, **TARGETS)
+    assert not images.any()
     assert torch.equal(masks, MASKS.flip(2))
 
 

@@ -12,6 +12,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torchvision.transforms import v2
 
 import uniaug_gpu as ua
 from support.images import digest, pattern
@@ -104,3 +105,13 @@ def test_a_pickled_attention_mask(golden):
     mask = unpickled("mask.pickle", golden)
     assert torch.equal(mask.allowed, ua.AttentionMask.for_grid(3, "local").allowed)
     assert b"uniaug_gpu.masks" in pickle.dumps(mask)
+
+
+def test_a_pipeline_prints_as_the_digest_in_a_run_folder_expects():
+    converted = ua.from_torchvision(v2.RandomApply([v2.RandomCrop(8, 1)]))
+    assert " ".join(repr(ua.Compose([converted, abs])).split()) == (
+        "Compose( (transforms): ModuleList( (0): Compose( (transforms): ModuleList( (0): "
+        "RandomApply( p=0.5 (transforms): ModuleList( (0): RandomCrop(size=(8, 8), "
+        "padding=[1, 1, 1, 1], pad_if_needed=False, fill=0, padding_mode='constant') ) ) ) ) "
+        "(1): abs ) )"
+    )

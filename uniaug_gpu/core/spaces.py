@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
@@ -36,11 +36,13 @@ class CustomOp:
 
     `function(images, magnitudes)` gets the images that drew the op, as (n, C, H, W) float32 in
     [0, 1], with (n,) float32 magnitudes from `range`. It returns images of the same shape.
+    `moves=False` says that it moves no pixel. A call with masks, boxes or keypoints needs that.
     """
 
     name: str
     range: Range
     function: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    moves: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or self.name in RESERVED:

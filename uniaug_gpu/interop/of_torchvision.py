@@ -108,7 +108,7 @@ def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
         given["antialias"] = True
     if name == "RandomCrop" and is_v2_transform(theirs) and given["padding"]:
         left, right, top, bottom = given["padding"]  # as v2 stores them
-        given["padding"] = left, top, right, bottom
+        given["padding"] = [left, top, right, bottom]
     if name == "RandomErasing" and given["value"] is None:
         given["value"] = "random"
     return given

@@ -43,6 +43,12 @@ def apply_with_own_ops(
     """Slot by slot: the built-in ops on the back end, and then the user's."""
     assert segment.own_ops is not None
     extra_ops = call.modules[segment.own_ops]._extra_ops
+    for op in extra_ops.values() if batch.targets else ():
+        if op.moves is not False:
+            raise ValueError(
+                f"the op {op.name!r} gets only the images, so the {batch.target_names()} cannot "
+                "follow what it moves. If it moves no pixel, give its CustomOp moves=False"
+            )
     one_slot = Segment(segment.steps, widths=(1,), mask_fill=segment.mask_fill)
     names = tuple(extra_ops) if call.plan is None else call.plan.custom
     for ops, values in zip(all_ops.split(1, 1), all_values.split(1, 1), strict=True):

@@ -27,6 +27,9 @@ def _as_module(step: Any, place: object) -> nn.Module:
 class StepList(nn.ModuleList):
     """Takes functions too, and converts torchvision's transforms, whenever they are added."""
 
+    def _get_name(self) -> str:
+        return "ModuleList"  # a run folder holds a digest of how its pipeline prints
+
     def add_module(self, name: str, module: Any) -> None:
         super().add_module(name, _as_module(module, name))
 

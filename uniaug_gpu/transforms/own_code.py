@@ -59,7 +59,7 @@ class Lambda(nn.Module):
         return self.function(images)
 
     def __repr__(self) -> str:
-        return name_of(self.function)
+        return getattr(self.function, "__name__", None) or repr(self.function)
 
 
 def to_pillow(image: Tensor, palette: Tensor | None = None) -> Image.Image:
