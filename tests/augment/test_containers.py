@@ -158,6 +158,41 @@ def test_a_subclass_that_draws_twice_is_seeded_and_cannot_be_replayed():
         first(IMAGES, plan=first.sample(IMAGES))
 
 
+class Labelled(ua.RandomRotation):
+    def forward(self, images):
+        return super().forward(images, labels=torch.arange(len(images)))[0]
+
+
+class Retrying(ua.RandomHorizontalFlip):
+    def forward(self, images):
+        super().forward(images)
+        return super().forward(images)
+
+
+class Discarding(ua.RandomHorizontalFlip):
+    def forward(self, images):
+        super().forward(images)
+        return images
+
+
+@pytest.mark.parametrize("step", [Labelled(90), Retrying(1), Discarding(1)], ids=repr)
+@pytest.mark.parametrize("images", [IMAGES, IMAGES[0]], ids=["batch", "single"])
+def test_however_a_subclass_calls_ours_the_masks_stay_on_their_pixels(step, images):
+    first, second = (ua.Compose([step], seed=0) for _ in range(2))
+    found, masks = first(images, masks=images[..., 0, :, :], ignore_index=0)
+    assert torch.equal(masks, found[..., 0, :, :])
+    assert torch.equal(found, second(images))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda x: x[:3], "labels cannot follow"), (lambda x: x[:, 0], "returned one image")],
+)
+def test_a_function_may_not_lose_the_batch(function, message):
+    with pytest.raises(ValueError, match=message):
+        ua.Compose([function])(IMAGES, torch.arange(8))
+
+
 def test_one_back_end_may_be_set_on_every_module():
     pipeline = ua.Compose([ua.Compose([flip()])])
     for module in pipeline.modules():

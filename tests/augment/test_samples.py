@@ -192,6 +192,20 @@ def test_stacked_images_and_masks_and_mixed_labels():
     assert mixed_up["label"].shape == (8, 8)
 
 
+def test_the_labels_of_a_dict_are_mixed_and_all_its_rows_are_gathered():
+    rows, index = torch.arange(8), torch.tensor([5, 2])
+    given = {"image": mixed(8), "coarse_label": rows // 4, "labels": rows, "id": rows, "split": "a"}
+    found = ua.MixUp(num_classes=8)(given, index=index)
+    assert found["labels"].shape == (2, 8)
+    assert (found["coarse_label"].tolist(), found["id"].tolist(), found["split"]) == (
+        [1, 0],
+        [5, 2],
+        "a",
+    )
+    with pytest.raises(TypeError, match="only once"):
+        ua.MixUp(num_classes=8)(tv_tensors.Image(given["image"]), rows, labels=rows)
+
+
 IMAGE, TARGET = sample()
 
 

@@ -21,6 +21,8 @@ from uniaug_gpu.inputs.masks import give_masks, take_masks
 from uniaug_gpu.inputs.points import give_points, take_points
 from uniaug_gpu.inputs.structure import Structure, as_frames, check_positional, mapped
 
+_LABELS_TWICE = "labels may be given only once: after the images, or by name"
+
 
 class Named(NamedTuple):
     """A call's keyword arguments, as `Augmentation.forward` describes them."""
@@ -90,7 +92,7 @@ def _gathered(data: Any, index: Tensor) -> Tensor:
     return data[rows if data.is_cpu else rows.clamp(0, len(data) - 1)]
 
 
-def _with_index(batch: Batch, given: Any) -> Batch:
+def _with_index(batch: Batch, structure: Structure | None, given: Any) -> Batch:
     """Labels and points are few, so they are gathered at once. Masks wait, as the images do."""
     index, targets = _checked_index(given, batch), []
     for target in batch.targets:
@@ -100,6 +102,8 @@ def _with_index(batch: Batch, given: Any) -> Batch:
             target = replace(target, data=_gathered(target.data, index))
         targets.append(target)
     labels = None if batch.labels is None else _gathered(batch.labels, index)
+    if structure is not None:
+        structure.gather_others(len(batch.images), lambda field: _gathered(field, index))
     return replace(batch, index=index, targets=tuple(targets), labels=labels)
 
 
@@ -148,12 +152,14 @@ def take(
     if len(unpacked) > 2 or holds_samples or _needs_structure(arguments):
         structure = Structure(arguments)
         batch = _take_structure(structure, named, takes_arrays)
+        if labels is not None and structure.has_positional_labels:
+            raise TypeError(_LABELS_TWICE)
         labels = batch.labels if labels is None else labels
     else:
         batch = take_images(unpacked[0], takes_arrays)
         if len(unpacked) == 2:
             if labels is not None:
-                raise TypeError("labels may be given only once: after the images, or by name")
+                raise TypeError(_LABELS_TWICE)
             labels = unpacked[1]
             check_positional(labels, None if batch.is_single else batch.count)
     targets = batch.targets
@@ -162,7 +168,9 @@ def take(
             targets += (take_target(kind, given, batch, named, False),)
     if targets or labels is not None:
         batch = batch.followed_by(batch.images, targets, labels)
-    return batch if named.index is None else _with_index(batch, named.index), structure
+    if named.index is not None:
+        batch = _with_index(batch, structure, named.index)
+    return batch, structure
 
 
 def give_target(target: Target, batch: Batch) -> Tensor | list[Tensor]:
@@ -196,7 +204,9 @@ def give(
     if labels is not None and returns.labels_for_each_view:
         labels = [batch.labels for batch in batches]
     if structure is not None:
-        named_targets = sum(given is not None for given in named[:3])
+        named_targets = sum(
+            given is not None for given in (named.masks, named.boxes, named.keypoints)
+        )
         rebuilt = structure.rebuilt(views, is_views, labels if named.labels is None else None)
         outputs = [*rebuilt, *outputs[len(outputs) - named_targets :]]
         labels = None if named.labels is None else labels

@@ -45,6 +45,8 @@ def take_masks(given: Any, batch: Batch, ignore_index: float | None, is_position
     elif not isinstance(given, Tensor):
         given = converting.as_labels(given)
     if batch.is_single:
+        if isinstance(given, list):
+            raise TypeError("the masks of a single image must be one (H, W) or (K, H, W) tensor")
         return Masks(_planes(given, images[0], 0)[None], given, ignore_index, is_positional)
     if isinstance(images, Tensor) and not isinstance(given, list):
         return Masks(_planes(given, images, 1), given, ignore_index, is_positional)

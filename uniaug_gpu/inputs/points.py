@@ -76,7 +76,7 @@ def take_points(kind: str, given: Any, batch: Batch, flip_pairs: Any = None) -> 
     return Points(data, given, kind, rows, order, tv_classes.are_clipped(given))
 
 
-def _lead(given: Tensor) -> tuple[int, ...]:
+def _leading_shape(given: Tensor) -> tuple[int, ...]:
     """Its shape without the numbers of one box or point."""
     return (0,) if given.shape == (0,) else tuple(given.shape[:-1])
 
@@ -93,9 +93,13 @@ def give_points(points: Points, batch: Batch) -> Tensor | list[Tensor]:
         outline = data.unflatten(2, (8, 2))[:, :, 4:]
         data = torch.cat([outline.amin(2), outline.amax(2)], 2)
     if isinstance(given, Tensor):
-        lead = _lead(given) if batch.is_single else (data.shape[0], *_lead(given)[1:])
+        lead = (
+            _leading_shape(given)
+            if batch.is_single
+            else (data.shape[0], *_leading_shape(given)[1:])
+        )
         return _like(data, given, lead, batch.size_of(0))
-    leads = [_lead(numbers) for numbers in given]
+    leads = [_leading_shape(numbers) for numbers in given]
     each = data.flatten(0, 1).split([math.prod(lead) for lead in leads]) if given else ()
     return [
         _like(each[row], given[row], leads[row], batch.size_of(row)) for row in range(len(each))

@@ -91,7 +91,7 @@ def _geometry_axes(path: Path) -> int | None:
 def check_positional(given: Any, count: int | None) -> None:
     """Raise unless a plain argument after `count` images, or a single one, can be their labels."""
     first = given[0] if isinstance(given, (list, tuple, ImageList)) and len(given) else given
-    axes = getattr(first, "ndim", 0) + (first is not given)
+    axes = getattr(first, "ndim", 0) + (0 if first is given else 1)
     is_labels = axes <= 1 or (axes == 2 and len(given) == count)
     if not is_labels or type(first).__module__.startswith(("PIL", "uniaug")):
         shape = f" of shape {tuple(given.shape)}" if hasattr(given, "shape") else ""
@@ -140,7 +140,7 @@ class Structure:
         # Targets with no batch axis serve all the leading images, which then share a draw.
         for target in [self._fields[path] for path in self._targets]:
             if isinstance(target, Tensor) and lead.ndim == 4:
-                if _kind(target) == "BoundingBoxes" or len(lead) == 1 != len(target):
+                if _kind(target) == "BoundingBoxes" or (len(lead) == 1 and len(target) != 1):
                     return True
         return False
 
@@ -198,12 +198,28 @@ class Structure:
             shape = shape[1:]
         return shape[-2:] == size or (least_axes is not None and len(shape) >= least_axes)
 
+    def _others(self) -> list[Path]:
+        """Of the fields that are neither images nor targets, and that serve the whole call."""
+        moved = {*self._images, *self._targets}
+        return [path for path in self._fields if path not in moved and None not in path]
+
+    @property
+    def has_positional_labels(self) -> bool:
+        return any(map(self._is_positional, self._others()))
+
     def _labels_path(self) -> Path | None:
-        for path in self._fields:
-            if path not in self._images and path not in self._targets and None not in path:
-                if self._is_positional(path) or "label" in str(path[-1]).lower():
-                    return path
-        return None
+        """After the images, or under the key "labels", or failing that one that holds "label"."""
+        paths = [path for path in self._others() if self._is_positional(path)]
+        paths += [path for path in self._others() if str(path[-1]).lower() in ("labels", "label")]
+        paths += [path for path in self._others() if "label" in str(path[-1]).lower()]
+        return paths[0] if paths else None
+
+    def gather_others(self, count: int, gather: Callable[[Tensor], Tensor]) -> None:
+        """With an index, each tensor that has a row for every image is gathered too."""
+        for path in self._others():
+            field = self._fields[path]
+            if isinstance(field, Tensor) and field.shape[:1] == (count,):
+                self._fields[path] = gather(field)
 
     @property
     def labels(self) -> Any:
@@ -224,7 +240,8 @@ class Structure:
 
         def result(path: Path, leaf: Any, sample: tuple[int, int] | None) -> Any:
             if path not in results or leaf is None:
-                return labels if path == labels_path else leaf
+                unmoved = leaf if sample else self._fields.get(path, leaf)
+                return labels if path == labels_path else unmoved
             each = results[path]
             if sample is not None:
                 each = [tv_classes.row_of(field, sample[0]) for field in each]

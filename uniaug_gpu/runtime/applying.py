@@ -48,10 +48,10 @@ def is_direct(data: Tensor) -> bool:
     return not is_watched() and type(data) is Tensor and not data.is_meta
 
 
-def live_table(segment: Segment, modules: list[Any], device: torch.device) -> Tensor | None:
+def live_table(segment: Segment, modules: list[Any], device: torch.device) -> Tensor:
     """The tables of its steps whose chains may change, joined."""
     tables = [modules[number]._live_table(device) for number in segment.live]
-    return None if not tables else tables[0] if len(tables) == 1 else torch.cat(tables)
+    return tables[0] if len(tables) == 1 else torch.cat(tables)
 
 
 def slots(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
@@ -62,9 +62,17 @@ def slots(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
     first, first_slot = batch.first, call.first_slot + segment.first_slot
     live = live_table(segment, call.modules, first.device) if segment.live else None
     draw = segments.draw if is_direct(first) else DRAW
-    form = batch.count, batch.sizes, isinstance(batch.images, list)
+    count, sizes, is_list = batch.count, batch.sizes, isinstance(batch.images, list)
     ops, values = draw(
-        call.state, live, segment.steps, call.backend, *form, first_slot, first.device
+        call.state,
+        live,
+        segment.steps,
+        call.backend,
+        count,
+        sizes,
+        is_list,
+        first_slot,
+        first.device,
     )
     if call.drawn is not None:
         names = () if segment.own_ops is None else tuple(call.modules[segment.own_ops]._extra_ops)
@@ -114,10 +122,11 @@ def apply_to_images(
             backend = select.with_gradients(backend) if image.requires_grad else backend
     # Only floats on a GPU need the module's identity, which costs compiled code a guard.
     identity = 0 if first.is_cpu or first.dtype == torch.uint8 else call.modules[0]._identity
-    plan = ops, values, batch.index, segment.steps, segment.widths, backend
+    steps, widths, replayed = segment.steps, segment.widths, call.plan is not None
+    arguments = images, ops, values, batch.index, steps, widths, backend, identity, replayed, others
     if backend == select.DIFFERENTIABLE or is_direct(first):  # autograd must see the torch ops
-        return segments.apply(images, *plan, identity, call.plan is not None, others)
-    result = APPLY(images, *plan, identity, call.plan is not None, others)
+        return segments.apply(*arguments)
+    result = APPLY(*arguments)
     channels = segment.channels or first.shape[-3]
     return _listed(result, images, segment, channels, segment.channels_last)
 
@@ -144,8 +153,11 @@ def _moved_masks(
     moved: Sequence[Tensor] | Tensor = []
     if sum(counts):
         rows = rows_of(counts, ops.device)
-        single = [plane[None] for planes in data for plane in planes] if is_list else []
-        moved = move(single or [torch.cat(data)[:, None]], ops[rows], values[rows])
+        if is_list:
+            singly = [plane[None] for planes in data for plane in planes]
+        else:
+            singly = [torch.cat(data)[:, None]]
+        moved = move(singly, ops[rows], values[rows])
     results, start = [], 0
     for planes, count in zip(data, counts, strict=True):
         part, start = moved[start : start + count], start + count
@@ -162,11 +174,14 @@ def _moved_points(
 ) -> Points:
     is_eager = target.data.requires_grad or is_direct(target.data)
     move = points.move_points if is_eager else MOVE_POINTS
-    how = segment.steps, segment.widths, batch.sizes, target.mirrored_order, target.clips
-    return replace(target, data=move(target.data, target.rows, ops, values, *how))
+    steps, widths, order = segment.steps, segment.widths, target.mirrored_order
+    data = move(
+        target.data, target.rows, ops, values, steps, widths, batch.sizes, order, target.clips
+    )
+    return replace(target, data=data)
 
 
-def started(target: Points, batch: Batch) -> Points:
+def checked_on_device(target: Points, batch: Batch) -> Points:
     """Check and clip boxes where they lie, and bring any points to the images' device."""
     if target.kind == BOXES:
         target = _moved_points(target, NO_STEPS, batch, *empty_plan(0, 0, target.data.device))

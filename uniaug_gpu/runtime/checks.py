@@ -102,14 +102,14 @@ def _check_statistics(step: Normalize, images: list[Tensor], index: Tensor | Non
     unit, first = _unit_of(step), images[0].detach()
     if unit is None:
         return
-    peak = _float_ends(first[(0,) * (first.ndim - 1)], None)[1]  # a row settles most cases
-    if (peak <= 1 + OVERSHOOT) == (unit == _UNIT):
+    row_peak = _float_ends(first[(0,) * (first.ndim - 1)], None)[1]  # a row settles most cases
+    if unit == (_UNIT if row_peak <= 1 + OVERSHOOT else _WHOLE):
         return
-    low, high = _ends(images, index)
-    if low >= -OVERSHOOT and (high <= 1 + OVERSHOOT or 16 < high <= 255):
-        are_whole = bool((first == first.round()).all())
-        if are_whole == (high > 16):
-            _check_units(step, _WHOLE if are_whole else _UNIT)
+    (low, high), are_whole = _ends(images, index), bool((first == first.round()).all())
+    if low >= -OVERSHOOT and high <= 1 + OVERSHOOT and not are_whole:
+        _check_units(step, _UNIT)
+    elif low >= 0 and 16 < high <= 255 and are_whole:
+        _check_units(step, _WHOLE)
 
 
 def _check_not_clipped(images: list[Tensor], index: Tensor | None) -> None:
@@ -232,7 +232,8 @@ def check_replayed(
                 )
         if len(node.slots) == step.slots > 0:
             step.check_drawn(step_ops, step_values)
-            for row in np.flatnonzero(~step.fits_drawn(step_values, sizes))[:1]:
+            if not (fits := step.fits_drawn(step_values, sizes)).all():
+                row = int(fits.argmin())
                 size = tuple(sizes[row % len(sizes)].tolist())
                 raise ValueError(
                     f"the plan was drawn for images of another size: image {row} is {size} at "

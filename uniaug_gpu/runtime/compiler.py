@@ -43,18 +43,21 @@ from uniaug_gpu.runtime.program import (
     Views,
 )
 
+# These are plain tuples, since `torch.compile` cannot make a constant of a named one.
+# Of a call's data: its class of image, whether it has palettes, and whether a positional `Mask`.
+Usage = tuple[str, bool, bool]
 # Of a plan to replay: its `widths`, its number of slots, `trimmed`, and whether it has `custom`.
 PlanLayout = tuple[tuple[int, ...] | None, int, bool, bool]
+_ANY_CHANNELS = 2  # no step gives two channels, so a result that has them kept its source's
 
 
 @functools.lru_cache(CACHED)
 def compile_program(
     outline: Outline,
-    image_class: str = arguments.TENSOR,
-    has_palettes: bool = False,
-    has_positional_masks: bool = False,
+    usage: Usage = (arguments.TENSOR, False, False),
     plan: PlanLayout | None = None,
 ) -> Program:
+    image_class, has_palettes, has_positional_masks = usage
     declared = list(declarations(outline))
     parts, _ = flatten(outline, ImageClass(_first_class(declared, image_class)))
     check_order(parts)
@@ -68,7 +71,8 @@ def compile_program(
             place.step = place.step.for_labels()
 
     is_one_step = declared[0].kind == kinds.STEP
-    may_hold_own_ops = is_one_step and plan is not None and plan[3]
+    *_, names_own_ops = plan or (False,)
+    may_hold_own_ops = is_one_step and names_own_ops
     nodes = _Grouping(plan is not None, has_positional_masks, may_hold_own_ops).nodes(parts)
     if nodes and isinstance(nodes[-1], UserCode):
         nodes = (*nodes[:-1], nodes[-1]._replace(is_last=True))
@@ -82,7 +86,7 @@ def compile_program(
         is_one_step=is_one_step,
         is_random=plan is None and any(place.is_random for place in places),
         special_ops=tuple(op for step in steps for op in sorted(step.ops - codes.COMMON)),
-        nodes_needing_pixels=_count_to_last_call(nodes, before_last_draw) if drawing else 0,
+        nodes_needing_pixels=_nodes_needing_pixels(nodes, before_last_draw) if drawing else 0,
         stacks=mixes and not _resizes_to_one_size(places[0].step),
         blends=any(isinstance(p.step, Mix) and p.step.beta and p.width for p in places),
         keeps_indices=keeps_indices,
@@ -140,7 +144,7 @@ def _fitted(plan: PlanLayout, places: list[Place]) -> list[int]:
     return widths
 
 
-def _count_to_last_call(nodes: tuple[Node, ...], modules: set[int]) -> int:
+def _nodes_needing_pixels(nodes: tuple[Node, ...], modules: set[int]) -> int:
     """How many nodes there are up to the last that calls the user's code in one of these."""
 
     def calls(node: Node) -> bool:
@@ -216,14 +220,18 @@ class _Grouping:
         assert place.step is not None
         step = place.step if place.training or self.is_replay else place.step.in_eval()
         assert step is not None
-        gates = [(place.first_slot - gate.anchor.first_slot, *gate[1:]) for gate in place.gates]
+        gates = [
+            (place.first_slot - gate.anchor.first_slot, gate.depth, gate.low, gate.high)
+            for gate in place.gates
+        ]
         return replace(step, gates=tuple(gates))
 
     def _segment(self, places: list[Place]) -> Segment:
         steps = [self._step(place) for place in places]
         text = segment_text(steps)
-        result = lay_out(text, None, Form(2, None, torch.uint8, False))[-1].result  # none gives 2
+        result = lay_out(text, None, Form(_ANY_CHANNELS, None, torch.uint8, False))[-1].result
         colour = [n for n, step in enumerate(steps) if isinstance(step, (LevelOps, Lighting))]
+        before_colour = steps[: colour[0]] if colour else []
         mixing = [step for step in steps if type(step) is Mix]
         has_own_ops = places[0].declared.own_ops or (self.may_hold_own_ops and colour)
         return Segment(
@@ -231,13 +239,13 @@ class _Grouping:
             widths=tuple(place.width for place in places),
             first_slot=places[0].first_slot,
             rules=tuple(step.rule for step in steps if step.rule),
-            channels=None if result.channels == 2 else result.channels,
+            channels=None if result.channels == _ANY_CHANNELS else result.channels,
             channels_last=result.channels_last,
             starts_with_resize=_resizes_to_one_size(steps[0]),
             live=tuple(p.module for p in places if isinstance(p.step, LevelOps) and p.step.live),
             own_ops=places[0].module if has_own_ops else None,
             colour_step=places[colour[0]].declared.name if colour else "",
-            converts_first=any(isinstance(s, Normalize) for s in steps[: min(colour, default=0)]),
+            converts_first=any(isinstance(step, Normalize) for step in before_colour),
             mixes=bool(mixing),
             needs_labels=any(step.classes for step in mixing),
             mask_fill=next(iter(_mask_fills(places)), None),

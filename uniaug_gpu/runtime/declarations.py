@@ -48,6 +48,7 @@ class Declaration:
 
 def declarations(outline: Outline) -> Iterator[Declaration]:
     """Those of a module and of all within it, in the order in which they run."""
-    yield Declaration.of(outline[0])
-    for child in outline[-1]:
+    text, *_, children = outline
+    yield Declaration.of(text)
+    for child in children:
         yield from declarations(child)

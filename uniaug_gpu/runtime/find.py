@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 from uniaug_gpu.core.ops import NAMES
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.inputs.batch import Batch, Masks
-from uniaug_gpu.runtime.compiler import compile_program
+from uniaug_gpu.runtime.compiler import PlanLayout, Usage, compile_program
 from uniaug_gpu.runtime.declarations import Outline
 from uniaug_gpu.runtime.program import Program
 from uniaug_gpu.torch_internals import constant_when_traced
 
 
 @constant_when_traced
-def _compiled(*fingerprint: Any) -> Program:
-    return compile_program(*fingerprint)
+def _compiled(outline: Outline, usage: Usage, plan: PlanLayout | None) -> Program:
+    return compile_program(outline, usage, plan)
 
 
 def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Program, Plan | None]:
@@ -24,9 +23,9 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
     has_positional_masks = False
     for target in batch.targets:
         has_positional_masks |= isinstance(target, Masks) and target.is_positional
-    situation = batch.image_class, batch.palettes is not None, has_positional_masks
+    usage = batch.image_class, batch.palettes is not None, has_positional_masks
     if plan is None:
-        return _compiled(outline, *situation), None
+        return _compiled(outline, usage, None), None
 
     if not isinstance(plan, Plan):
         raise TypeError(f"plan must be a Plan, got {type(plan).__name__}; use Plan.from_list(rows)")
@@ -37,10 +36,13 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
     # `index` makes constants of the sizes that `torch.compile` treats as symbols.
     widths = None if plan.widths is None else tuple([operator.index(w) for w in plan.widths])
     slots = operator.index(plan.ops.shape[1])
-    program = _compiled(outline, *situation, (widths, slots, plan.trimmed, len(plan.custom) > 0))
+    program = _compiled(outline, usage, (widths, slots, plan.trimmed, len(plan.custom) > 0))
     for code in plan.special:
         if code not in program.special_ops:
             name = NAMES.get(code, code)
             raise ValueError(f"the plan holds {name}, which only the module that drew it applies")
-    fitted = (sum(program.widths),) if widths is None else program.widths
-    return program, plan if fitted == (widths or (slots,)) else plan.padded(fitted)
+    if widths is None and slots != sum(program.widths):
+        plan = plan.padded([sum(program.widths)])
+    elif widths is not None and widths != program.widths:
+        plan = plan.padded(program.widths)
+    return program, plan

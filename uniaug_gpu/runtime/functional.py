@@ -86,12 +86,15 @@ def apply(
         index: rows of `images` to gather first.
         extra_ops: the user's own ops, if the plan holds any.
     """
-    if isinstance(plan, Plan) and plan.widths is not None and len(plan.widths) > 1:
+    if not isinstance(plan, Plan):
+        raise TypeError(f"plan must be a Plan, got {type(plan).__name__}; use Plan.from_list(rows)")
+    if plan.widths is not None and len(plan.widths) > 1:
         raise ValueError("this plan is a Compose's: replay it with pipeline(images, plan=plan)")
     named = Named(masks, boxes, keypoints, None, index, ignore_index, flip_pairs)
     batch, structure = take((images,), named, False)
-    declared = _declared(interpolation, fill, getattr(plan, "special", ()), backend)
-    program, fitted = find_program((declared, 0, True, False, ()), batch, plan)
+    declared = _declared(interpolation, fill, plan.special, backend)
+    outline = declared, 0, True, False, ()  # of one step in training mode, with no hooks
+    program, fitted = find_program(outline, batch, plan)
     call = Call([_Policy(custom_ops(extra_ops))], backend, fitted)
     result = run.run_nodes(program.nodes, run.prepared(batch, program, backend), call)
     return give(result, structure, named, program.returns)

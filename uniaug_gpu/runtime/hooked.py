@@ -6,9 +6,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from uniaug_gpu.backends.protocol import Images
 from uniaug_gpu.core.plan import Plan
-from uniaug_gpu.inputs.arguments import take_images
+from uniaug_gpu.inputs.arguments import Returns
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.runtime import run
 from uniaug_gpu.runtime.applying import Call, Drawn
@@ -20,7 +19,9 @@ from uniaug_gpu.runtime.user_code import check_targets_fit
 _SLOTS_A_DRAW = 1 << 16  # of the random stream, between two draws of one module in one call
 
 
-def _found(outer: run.HookedCall, batch: Batch, plan: Plan | None) -> tuple[Program, Call]:
+def _program_and_call(
+    outer: run.HookedCall, batch: Batch, plan: Plan | None
+) -> tuple[Program, Call]:
     """The module's first draw has its place in the pipeline's plan. Later ones have none."""
     node, call, earlier_draws = outer.node, outer.call, outer.draws
     if plan is None:
@@ -34,26 +35,36 @@ def _found(outer: run.HookedCall, batch: Batch, plan: Plan | None) -> tuple[Prog
         plan = Plan(ops, values, custom=call.plan.custom, widths=node.widths)
     modules: list[Any] = []
     program, plan = find_program(outer.module._outline(modules, node.training), batch, plan)
-    if plan is not None and program.is_one_step:
-        plan = Plan(plan.ops, plan.values, custom=plan.custom)
     first_slot = call.first_slot + node.first_slot + earlier_draws * _SLOTS_A_DRAW
     drawn = None if earlier_draws else call.drawn
     return program, Call(modules, call.backend, plan, call.state, first_slot, drawn)
 
 
-def forward(outer: run.HookedCall, images: Any, plan: Plan | None) -> Images:
-    before = outer.batch
-    is_single = before.is_single and getattr(images, "ndim", 0) == before.images[0].ndim
-    given = take_images(images, False, is_single)
-    check_targets_fit(before, given, outer.module)
-    batch = replace(before, images=given.images, is_single=given.is_single)
-    program, call = _found(outer, batch, plan)
-    outer.batch = run.run_branch(program.nodes, batch, call)
-    return outer.batch.given_images()
+def forward(
+    outer: run.HookedCall, images: Any, given: Batch, plan: Plan | None
+) -> tuple[Batch, Returns]:
+    """Run the batch that the module's `forward` took from `images`. The pipeline's own targets and
+    labels go along unseen."""
+    source = outer.batch_of(images)
+    if source.is_single and source.first.ndim == given.first.ndim + 1:  # one clip
+        given = replace(given, images=given.first[None], is_single=True)
+    check_targets_fit(source, given, outer.module)
+    given = replace(given, image_class=source.image_class, palettes=source.palettes)
+    labels = source.labels if given.labels is None else given.labels
+    batch = replace(given, targets=given.targets + source.targets, labels=labels)
+    program, call = _program_and_call(outer, batch, plan)
+    result = run.run_branch(program.nodes, batch, call)
+
+    seen, unseen = result.targets[: len(given.targets)], result.targets[len(given.targets) :]
+    labels, seen_labels = (
+        (result.labels, None) if given.labels is None else (source.labels, result.labels)
+    )
+    outer.latest = replace(result, targets=unseen, labels=labels)
+    return replace(result, targets=seen, labels=seen_labels), program.returns
 
 
 def sample(outer: run.HookedCall, batch: Batch) -> Plan:
-    program, call = _found(outer, batch, None)
+    program, call = _program_and_call(outer, batch, None)
     if call.plan is not None:
         return call.plan
     drawn: Drawn = {}

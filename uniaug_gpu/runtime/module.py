@@ -142,9 +142,10 @@ class Augmentation(nn.Module):
         return self._declared, number, training, is_hooked, tuple(children)
 
     def _starts_with_arrays(self) -> bool:
-        for step in self._steps():
-            return isinstance(step, Augmentation) and step._starts_with_arrays()
-        return self._takes_arrays
+        steps = list(self._steps())
+        if not steps:
+            return self._takes_arrays
+        return isinstance(steps[0], Augmentation) and steps[0]._starts_with_arrays()
 
     def forward(
         self,
@@ -159,8 +160,8 @@ class Augmentation(nn.Module):
         flip_pairs: Sequence[tuple[int, int]] | None = None,
         labels: Any = None,
     ) -> Any:
-        """Return augmented images, then any masks, boxes, keypoints and labels. The input is never
-        changed.
+        """Return augmented images, then any masks, boxes, keypoints and labels. No built-in step
+        changes the input.
 
         Args:
             images: (B, C, H, W), one (C, H, W) image, or (B, T, C, H, W) clips with one draw a
@@ -180,13 +181,12 @@ class Augmentation(nn.Module):
             labels: (B,) classes or (B, K) soft labels. Only mixing changes them.
         """
         named = Named(masks, boxes, keypoints, labels, index, ignore_index, flip_pairs)
-        outer = run.running.hooked
-        if outer is not None and outer.module is self and not targets:
-            if all(given is None for given in named):
-                return hooked.forward(outer, images, plan)
-
         takes_arrays = not isinstance(images, (Tensor, Image.Image)) and self._starts_with_arrays()
         batch, structure = take((images, *targets), named, takes_arrays)
+        outer = run.running.hooked
+        if outer is not None and outer.module is self:  # a pipeline called it: see `hooked.py`
+            moved, returns = hooked.forward(outer, images, batch, plan)
+            return give(moved, structure, named, returns)
         modules: list[nn.Module] = []
         program, plan = find_program(self._outline(modules, self.training), batch, plan)
         result = self._run(program, run.prepared(batch, program, self.backend), modules, plan)

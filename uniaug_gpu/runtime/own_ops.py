@@ -53,7 +53,7 @@ def apply_with_own_ops(
     names = tuple(extra_ops) if call.plan is None else call.plan.custom
     for ops, values in zip(all_ops.split(1, 1), all_values.split(1, 1), strict=True):
         is_own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(names))
-        batch = applying.apply(one_slot, batch, ops * ~is_own, values, call)
+        batch = applying.apply(one_slot, batch, ops.masked_fill(is_own, codes.SKIP), values, call)
         images, device = batch.images, batch.device
         for code in ops[is_own].unique().tolist():
             name = names[code - codes.FIRST_CUSTOM]

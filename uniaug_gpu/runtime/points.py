@@ -62,18 +62,18 @@ def _policy(step: LevelOps, ops: Tensor, amounts: Tensor, frame: Tensor) -> Tens
 
 def _maps(node: Node, ops: Tensor, values: Tensor, frame: Tensor, result: Tensor) -> Iterator[Map]:
     """From the node's source to its result, whose (width, height) are given."""
-    step, op, own = node.step, ops[:, :1], values[:, 0]
+    step, op, drawn = node.step, ops[:, :1], values[:, 0]
     match step:
         case Window() if step.rule is None:
             flipped = op == _constant("flips", (codes.HFLIP, codes.VFLIP), ops)
             yield 1 - 2 * flipped, flipped * frame
         case Window():
-            yield torch.ones_like(own[:, :2]), -own[:, :2].trunc().flip(1)
+            yield torch.ones_like(drawn[:, :2]), -drawn[:, :2].trunc().flip(1)
         case Resample() if step.op == codes.SCALED_CROP:
-            yield own[:, 2:].trunc().flip(1) / frame, -own[:, :2].trunc().flip(1)
+            yield drawn[:, 2:].trunc().flip(1) / frame, -drawn[:, :2].trunc().flip(1)
         case Resample():
-            corner = own[:, :2].trunc().flip(1).clamp(min=0).minimum(frame - 1)
-            scale = result / own[:, 2:].trunc().flip(1).clamp(min=1).minimum(frame - corner)
+            corner = drawn[:, :2].trunc().flip(1).clamp(min=0).minimum(frame - 1)
+            scale = result / drawn[:, 2:].trunc().flip(1).clamp(min=1).minimum(frame - corner)
             yield scale, -corner * scale
         case Warp():
             yield _inverted(maps.warp(torch, step, ops, values, frame[:, 1], frame[:, 0]), frame)
@@ -83,19 +83,19 @@ def _maps(node: Node, ops: Tensor, values: Tensor, frame: Tensor, result: Tensor
             raise NotImplementedError(f"points cannot follow {type(step).__name__} steps")
 
 
-def _mapped(points: Tensor, own: Map) -> tuple[Tensor, Tensor | None]:
+def _mapped(points: Tensor, forward: Map) -> tuple[Tensor, Tensor | None]:
     """(B, N, K, 2) points, and which of them passed a perspective's horizon. Those end far away."""
-    if isinstance(own, tuple):
-        return torch.addcmul(own[1][:, None, None], points, own[0][:, None, None]), None
-    x, y, one = own[:, None, None].unbind(-1)
-    found = torch.addcmul(torch.addcmul(one, x, points[..., :1]), y, points[..., 1:])
-    return found[..., :2] / found[..., 2:].clamp(min=1e-4), found[..., 2:] < 1e-4
+    if isinstance(forward, tuple):
+        return torch.addcmul(forward[1][:, None, None], points, forward[0][:, None, None]), None
+    x, y, one = forward[:, None, None].unbind(-1)
+    moved = torch.addcmul(torch.addcmul(one, x, points[..., :1]), y, points[..., 1:])
+    return moved[..., :2] / moved[..., 2:].clamp(min=1e-4), moved[..., 2:] < 1e-4
 
 
-def _mirrors(own: Map) -> Tensor:
-    if isinstance(own, tuple):
-        return own[0].prod(1) < 0
-    return (own[:, 0] * torch.linalg.cross(own[:, 1], own[:, 2])).sum(1) < 0
+def _mirrors(forward: Map) -> Tensor:
+    if isinstance(forward, tuple):
+        return forward[0].prod(1) < 0
+    return (forward[:, 0] * torch.linalg.cross(forward[:, 1], forward[:, 2])).sum(1) < 0
 
 
 def _outline(low: Tensor, high: Tensor) -> Tensor:
@@ -107,9 +107,9 @@ def _clipped(corners: Tensor, frame: Tensor | None) -> Tensor:
     return corners if frame is None else corners.clamp(min=0).minimum(frame[:, None])
 
 
-def _moved_boxes(boxes: Tensor, own: Map, frame: Tensor | None) -> Tensor:
+def _moved_boxes(boxes: Tensor, forward: Map, frame: Tensor | None) -> Tensor:
     was_empty = (boxes[:, :, 4] == boxes[:, :, 6]).any(-1, keepdim=True)
-    boxes, beyond = _mapped(boxes, own)
+    boxes, beyond = _mapped(boxes, forward)
     corners, outline = boxes.split(4, 2)
     if beyond is not None:
         corners = torch.where(beyond[:, :, :4].any(2, keepdim=True), outline, corners)
@@ -123,7 +123,7 @@ def _moved_boxes(boxes: Tensor, own: Map, frame: Tensor | None) -> Tensor:
     return torch.cat([torch.where(upright, outline, corners), outline], 2)
 
 
-def _started(boxes: Tensor, rows: Tensor | None, frame: Tensor | None) -> Tensor:
+def _as_eight_points(boxes: Tensor, rows: Tensor | None, frame: Tensor | None) -> Tensor:
     if boxes.is_cpu:
         sound = boxes.isfinite().all(-1) & (boxes[..., 2:] >= boxes[..., :2]).all(-1)
         for row, number in (~sound).nonzero().tolist():
@@ -173,31 +173,32 @@ def move_points(
         each = stage_sizes(nodes, np.reshape(sizes, (-1, 2)))[..., ::-1]
         staged = uploaded(each.astype(np.float32), device).to(points.dtype)
 
-    def frame(own: tuple[int, int] | None, stage: int) -> Tensor:
-        return _constant("frame", (own[::-1],), points) if own else staged[stage]  # type: ignore[index]
+    def frame(known: tuple[int, int] | None, stage: int) -> Tensor:
+        return _constant("frame", (known[::-1],), points) if known else staged[stage]  # type: ignore[index]
 
-    def picked(own: Tensor) -> Tensor:
-        return own if rows is None or len(own) == 1 else own[rows]
+    def picked(each_image: Tensor) -> Tensor:
+        return each_image if rows is None or len(each_image) == 1 else each_image[rows]
 
     are_boxes, mirrored = points.shape[2] != 2, None
     if points.shape[2] == 4:
-        points = _started(points, rows, picked(frame(size, 0)) if clips else None)
+        points = _as_eight_points(points, rows, picked(frame(size, 0)) if clips else None)
     points = points.reshape(*points.shape[:2], -1, 2)
     for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
         if not (node.step.moves and node.slots):
             continue
         result = frame(node.result.size, stage + (node.step.rule is not None))
-        plan = (own[:, node.slots.start : node.slots.stop] for own in (ops, values))
-        for found in _maps(node, *plan, frame(node.source.size, stage), result):  # type: ignore[call-arg]
-            own = (
-                (picked(found[0]), picked(found[1])) if isinstance(found, tuple) else picked(found)
-            )
-            if are_boxes and (node.step.rule or not isinstance(node.step, Window)):
-                points = _moved_boxes(points, own, picked(result) if clips else None)
+        plan = (part[:, node.slots.start : node.slots.stop] for part in (ops, values))
+        for forward in _maps(node, *plan, frame(node.source.size, stage), result):  # type: ignore[call-arg]
+            if isinstance(forward, tuple):
+                forward = picked(forward[0]), picked(forward[1])
             else:
-                points = _mapped(points, own)[0]
+                forward = picked(forward)
+            if are_boxes and (node.step.rule or not isinstance(node.step, Window)):
+                points = _moved_boxes(points, forward, picked(result) if clips else None)
+            else:
+                points = _mapped(points, forward)[0]
             if order:
-                mirrored = _mirrors(own) if mirrored is None else mirrored ^ _mirrors(own)
+                mirrored = _mirrors(forward) if mirrored is None else mirrored ^ _mirrors(forward)
     if mirrored is not None:
         points = points.view(len(points), -1, len(order), 2)
         swapped = points[:, :, _constant("order", tuple(order), ops, torch.int64)]

@@ -27,9 +27,8 @@ def suits(program: Program, batch: Batch) -> bool:
         return False
     if isinstance(batch.images, list):
         return segment.starts_with_resize and not batch.targets
-    for target in batch.targets:
-        return isinstance(target, Masks) and isinstance(target.data, Tensor)
-    return True
+    target = batch.targets[0] if batch.targets else None
+    return target is None or (isinstance(target, Masks) and isinstance(target.data, Tensor))
 
 
 def run(program: Program, batch: Batch, modules: list[Any], plan: Plan | None) -> Batch:
@@ -54,8 +53,9 @@ def run(program: Program, batch: Batch, modules: list[Any], plan: Plan | None) -
 
     live = applying.live_table(segment, modules, device) if segment.live else None
     drawn = None if plan is None else (plan.ops, plan.values)
-    inputs = Inputs(batch.images, batch.index, masks and masks.data, labels, drawn, live)
-    padding = masks and (masks.ignore_index, masks.is_positional)
+    mask_data = None if masks is None else masks.data
+    inputs = Inputs(batch.images, batch.index, mask_data, labels, drawn, live)
+    padding = None if masks is None else (masks.ignore_index, masks.is_positional)
     stream = program.is_random, module.seed is None, seeds.worker_and_rank()
     outputs = recorder.run((segment, batch.is_single, padding, stream), inputs, job, with_state)
     targets = () if masks is None else (replace(masks, data=outputs[1]),)

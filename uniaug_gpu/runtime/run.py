@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from uniaug_gpu.backends import select
+from uniaug_gpu.backends.protocol import Images
 from uniaug_gpu.core.arguments import PILLOW
 from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.forms import check_colour
@@ -43,7 +44,7 @@ def prepared(batch: Batch, program: Program, backend: str) -> Batch:
         names = batch.target_names()
         raise ValueError(f"MixUp, CutMix and AugMix blend images, so {names} cannot follow them")
     if batch.targets:
-        batch = replace(batch, targets=tuple([_started(t, batch, program) for t in batch.targets]))
+        batch = replace(batch, targets=tuple([_ready(t, batch, program) for t in batch.targets]))
     return batch
 
 
@@ -55,9 +56,10 @@ def _takes_any_size(batch: Batch, program: Program) -> bool:
     return fixes_size and batch.image_class == PILLOW and not batch.targets
 
 
-def _started(target: Target, batch: Batch, program: Program) -> Target:
+def _ready(target: Target, batch: Batch, program: Program) -> Target:
+    """Points on the images' device, and masks with the fill that the steps name."""
     if not isinstance(target, Masks):
-        return applying.started(target, batch)
+        return applying.checked_on_device(target, batch)
     if target.is_positional or target.ignore_index is not None or not program.mask_fills:
         return target
     if len(program.mask_fills) > 1:
@@ -144,8 +146,14 @@ class HookedCall:
     module: Any
     node: Hooked
     call: Call
-    batch: Batch  # as its last `forward` left it
+    given: Images  # as it got them
+    first: Batch
+    latest: Batch  # as its last `forward` left it
     draws: int = 0
+
+    def batch_of(self, images: Any) -> Batch:
+        """The batch whose targets belong to images that the module has in hand."""
+        return self.first if images is self.given else self.latest
 
 
 class _Running(threading.local):
@@ -159,11 +167,13 @@ def _run_hooked(node: Hooked, batch: Batch, call: Call) -> Batch:
     if not batch.has_pixels:
         return run_branch(node.nodes, batch, call)
     module, outer = call.modules[node.module], running.hooked
-    hooked = running.hooked = HookedCall(module, node, call, batch)
+    hooked = running.hooked = HookedCall(module, node, call, batch.given_images(), batch, batch)
     try:
-        images = module(batch.given_images())
+        images = module(hooked.given)
     finally:
         running.hooked = outer
     if call.drawn is not None and not hooked.draws:  # its slots are in the plan all the same
         run_branch(node.nodes, batch.without_pixels(), call)
-    return user_code.with_images(replace(hooked.batch, is_single=batch.is_single), images, module)
+    return user_code.with_images(
+        replace(hooked.batch_of(images), is_single=batch.is_single), images, module
+    )

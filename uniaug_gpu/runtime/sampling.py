@@ -30,7 +30,9 @@ def draw_plan(program: Program, batch: Batch, call: Call) -> Plan:
     for place in sorted(call.drawn):
         ops, values, names = call.drawn[place]
         # The codes of each policy's own ops follow those of the policies before it.
-        all_ops.append(ops + len(custom) * (ops >= codes.FIRST_CUSTOM).int() if names else ops)
+        if names:
+            ops = torch.where(ops >= codes.FIRST_CUSTOM, ops + len(custom), ops)
+        all_ops.append(ops)
         all_values.append(values)
         custom += names
     if len(all_ops) > 1:

@@ -35,7 +35,8 @@ def worker_and_rank() -> tuple[int, int]:
     else:  # a spawned worker has its rank's environment but not its process group
         rank = int(os.environ.get("RANK", 0)) if worker else 0
     # The odd multiplier keeps (seed, worker) from meeting (seed + 1, worker + 1).
-    return (worker.seed * 0x9E3779B97F4A7C15) % 2**63 if worker else 0, rank
+    salt = (worker.seed * 0x9E3779B97F4A7C15) % 2**63 if worker else 0
+    return salt, rank
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

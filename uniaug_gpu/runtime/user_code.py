@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.inputs.images import check_images
@@ -28,6 +29,10 @@ def run(node: UserCode, batch: Batch, call: Call) -> Batch | list[Batch]:
 def with_images(batch: Batch, images: Any, step: object) -> Batch:
     """The batch with what the user's code returned for its images."""
     check_images(images)
+    if isinstance(images, list) and batch.is_single:
+        raise TypeError(f"{step!r} got one image, and returned a list. For views, use PerImage")
+    if isinstance(images, Tensor) and images.ndim == 3 and not batch.is_single:
+        raise ValueError(f"{step!r} got a batch, and returned one image of {tuple(images.shape)}")
     images = images[None] if batch.is_single else images
     changed = batch.followed_by(images, batch.targets, batch.labels)
     check_targets_fit(batch, changed, step)
@@ -35,6 +40,8 @@ def with_images(batch: Batch, images: Any, step: object) -> Batch:
 
 
 def check_targets_fit(before: Batch, after: Batch, step: object) -> None:
+    if before.labels is not None and after.count != before.count:
+        raise ValueError(f"{step!r} changes the number of images, and labels cannot follow it")
     if before.targets and (after.count != before.count or after.sizes != before.sizes):
         names = before.target_names()
         raise ValueError(f"{step!r} changes the images' size, and {names} cannot follow it")
