@@ -17,6 +17,7 @@ from torch import Tensor
 from uniaug_gpu.core import arguments
 from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.steps import Normalize, Step
+from uniaug_gpu.generators import generators_kept
 from uniaug_gpu.images import tv_classes
 from uniaug_gpu.images.converting import as_labels, decided
 from uniaug_gpu.images.lists import ImageList
@@ -64,6 +65,7 @@ def _steps(parts: list[Part]) -> list[Step]:
 def _in_source_units(image: Tensor, source: Tensor, parts: list[Part]) -> Tensor:
     """Undo each conversion and `Normalize`."""
     form, scale, shift = Form.of([source]), np.ones(1), np.zeros(1)
+    form = form._replace(channels=max(form.channels, len(image)))  # the user's step may add some
     for step in _steps(parts):
         result = step.result(form)
         if isinstance(step, Normalize):
@@ -222,7 +224,8 @@ def contact_sheet(
     )
     outline = pipeline._outline([], pipeline.training)
     parts, program = flatten(outline, ImageClass(arguments.TENSOR))[0], compile_program(outline)
-    images, _, palettes = as_tensors(images, pipeline._starts_with_arrays())
+    as_given = [images] if isinstance(images, Image.Image) else images
+    images, image_class, palettes = as_tensors(images, pipeline._starts_with_arrays())
     if palettes is not None:
         pictures, _ = decided(images if isinstance(images, list) else [images], palettes)
         images = pictures if isinstance(images, list) else pictures[0]
@@ -256,14 +259,21 @@ def contact_sheet(
         own = {kind: tv_classes.row_of(found, row) for kind, found in targets.items()}
         return Cell(_picture(shown(image), _window(shown(images[row])), side, own, ignore), lines)
 
+    if image_class != arguments.PILLOW or palettes is not None:  # the user's steps may need those
+        as_given = images
     rows: list[list[Cell]] = [[] for _ in images]
+    twin = copy.deepcopy(pipeline)
     for _ in range(draws):
         with torch.no_grad():
-            plan = pipeline.sample(images)
-            out = pipeline(images, plan=plan, **given, **options)
+            with generators_kept(images[0].device):  # so that the user's steps draw alike
+                plan = twin.sample(as_given)
+            out = pipeline(as_given, **given, **options)
         out = out if given or "labels" in options else [out]
-        for view, own in enumerate(_views(parts)):
-            found = [each[view] for each in out[: 1 + len(given)]] if own is not parts else out
+        is_views = isinstance(out[0], list) and getattr(out[0][0], "ndim", 4) == 4
+        chains = _views(parts)
+        for view in range(len(out[0]) if is_views else 1):
+            found = [each[view] for each in out[: 1 + len(given)]] if is_views else out
+            own = chains[view % len(chains)]
             for row, ops in enumerate(plan.tolist()):
                 image = _in_source_units(tv_classes.plain(found[0][row]), images[row], own)
                 lines = _ops(ops, parts, own, plan.widths is None)

@@ -13,7 +13,6 @@ from uniaug_gpu.experiments.data import DataSet
 from uniaug_gpu.experiments.data.subsets import balanced_order
 from uniaug_gpu.experiments.training import RunConfig
 from uniaug_gpu.experiments.training.building import make_policy
-from uniaug_gpu.experiments.training.own_code import other_generators_kept
 from uniaug_gpu.experiments.training.pba import PopulationBased
 from uniaug_gpu.experiments.training.pipelines import (
     Pipelines,
@@ -21,6 +20,7 @@ from uniaug_gpu.experiments.training.pipelines import (
     own_pipeline,
     stored_side,
 )
+from uniaug_gpu.generators import generators_kept
 
 _IMAGES, _DRAWS = 4, 5
 
@@ -33,7 +33,7 @@ def contact_sheet(config: RunConfig, data: DataSet) -> Image.Image:
     plain = replace(config, mixup=0, cutmix=0)
     pipelines = Pipelines(plain, Statistics.of(train), train.streams, classes=classes)
     mean = pipelines.statistics.mean
-    with torch.random.fork_rng([]), other_generators_kept():
+    with generators_kept():
         policy = own_pipeline(config, classes) if config.pipeline else make_policy(config, mean)
         if isinstance(policy, PopulationBased):
             policy.go_to(1, 1, 0.5)  # the schedule's end

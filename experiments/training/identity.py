@@ -18,6 +18,7 @@ from uniaug_gpu.experiments.training import building, folder, own_code, pipeline
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.folder import CHECKPOINT, CONFIG, METRICS, RESULT, Record
 from uniaug_gpu.experiments.training.runtime import Runtime
+from uniaug_gpu.generators import generators_kept
 
 _CODE = ("model", "pipeline")
 
@@ -70,7 +71,7 @@ def _weights_digest(config: RunConfig, out: Path) -> str:
 def describe(config: RunConfig, out: Path, processes: int | None) -> Record:
     """What config.json holds, but for the data. Files and code count by content: paths move."""
     contents = building.file_contents(building.make_policy(config))
-    with torch.random.fork_rng([]), own_code.other_generators_kept():
+    with generators_kept():
         if config.family == "own":
             contents["model"] = own_code.digest(building.make_model(config, 2))
         if config.pipeline:

@@ -23,10 +23,10 @@ from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.feeds import derived_seed, epoch_rows
 from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.experiments.training.learner import tuned_convolutions
-from uniaug_gpu.experiments.training.own_code import other_generators_kept
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import Runtime
 from uniaug_gpu.experiments.training.session import Session
+from uniaug_gpu.generators import generators_kept
 from uniaug_gpu.models import of_timm
 
 STRETCH_STEPS = 1000  # a longer epoch has checkpoints inside it
@@ -286,8 +286,7 @@ def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = No
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(tuned_convolutions())
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        stack.enter_context(other_generators_kept())
+        stack.enter_context(generators_kept(device))
         stack.enter_context(torch.enable_grad())
         ranks = Ranks.join(device)
         record = ranks.on_first(lambda: identity.describe(config, path, ranks.count))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import hashlib
@@ -12,7 +11,7 @@ import os
 import random
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -119,16 +118,6 @@ class Code(str):
                 f"{setting}={self} may take {' and '.join(offered)}, and needs more: {error}"
             ) from None
         return function(**chosen)
-
-
-@contextlib.contextmanager
-def other_generators_kept() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def seed_other_generators(seed: int) -> None:

@@ -8,8 +8,8 @@ import pytest
 import torch
 from PIL import Image, ImageFilter, ImageOps
 from torch import nn
+from torchvision import models, tv_tensors
 from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.transforms import functional as F
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F2
@@ -224,6 +224,17 @@ UNUSUAL = {
     ],
     "own conversion": lambda: [F.to_tensor, v1.CenterCrop(8), lambda x: x.flip(0)],
     "other bands": lambda: [lambda x: x.convert("HSV"), v1.PILToTensor()],
+    "a mode across a resize": lambda: [
+        lambda x: x.convert("YCbCr"),
+        v1.Resize(9),
+        lambda x: x.convert("RGB"),
+        v1.ToTensor(),
+    ],
+    "colour after normalising": lambda: [
+        v1.ToTensor(),
+        v1.Normalize(MEAN, STD),
+        v1.RandomGrayscale(1),
+    ],
     "flattened": lambda: [v1.ToTensor(), torch.flatten],
     "five crops": lambda: [v1.FiveCrop(8), v1.Lambda(stacked), v1.Normalize(MEAN, STD)],
     "Lanczos": lambda: [v2.Resize((9, 7), v2.InterpolationMode.LANCZOS), v2.PILToTensor()],
@@ -346,7 +357,7 @@ def test_such_a_step_pads_named_masks_as_ours_do():
     with pytest.raises(ValueError, match="ignore_index"):
         zoom(IMAGE, masks=mask)
     with pytest.raises(ValueError, match="flip_pairs"):
-        zoom(IMAGE, keypoints=torch.zeros(2, 2), flip_pairs=[(0, 1)])
+        ua.Compose([Transpose()])(IMAGE, keypoints=torch.zeros(2, 2), flip_pairs=[(0, 1)])
 
 
 def test_only_what_targets_could_not_follow_is_refused():
@@ -356,3 +367,82 @@ def test_only_what_targets_could_not_follow_is_refused():
         ua.from_torchvision(v2.MixUp(labels_getter=lambda batch: batch[1]))
     declared = ua.from_torchvision(v1.Compose([ua.PerImage(Blur(), pillow=True, moves=False)]))
     assert torch.equal(declared(PICTURE, masks=IMAGE[0])[1], IMAGE[0])
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16", "F"])
+def test_a_first_step_gets_the_callers_own_pillow_image(mode):
+    picture = PICTURE.convert("L").convert(mode)
+    picture.getexif()[274] = 6  # a quarter turn
+    picture.info["exif"] = picture.getexif().tobytes()
+    theirs = v1.Compose([ImageOps.exif_transpose, lambda x: x.convert("RGB"), v1.PILToTensor()])
+    assert theirs(picture).shape == (3, 26, 20)
+    assert torch.equal(ua.from_torchvision(theirs)(picture), theirs(picture))
+
+
+def test_code_for_tensors_runs_before_a_conversion_and_in_our_own_list():
+    halved = v2.Lambda(lambda image: image // 2)
+    for ours in (
+        ua.from_torchvision(v2.Compose([halved, v2.ToImage()])),
+        ua.Compose([halved, ua.ToImage()]),
+    ):
+        assert torch.equal(ours(torch.stack([IMAGE] * 2))[1], IMAGE // 2)
+    assert torch.equal(ua.Compose([halved])(PICTURE), IMAGE // 2)
+
+
+def test_pretrained_weights_keep_their_antialiasing():
+    theirs = models.ResNet18_Weights.DEFAULT.transforms(crop_size=6, resize_size=7, antialias=False)
+    torch.testing.assert_close(ua.from_torchvision(theirs)(IMAGE), theirs(IMAGE))
+
+
+@pytest.mark.parametrize("slow", [v2.JPEG(50), v2.RandomZoomOut(side_range=(2, 2), p=1)], ids=repr)
+@pytest.mark.parametrize("form", [torch.stack, list])
+def test_points_follow_a_slow_step_in_a_branch(slow, form):
+    image = torch.zeros(3, 20, 26, dtype=torch.uint8)
+    image[:, 8:16, 8:16] = 255
+    points = torch.tensor([[12.0, 12], [torch.nan, torch.nan]])
+    targets = {
+        "boxes": form([torch.tensor([[8.0, 8, 16, 16]])] * 12),
+        "keypoints": form([points] * 12),
+    }
+    pipeline = ua.from_torchvision(v2.RandomApply([slow]))
+    for moved, box, point in zip(
+        *pipeline(form([image] * 12), **targets, flip_pairs=[(0, 1)]), strict=True
+    ):
+        x1, y1, x2, y2 = box[0].int().tolist()
+        assert moved[:, y1:y2, x1:x2].min() > 200
+        assert point[0].tolist() == [x1 + 4, y1 + 4]
+        assert point[1].isnan().all()
+
+
+def test_an_unconverted_container_gets_the_masks_fill_and_keeps_its_size_in_eval():
+    padding = ua.from_torchvision(v2.RandomOrder([v2.Pad(2), v2.ColorJitter(0.1)]))
+    for mode in (True, False):
+        _, masks = padding.train(mode)(IMAGE, masks=torch.ones(20, 26).long(), ignore_index=255)
+        assert (masks.shape, masks.unique().tolist()) == ((24, 30), [1, 255])
+    colours = ua.from_torchvision(v2.RandomOrder([v2.JPEG((5, 9)), v2.ColorJitter(0.5)]))
+    assert torch.equal(colours.eval()(IMAGE), IMAGE)
+    assert torch.equal(ua.from_torchvision(v2.JPEG(9)).eval()(IMAGE), v2.JPEG(9)(IMAGE))
+
+
+def test_steps_that_draw_nothing_and_take_a_batch_get_it_whole():
+    frames, subsample = mixed(6), v2.UniformTemporalSubsample(2)
+    assert torch.equal(ua.Compose([subsample])(frames), subsample(frames))
+    with pytest.raises(ValueError, match="always x1, y1, x2, y2"):
+        ua.Compose([v2.ConvertBoundingBoxFormat("XYWH")])(IMAGE, boxes=torch.ones(1, 4))
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        TwoCrops(v1),
+        v1.Compose([Blur(), v1.Resize((9, 9))]),
+        v2.Compose([v2.RandomZoomOut(p=1), v2.RandomResizedCrop(9)]),
+    ],
+    ids=["views", "Pillow", "sizes"],
+)
+def test_a_contact_sheet_shows_what_is_not_converted(theirs):
+    views = 2 if isinstance(theirs, TwoCrops) else 1
+    plain = ua.contact_sheet(ua.Resize((9, 9)), [PICTURE] * 2, draws=2 * views)
+    assert (
+        ua.contact_sheet(ua.from_torchvision(theirs), [PICTURE] * 2, draws=2).width == plain.width
+    )

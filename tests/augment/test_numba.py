@@ -205,6 +205,8 @@ if os.fork() == 0:
 os.wait()
 """
 INTERRUPTS = """
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
 def meanwhile():
     try:
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

@@ -27,8 +27,12 @@ def gif(**options):
 
 @pytest.mark.parametrize(
     "step",
-    [v1.Resize((40, 50)), v1.RandomRotation((20, 20), v1.InterpolationMode.BICUBIC)],
-    ids=["resize", "rotation"],
+    [
+        v1.Resize((40, 50)),
+        v1.RandomRotation((20, 20), v1.InterpolationMode.BICUBIC),
+        v1.RandomChoice([v1.CenterCrop(9), v1.Resize((9, 9))], [0, 1]),
+    ],
+    ids=["resize", "rotation", "fork"],
 )
 @pytest.mark.parametrize("mask", [MASK, BITS], ids=["palette", "1 bit"])
 def test_geometry_alone_keeps_the_labels_as_torchvision_does(step, mask):

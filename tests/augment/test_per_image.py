@@ -90,7 +90,7 @@ def test_compiled_code_goes_on_after_code_that_it_cannot_trace(kind):
         (lambda: ua.PerImage(3), TypeError, "needs a function"),
         (lambda: ua.PerImage(abs, moves="no"), TypeError, "moves must be"),
         (lambda: ua.PerImage(lambda image: None)(IMAGES), TypeError, "got NoneType"),
-        (lambda: INVERTING["Pillow"](IMAGES / 255), TypeError, "1 or 3 channels of uint8"),
+        (lambda: INVERTING["Pillow"](IMAGES / 255), TypeError, "1 to 4 channels of uint8"),
         (lambda: around(ua.PerImage(torch.flatten))(IMAGES), ValueError, "images must be"),
         (lambda: ua.RandomApply([ua.PerImage(lambda x: [x, x])])(IMAGES), ValueError, "views"),
         (

@@ -76,8 +76,10 @@ def warps(device: torch.device) -> Iterator[tuple[str, bool]]:
     steps = [ua.RandomScaledCrop(24), ua.RandomAffine(30, shear=9, interpolation="bilinear")]
     steps += [ua.RandomPerspective(p=1, interpolation="nearest"), ua.RandomRotate90()]
     ours, plain = (ua.Compose(steps, seed=0, backend=own) for own in (backend, "torch"))
-    found = ours(images.to(device), **{kind: own.to(device) for kind, own in given.items()})
-    for name, own, expected in zip(["images", *given], found, plain(images, **given), strict=True):
+    there = {kind: own.to(device) for kind, own in given.items()}
+    found = ours(images.to(device), **there, ignore_index=255)
+    wanted = plain(images, **given, ignore_index=255)
+    for name, own, expected in zip(["images", *given], found, wanted, strict=True):
         error = (own.cpu().double() - expected.double()).abs().max()
         yield f"{backend} back end: warped {name} equal torch's", bool(error < 1e-3)
 

@@ -43,15 +43,15 @@ def row_of(each: Any, row: int) -> Any:
     return like(each[row], each) if isinstance(each, Tensor) else each[row]
 
 
-def _format(given: Any) -> str:
+def format_of(given: Any) -> str:
     return given.format.name if name_of(given) == "BoundingBoxes" else "XYXY"
 
 
 def check(given: Any, size: list[int] | None) -> None:
     """Raise unless boxes or keypoints can follow images of this size, if one is given."""
-    if _format(given) not in ("XYXY", "XYWH", "CXCYWH"):
+    if format_of(given) not in ("XYXY", "XYWH", "CXCYWH"):
         raise ValueError(
-            f"rotated boxes, of the format {_format(given)}, are not supported: "
+            f"rotated boxes, of the format {format_of(given)}, are not supported: "
             "pass their corners as keypoints"
         )
     if size and name_of(given) and list(getattr(given, "canvas_size", size)) != size:
@@ -77,20 +77,22 @@ def _are_pixels(given: Tensor) -> bool:
 
 
 def in_our_terms(numbers: Tensor, given: Tensor) -> Tensor:
-    if _format(given) == "XYXY":
+    if format_of(given) == "XYXY":
         return numbers + 0.5 if _are_pixels(given) else numbers
-    low = numbers[..., :2] if _format(given) == "XYWH" else numbers[..., :2] - numbers[..., 2:] / 2
+    low = (
+        numbers[..., :2] if format_of(given) == "XYWH" else numbers[..., :2] - numbers[..., 2:] / 2
+    )
     return torch.cat([low, low + numbers[..., 2:]], -1)
 
 
 def in_their_terms(numbers: Tensor, given: Tensor) -> Tensor:
     are_whole = name_of(given) != "" and not given.is_floating_point()
-    if _format(given) == "CXCYWH":  # whose corners may lie between whole numbers
+    if format_of(given) == "CXCYWH":  # whose corners may lie between whole numbers
         numbers = torch.cat(
             [(numbers[..., :2] + numbers[..., 2:]) / 2, numbers[..., 2:] - numbers[..., :2]], -1
         )
     if are_whole:
         numbers = numbers.floor() if _are_pixels(given) else (numbers - 0.5).ceil()
-    if _format(given) == "XYWH":
+    if format_of(given) == "XYWH":
         numbers = torch.cat([numbers[..., :2], numbers[..., 2:] - numbers[..., :2]], -1)
     return numbers.to(given.dtype) if are_whole else numbers

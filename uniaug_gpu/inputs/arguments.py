@@ -109,14 +109,17 @@ def _with_index(batch: Batch, structure: Structure | None, given: Any) -> Batch:
 
 def take_images(given: Any, takes_arrays: bool, is_single: bool = False) -> Batch:
     if isinstance(given, Image.Image) and (plain := as_plain_batch(given)) is not None:
-        return Batch(plain, PILLOW, is_single=True)
+        return Batch(plain, PILLOW, is_single=True, pictures=(given,))
     images, image_class, palettes = given, TENSOR, None
     if type(given) is not Tensor:
         images, image_class, palettes = as_tensors(given, takes_arrays)
     check_images(images)
+    pictures: Sequence[Any] = ()
+    if image_class == PILLOW and not isinstance(given, ImageList):
+        pictures = given if isinstance(given, (list, tuple)) else (given,)
     if isinstance(images, Tensor) and (is_single or images.ndim == 3):
-        return Batch(images[None], image_class, is_single=True, palettes=palettes)
-    return Batch(images, image_class, palettes=palettes)
+        images, is_single = images[None], True
+    return Batch(images, image_class, is_single, palettes=palettes, pictures=pictures)
 
 
 def take_target(kind: str, given: Any, batch: Batch, named: Named, is_positional: bool) -> Target:

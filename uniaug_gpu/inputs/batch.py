@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,8 @@ class Batch:
     has_pixels: bool = True  # if not, the images only stand in for their sizes
     targets: tuple[Target, ...] = ()
     labels: Any = None
+    pictures: Sequence[Any] = ()  # the Pillow images that they were made from, until a step runs
+    pillow_mode: str = ""  # of the user's results, if their channels are not RGB's
     returned_by: int = -1  # the number of the user's step whose results set `image_class`
 
     @property
@@ -98,6 +101,8 @@ class Batch:
             has_pixels=self.has_pixels,
             targets=targets,
             labels=labels,
+            pictures=self.pictures if images is self.images else (),
+            pillow_mode=self.pillow_mode,
             returned_by=self.returned_by,
         )
 

@@ -74,6 +74,11 @@ def check_images(images: Images) -> None:
             if 0 < shape[1] <= MAX_SIDE and 0 < shape[2] <= MAX_SIDE:
                 continue
         _check_tensor(image)
+        if len(shape) == 4:
+            raise ValueError(
+                f"a list's images must be (C, H, W), and image {number} is {tuple(shape)}. "
+                "Clips go in one (B, T, C, H, W) tensor, so they must keep one size"
+            )
         raise ValueError(
             "a list's images must be (C, H, W) and agree in channels, dtype and device: "
             f"image {number} is {tuple(image.shape)}, {image.dtype} on {image.device}, "

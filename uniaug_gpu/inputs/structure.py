@@ -26,10 +26,14 @@ Path = tuple[Any, ...]
 Visit = Callable[[Path, Any, tuple[int, int] | None], Any]
 
 # Words in the keys under which libraries keep geometry, and in those that only describe it.
-_POINT_WORDS = re.compile(r"b?box(es)?|obbs?|rois?|(key)?points?|kpt?s|landmarks?|joints|polygons?")
+_POINT_WORDS = re.compile(
+    r"b?box(es)?|xyxy|xywh|cxcywh|(obb|roi|rect|quad|poly|polygon|corner|coord)s?"
+    r"|(key)?points?|kpt?s?|pts|landmarks?|lmks?|joints"
+)
 _MASK_WORDS = re.compile(r"masks?|seg|segments|segmentations?")
 _OTHER_WORDS = re.compile(
     r"n|num|count|(label|id|score|weight|area|name|type|flag)s?|class(es)?|visib\w+|attention"
+    r"|index|indices|mode|format"
 )
 
 

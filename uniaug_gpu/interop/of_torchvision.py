@@ -28,11 +28,13 @@ from uniaug_gpu.transforms.policies import Policy
 _RANDOM_RESIZES, _CROPS = ("RandomResize", "ScaleJitter"), ("RandomCrop", "CenterCrop")
 _NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "label_smoothing")
 _OF_TIMM = {"MaybeToTensor": transforms.ToTensor, "MaybePILToTensor": transforms.PILToTensor}
+# These draw nothing and take a whole batch. Masks could not follow the frames that the last drops.
+_ON_BATCHES = {"RGB": False, "LinearTransformation": False, "UniformTemporalSubsample": True}
 # Those that may stay unconverted, and that `.eval()` switches off as it does ours.
 _RANDOM = {
     *("ElasticTransform", "JPEG", "RandomChannelPermutation", "RandomIoUCrop", "RandomZoomOut"),
     *("RandomPhotometricDistort", "RandomRotation", "RandomAffine", "RandomPerspective"),
-    *("RandomOrder", "AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
+    *("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
 }
 
 
@@ -135,6 +137,11 @@ def _scaled_crop(resize: Any, crop: Any) -> transforms.RandomScaledCrop | None:
         return None
 
 
+def _holds(modules: list[nn.Module], kind: type) -> bool:
+    inner = [step for module in modules for step in module.modules() if isinstance(step, Transform)]
+    return any(type(step._step) is kind for step in inner)
+
+
 def _in_turn(theirs: Iterable[Any]) -> list[nn.Module]:
     waiting, ours = list(theirs), list[nn.Module]()
     while waiting:
@@ -144,6 +151,8 @@ def _in_turn(theirs: Iterable[Any]) -> list[nn.Module]:
             del waiting[0]
             continue
         converted, earlier = _converted(step), ours[-1] if ours else None
+        if _holds(ours, steps.Normalize) and _holds([converted], steps.LevelOps):
+            converted = Unconverted([step])  # ours need values in [0, 1]
         if isinstance(earlier, Unconverted) and isinstance(converted, Unconverted):
             if earlier.is_random == converted.is_random:
                 converted = Unconverted(
@@ -169,7 +178,8 @@ def _built_in(theirs: Any) -> nn.Module | None:
     name = _name(theirs)
     try:
         if name == "ImageClassification":  # what pretrained weights come with
-            resize = transforms.Resize(theirs.resize_size, theirs.interpolation)
+            antialias = theirs.antialias is not False
+            resize = transforms.Resize(theirs.resize_size, theirs.interpolation, None, antialias)
             crop = transforms.CenterCrop(theirs.crop_size)
             return Compose([resize, crop, transforms.Normalize(theirs.mean, theirs.std)])
         if name == "ToPILImage":
@@ -189,13 +199,28 @@ def _built_in(theirs: Any) -> nn.Module | None:
 def _check_takes_one_image(theirs: Any) -> None:
     if type(theirs).__module__.startswith("timm.") and type(theirs).__name__.endswith("Mixup"):
         raise ValueError("timm's Mixup needs a batch and its labels. Use our MixUp and CutMix")
-    if _name(theirs) in ("MixUp", "CutMix"):
+    if _is_torchvisions(theirs) and hasattr(theirs, "_mixup_label"):
+        if not _name(theirs) or _is_altered(theirs):
+            name = type(theirs).__name__
+            raise ValueError(f"{name} needs a batch and its labels. Use our MixUp and CutMix")
         getter = getattr(theirs, "_labels_getter", None)
         if not getattr(getter, "__module__", "torchvision.").startswith("torchvision."):
             raise ValueError(
                 f"{_name(theirs)} has a labels_getter of your own, so the labels could not follow. "
                 "Leave it out, and pass labels= to the pipeline"
             )
+
+
+def _is_off_in_eval(theirs: Any) -> bool:
+    """Whether it is one of torchvision's that draws, and whose size no later step counts on."""
+    if _name(theirs) == "RandomOrder":
+        ours = [step for inner in theirs.transforms for step in _converted(inner).modules()]
+        reforms = any(step._step.reforms for step in ours if isinstance(step, Transform))
+        return not reforms and all(step.is_random for step in ours if isinstance(step, Unconverted))
+    fixed_range = {"JPEG": "quality", "RandomRotation": "degrees"}.get(_name(theirs))
+    return _name(theirs) in _RANDOM and not (
+        fixed_range and len(set(getattr(theirs, fixed_range))) == 1
+    )
 
 
 def _converted(theirs: Any) -> nn.Module:
@@ -211,13 +236,15 @@ def _converted(theirs: Any) -> nn.Module:
     if (name or kind in (nn.Sequential, nn.Identity)) and not _is_altered(theirs):
         if kind is nn.Identity:
             return transforms.Identity()
+        if name in _ON_BATCHES:
+            return Lambda(theirs, moves=_ON_BATCHES[name])
         if kind is nn.Sequential or name == "Compose":
             return Compose(_in_turn(getattr(theirs, "transforms", theirs)))
         if name in ("RandomApply", "RandomChoice") and len(theirs.transforms) > 0:
             return _choice(theirs)
         if (ours := _built_in(theirs)) is not None:
             return ours
-    return Unconverted([theirs], is_random=name in _RANDOM)
+    return Unconverted([theirs], is_random=_is_off_in_eval(theirs))
 
 
 def as_listed(step: Callable[..., Any]) -> nn.Module:
@@ -225,7 +252,14 @@ def as_listed(step: Callable[..., Any]) -> nn.Module:
     if isinstance(step, (Augmentation, Lambda)):
         return step
     if _is_torchvisions(step) or _held(step) is not None:
-        return _converted(step)
+        ours = _converted(step)
+        if (
+            isinstance(ours, Unconverted)
+            and _held(step) is None
+            and not hasattr(step, "transforms")
+        ):
+            ours.takes_tensors = True  # as all other code in our containers does
+        return ours
     if type(step) is nn.Sequential and not _is_altered(step):
         if any(map(_is_torchvisions, step.modules())):
             return Compose(step)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.images import converting, tv_classes
-from uniaug_gpu.inputs.arguments import Named, give_target, take_target
+from uniaug_gpu.inputs.arguments import give_target
 from uniaug_gpu.inputs.batch import BOXES, MASKS, Batch, Masks, Target
-from uniaug_gpu.inputs.images import stacked_if_alike
-from uniaug_gpu.inputs.masks import NO_PADDING_LABEL, padding_label
-from uniaug_gpu.runtime import declarations
+from uniaug_gpu.inputs.masks import NO_PADDING_LABEL, padding_label, take_masks
+from uniaug_gpu.inputs.points import take_points
+from uniaug_gpu.runtime import applying, declarations
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.program import UserCode
 from uniaug_gpu.transforms.own_code import PerImage, fits_pillow, name_of, to_pillow
@@ -49,36 +51,61 @@ class Unconverted(PerImage):
     If all are a `v2.Transform`, they get each image's targets too."""
 
     _takes_arrays = True
+    takes_tensors = False  # wherever it stands
 
     def __init__(self, steps: Sequence[Callable[..., Any]], *, is_random: bool = False) -> None:
         self._says = Declaration(declarations.PER_IMAGE, only_in_training=is_random)
         super().__init__(InTurn(steps))
         self.steps, self.is_random = list(steps), is_random
 
-    def _given(self, batch: Batch, row: int, node: UserCode) -> Any:
-        image, (image_class, since) = batch.images[row], node.image_class
-        if batch.returned_by > since:
-            image_class = batch.image_class
-        if image_class in (arguments.PILLOW, arguments.TENSOR_FOR_PILLOW) and fits_pillow(image):
-            return to_pillow(image, batch.palettes[row] if batch.palettes else None)
+    def _image_class(self, batch: Batch, node: UserCode) -> str:
+        name = (
+            batch.image_class
+            if batch.returned_by > node.image_class.since
+            else node.image_class.name
+        )
+        is_pillow = name in (arguments.PILLOW, arguments.TENSOR_FOR_PILLOW)
+        return arguments.TENSOR if is_pillow and self.takes_tensors else name
+
+    def _given(self, batch: Batch, row: int, image_class: str) -> Any:
+        image = batch.images[row]
+        is_levels = image.dtype == torch.uint8 and len(image) in (1, 3)
+        if image_class == arguments.PILLOW or (
+            image_class == arguments.TENSOR_FOR_PILLOW and is_levels
+        ):
+            if fits_pillow(image):
+                return to_pillow(image, batch, row)
         if image_class == arguments.ARRAY:
             return converting.to_array(image)
-        if is_v2_transform(self.steps[0]):
+        # torchvision's own steps read a dict of fills by the class. The user's may need one.
+        stays_plain = (
+            image_class == arguments.TENSOR and image.ndim == 3 and hasattr(self.steps[0], "_fill")
+        )
+        if is_v2_transform(self.steps[0]) and not stays_plain:
             classes = sys.modules["torchvision.tv_tensors"]
             return image.clone().as_subclass(classes.Video if image.ndim == 4 else classes.Image)
         return image.clone()
 
-    def _call(self, batch: Batch, row: int, node: UserCode) -> Any:
-        given = self._given(batch, row, node)
+    def _on_image(self, run: Callable[[Any], Any], batch: Batch, row: int, node: UserCode) -> Any:
+        image_class = self._image_class(batch, node)
+        given = self._given(batch, row, image_class)
         try:
-            return self.function(given)
+            return run(given)
         except (AttributeError, TypeError) as error:
             if isinstance(given, Tensor):
                 error.add_note(
                     f"{self!r} got a tensor. If it needs Pillow images, pass those to the "
                     "pipeline, or list it as uniaug_gpu.PerImage(step, pillow=True)"
                 )
-            raise
+            if isinstance(given, Tensor) or image_class != arguments.TENSOR_FOR_PILLOW:
+                raise
+            # The call had tensors, and a later ToImage takes those as well as Pillow images.
+            result = run(self._given(batch, row, arguments.TENSOR))
+        self.takes_tensors = True
+        return result
+
+    def _call(self, batch: Batch, row: int, node: UserCode) -> Any:
+        return self._on_image(self.function, batch, row, node)
 
     def _run_on_each(
         self, batch: Batch, node: UserCode, wanted: list[bool] | None
@@ -90,14 +117,19 @@ class Unconverted(PerImage):
         steps = [_with_mask_fill(step, batch) for step in steps]
         given: list[Any] = [give_target(target, batch) for target in batch.targets]
         given = [[each] if batch.is_single else each for each in given]
-        samples = []
-        for row in range(batch.count):
-            sample = [self._given(batch, row, node)]
+
+        def on_sample(row: int, image: Any) -> Any:
+            sample = [image]
             for target, each in zip(batch.targets, given, strict=True):
                 sample.append(_as_tv_tensor(target.kind, tv_classes.row_of(each, row), batch, row))
             for step in steps:
                 sample = step(*sample)
-            samples.append(sample)
+            return sample
+
+        rows = range(batch.count)
+        samples = [
+            self._on_image(functools.partial(on_sample, row), batch, row, node) for row in rows
+        ]
         images, *moved = map(list, zip(*samples, strict=True))
         result = self._collected(batch, images, node)
         both = zip(batch.targets, given, moved, strict=True)
@@ -105,7 +137,11 @@ class Unconverted(PerImage):
 
     def _check_can_follow(self, batch: Batch) -> None:
         for target in batch.targets:
-            if not isinstance(target, Masks) and target.mirrored_order:
+            if (
+                not isinstance(target, Masks)
+                and target.mirrored_order
+                and any(map(_may_mirror, self.steps))
+            ):
                 raise ValueError(f"{self!r} knows nothing of flip_pairs, so it cannot swap them")
         if any(type(step).__name__.startswith("Sanitize") for step in self.steps):
             raise self._drops_objects()
@@ -122,18 +158,38 @@ class Unconverted(PerImage):
         for row, result in enumerate(moved):
             before = tv_classes.row_of(given, row)
             if target.kind != MASKS:
-                if result.numel() != before.numel():
-                    raise self._drops_objects()
-                result = tv_classes.like(result.reshape(before.shape), result)
+                result = self._checked_points(result, before)
             each.append(result if tv_classes.name_of(before) else tv_classes.plain(result))
         new: Any = each
         if batch.is_single:
             new = each[0]
-        elif isinstance(given, Tensor) and isinstance(batch.images, Tensor):
-            new = tv_classes.like(stacked_if_alike(each), each[0])  # type: ignore[arg-type]
-        is_masks = isinstance(target, Masks)
-        named = Named(ignore_index=target.ignore_index) if is_masks else Named()  # type: ignore[union-attr]
-        return take_target(target.kind, new, batch, named, getattr(target, "is_positional", False))
+        elif isinstance(given, Tensor) and (
+            target.kind != MASKS or isinstance(batch.images, Tensor)
+        ):
+            new = tv_classes.like(torch.stack([*map(tv_classes.plain, each)]), each[0])
+        if isinstance(target, Masks):
+            return take_masks(new, batch, target.ignore_index, target.is_positional)
+        pairs = [(one, other) for one, other in enumerate(target.mirrored_order) if one < other]
+        return applying.checked_on_device(take_points(target.kind, new, batch, pairs), batch)
+
+    def _checked_points(self, result: Tensor, before: Tensor) -> Tensor:
+        if result.numel() != before.numel():
+            raise self._drops_objects()
+        if not tv_classes.name_of(before) and tv_classes.format_of(result) != "XYXY":
+            raise ValueError(f"{self!r} changes the format, and boxes= are always x1, y1, x2, y2")
+        numbers, missing = (
+            tv_classes.plain(result).reshape(before.shape),
+            tv_classes.plain(before).isnan(),
+        )
+        return tv_classes.like(
+            numbers.masked_fill(missing, torch.nan) if missing.any() else numbers, result
+        )
+
+
+def _may_mirror(step: Any) -> bool:
+    """Of torchvision's own steps, only flips do, and whatever holds other steps."""
+    name, is_theirs = type(step).__name__, type(step).__module__.startswith("torchvision.")
+    return not is_theirs or "Flip" in name or name == "Lambda" or hasattr(step, "transforms")
 
 
 def _as_tv_tensor(kind: str, target: Tensor, batch: Batch, row: int) -> Tensor:
@@ -148,16 +204,18 @@ def _as_tv_tensor(kind: str, target: Tensor, batch: Batch, row: int) -> Tensor:
 
 
 def _with_mask_fill(step: Any, batch: Batch) -> Any:
-    """One of torchvision's steps that pads, with the fill for masks that ours would use."""
-    mask_class, fills = sys.modules["torchvision.tv_tensors"].Mask, getattr(step, "_fill", None)
-    for target in batch.targets if isinstance(fills, dict) else ():
-        if isinstance(target, Masks) and (
-            target.ignore_index is not None or not target.is_positional
-        ):
-            label = padding_label(target, target.data[0].dtype, None)
-            if label is None and mask_class not in step._fill:
-                raise ValueError(NO_PADDING_LABEL)
-            if label is not None:
-                step = copy.copy(step)
-                step._fill = step._fill | {mask_class: label}
+    """A copy of one of torchvision's steps that pads masks as ours would."""
+    if not (hasattr(step, "_fill") or hasattr(step, "transforms")):
+        return step
+    step, mask_class = copy.copy(step), sys.modules["torchvision.tv_tensors"].Mask
+    if isinstance(getattr(step, "transforms", None), (list, tuple)):
+        step.transforms = [_with_mask_fill(inner, batch) for inner in step.transforms]
+    for target in batch.targets if isinstance(getattr(step, "_fill", None), dict) else ():
+        if not isinstance(target, Masks) or (target.is_positional and target.ignore_index is None):
+            continue
+        label = padding_label(target, target.data[0].dtype, None)
+        if label is not None:
+            step._fill = step._fill | {mask_class: label}
+        elif mask_class not in step._fill:
+            raise ValueError(NO_PADDING_LABEL)
     return step

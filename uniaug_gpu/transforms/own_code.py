@@ -62,20 +62,29 @@ class Lambda(nn.Module):
         return getattr(self.function, "__name__", None) or repr(self.function)
 
 
-def to_pillow(image: Tensor, palette: Tensor | None = None) -> Image.Image:
+def fits_pillow(image: Tensor) -> bool:
+    """Whether Pillow has a mode for it."""
+    if image.ndim != 3 or len(image) > 4:
+        return False
+    is_deep_grey = len(image) == 1 and image.dtype in (torch.uint16, torch.float32)
+    return image.dtype == torch.uint8 or is_deep_grey
+
+
+def to_pillow(image: Tensor, batch: Batch, row: int) -> Image.Image:
+    """An image of the batch, or a frame of its clip, as a Pillow image that the user may change."""
+    if batch.pictures:
+        return batch.pictures[row].copy()
     if not fits_pillow(image):
         raise TypeError(
-            "a Pillow image has 1 or 3 channels of uint8, and this step would get "
+            "a Pillow image has 1 to 4 channels of uint8, and this step would get "
             f"{tuple(image.shape)} {image.dtype}. Put it before the step that converts the images"
         )
     picture = Image.fromarray(converting.to_array(image))
-    if palette is not None:
+    if batch.pillow_mode and Image.getmodebands(batch.pillow_mode) == len(image):
+        picture = Image.frombytes(batch.pillow_mode, picture.size, picture.tobytes())
+    if batch.palettes and (palette := batch.palettes[row]) is not None:
         picture.putpalette(palette.contiguous().numpy().tobytes())
     return picture
-
-
-def fits_pillow(image: Tensor) -> bool:
-    return image.ndim == 3 and len(image) in (1, 3) and image.dtype == torch.uint8
 
 
 class PerImage(Augmentation):
@@ -85,7 +94,7 @@ class PerImage(Augmentation):
     then views. It runs in `.eval()` too, and no seed or plan covers its own random numbers.
 
     Args:
-        pillow: whether it gets Pillow images, which need 1 or 3 channels of uint8.
+        pillow: whether it gets Pillow images, which hold up to 4 channels of uint8.
         moves: False says that it moves no pixel. A call with masks, boxes or keypoints needs that.
     """
 
@@ -114,11 +123,11 @@ class PerImage(Augmentation):
 
     def _call(self, batch: Batch, row: int, node: UserCode) -> Any:
         """The function's result for one row."""
-        image, palette = batch.images[row], batch.palettes[row] if batch.palettes else None
+        image = batch.images[row]
 
         def on_frame(frame: Tensor) -> Any:
             # A copy, since code that was written for one image often writes to it.
-            return self.function(to_pillow(frame, palette) if self.pillow else frame.clone())
+            return self.function(to_pillow(frame, batch, row) if self.pillow else frame.clone())
 
         if image.ndim == 4:
             return torch.stack([self._as_tensor(on_frame(frame)) for frame in image])
@@ -169,23 +178,22 @@ class PerImage(Augmentation):
         if isinstance(results[0], (Image.Image, np.ndarray)):
             is_array = isinstance(results[0], np.ndarray)
             image_class = arguments.ARRAY if is_array else arguments.PILLOW
-        if batch.palettes is None:  # then a palette that the code made is a picture's
-            is_indexed = [getattr(result, "mode", None) == "P" for result in results]
-            results = [
-                r.convert("RGB") if p else r for r, p in zip(results, is_indexed, strict=True)
-            ]
+        for row, result in enumerate(results if batch.palettes is None else ()):
+            if isinstance(result, Image.Image) and result.mode == "P":  # a picture's palette
+                results[row] = result.convert("RGB")
         images: Any = [self._as_tensor(result).to(batch.device) for result in results]
         if isinstance(batch.images, Tensor) or not batch.targets:  # those of a list stay lists
             images = stacked_if_alike(images)
         if not node.is_last or batch.targets:
             check_images(images[0] if batch.is_single else images)
-        keeps_palettes = getattr(results[0], "mode", None) == "P"
-        palettes = batch.palettes if keeps_palettes else None
+        mode = results[0].mode if image_class == arguments.PILLOW else ""
         return replace(
             batch,
             images=images,
             image_class=image_class,
-            palettes=palettes,
+            palettes=batch.palettes if mode == "P" else None,
+            pictures=(),
+            pillow_mode=mode if mode in ("YCbCr", "HSV", "LAB", "CMYK") else "",
             returned_by=node.module,
         )
 

@@ -76,5 +76,8 @@ class Join(Mix):
     def ops(self) -> frozenset[int]:
         return frozenset((codes.BRANCH,))
 
+    def for_labels(self) -> Step | None:
+        return self if self.beta is None else None  # it picks, and does not blend
+
     def check(self, source: Form) -> None:
         pass
