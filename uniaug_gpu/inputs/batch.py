@@ -101,7 +101,7 @@ class Batch:
             has_pixels=self.has_pixels,
             targets=targets,
             labels=labels,
-            pictures=self.pictures if images is self.images else (),
+            pictures=self.pictures if self.pictures and images is self.images else (),
             pillow_mode=self.pillow_mode,
             returned_by=self.returned_by,
         )

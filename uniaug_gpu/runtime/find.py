@@ -43,6 +43,6 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
             raise ValueError(f"the plan holds {name}, which only the module that drew it applies")
     if widths is None and slots != sum(program.widths):
         plan = plan.padded([sum(program.widths)])
-    elif widths is not None and widths != program.widths:
+    elif widths is not None and widths != (*program.widths,):  # copied for torch 2.11's Dynamo
         plan = plan.padded(program.widths)
     return program, plan

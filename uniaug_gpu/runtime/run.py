@@ -126,7 +126,8 @@ def _run_segment(segment: Segment, batch: Batch, call: Call) -> Batch:
 
 def _run_fork(fork: Fork, source: Batch, call: Call) -> Batch:
     result = run_branch(fork.branches[0].nodes, source, call)
-    for nodes, join in fork.branches[1:]:
+    for number in range(1, len(fork.branches)):  # torch 2.11 cannot trace a loop over them
+        nodes, join = fork.branches[number].nodes, fork.branches[number].join
         assert join is not None
         ops, values = applying.slots(join, source, call)
         if len(nodes) == 1 and isinstance(nodes[0], UserCode) and nodes[0].is_per_image:
