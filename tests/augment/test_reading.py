@@ -6,9 +6,11 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageOps, PngImagePlugin
 
 import uniaug_gpu as ua
+from uniaug_gpu.images import reading
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 
@@ -75,3 +77,25 @@ def test_16_bits_give_a_picture_or_a_warning(form):
     with pytest.warns(UserWarning, match="nearly black"):
         read(FORMS[form](levels))
     assert not read(saved(0 * PIXELS, "PNG")).any()
+
+
+def test_a_jpeg_that_is_coded_as_rgb_stays_on_the_cpu():
+    assert reading.prepared(saved(PIXELS, "JPEG"), for_gpu=True).ndim == 1
+    assert reading.prepared(saved(PIXELS, "JPEG", keep_rgb=True), for_gpu=True).ndim == 3
+
+
+def test_only_a_refused_jpeg_leaves_the_gpus_decoder_and_all_share_one_layout(monkeypatch):
+    files = [saved(PIXELS, "JPEG", quality=quality) for quality in (50, 60, 70)]
+    files.append(saved(PIXELS, "JPEG", progressive=True))
+
+    def decoder(contents, device):
+        if any(bytes(content.numpy()) == files[1] for content in contents):
+            raise RuntimeError("nvjpegDecode failed")
+        return [torch.zeros(3, 5, 7, dtype=torch.uint8) for _ in contents]
+
+    monkeypatch.setattr(reading, "_on_gpu", decoder)
+    prepared = [reading.prepared(file, for_gpu=True) for file in files]
+    found = reading.finished(files, prepared, torch.device("cpu"))
+    assert [bool(image.any()) for image in found] == [False, True, False, True]
+    assert found[1].equal(ua.read_images(files)[1])
+    assert all(image.is_contiguous() for image in found)

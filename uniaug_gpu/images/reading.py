@@ -21,6 +21,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 File = str | os.PathLike[str] | bytes | bytearray | memoryview | Tensor
+Images = list[Tensor]
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _TURNS = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -105,7 +106,8 @@ def decoded(name: str, content: bytes, *, least_side: int = 0, rgb: bool = True)
 
 
 def _suits_nvjpeg(content: bytes) -> bool:
-    """nvJPEG cannot do CMYK, ignores EXIF's turns, and makes up the rest of a cut-off file."""
+    """nvJPEG cannot do CMYK, ignores EXIF's turns, and makes up the rest of a cut-off file.
+    Nothing says what colours it gives a file that is coded as RGB."""
     if not (content.startswith(_JPEG_START) and content.endswith(_JPEG_END)):
         return False
     try:
@@ -113,7 +115,10 @@ def _suits_nvjpeg(content: bytes) -> bool:
         upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
     except Exception:  # `decoded` reports it, with the file's name
         return False
-    return upright and image.mode in ("RGB", "L") and "progressive" not in image.info
+    components = bytes(layer[0] for layer in getattr(image, "layer", ()))
+    is_coded_as_rgb = image.info.get("adobe_transform") == 0 or components == b"RGB"
+    is_plain = image.mode == "L" or (image.mode == "RGB" and not is_coded_as_rgb)
+    return upright and is_plain and "progressive" not in image.info
 
 
 def prepared(file: File, for_gpu: bool, number: int = 0) -> Tensor:
@@ -134,7 +139,7 @@ def prepared(file: File, for_gpu: bool, number: int = 0) -> Tensor:
     return as_tensor(decoded(name, content))
 
 
-def _on_gpu(files: list[Tensor], device: torch.device) -> list[Tensor]:
+def _on_gpu(files: list[Tensor], device: torch.device) -> Images:
     # TorchCodec replaces this, but its wheels need CUDA 13, and Colab's torch has 12.8.
     from torchvision.io import ImageReadMode, decode_jpeg
 
@@ -164,25 +169,38 @@ def _decoding_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def finished(files: Sequence[File], images: list[Tensor], device: torch.device) -> list[Tensor]:
+def _jpegs_on_gpu(files: dict[int, File], contents: list[Tensor], device: torch.device) -> Images:
+    """The files with these numbers. A refusal names none, so then each is tried alone."""
+    try:
+        return _on_gpu([contents[number] for number in files], device)
+    except RuntimeError:
+        if len(files) == 1:  # Pillow reads it, or says what is wrong with it
+            return [prepared(file, False, number) for number, file in files.items()]
+    return [_jpegs_on_gpu({number: files[number]}, contents, device)[0] for number in files]
+
+
+def _moved(files: Sequence[File], images: Images, device: torch.device) -> Images:
+    jpegs = {number: files[number] for number, image in enumerate(images) if image.ndim == 1}
+    if not jpegs:
+        return [image.to(device) for image in images]
+    found = dict(zip(jpegs, _jpegs_on_gpu(jpegs, images, device), strict=True))
+    # All get nvJPEG's planes, since a list of mixed layouts is resized slowly.
+    return [found.get(number, image).to(device).contiguous() for number, image in enumerate(images)]
+
+
+def finished(files: Sequence[File], images: Images, device: torch.device) -> Images:
     """What `prepared` gave, as pixels on a device. The thread that uses them must `claim` them."""
     if device.type != "cuda":
-        return [image.to(device) for image in images]
+        return _moved(files, images, device)
     side = _decoding_stream(device)
     with torch.cuda.stream(side):
-        places = [place for place, image in enumerate(images) if image.ndim == 1]
-        try:
-            found = _on_gpu([images[place] for place in places], side.device) if places else []
-        except RuntimeError:  # it names no file. Pillow reads them all, or names the bad one
-            found = [prepared(files[place], False, place) for place in places]
-        for place, image in zip(places, found, strict=True):
-            images[place] = image
-        images = [image.to(side.device) for image in images]
+        side.synchronize()  # torch's pool may have given the same stream to other work
+        images = _moved(files, images, side.device)
         side.synchronize()
     return images
 
 
-def claim(images: list[Tensor]) -> list[Tensor]:
+def claim(images: Images) -> Images:
     for image in images:
         if image.is_cuda:
             image.record_stream(torch.cuda.current_stream(image.device))
