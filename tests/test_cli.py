@@ -114,9 +114,9 @@ def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, mon
         check_full.Part("Slow", "faults:hangs", 1),
     )
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{ROOT}")
-    real = [own._replace(seconds=600) for own in check_full.PARTS if own.title != "Attention"]
+    real = [own for own in check_full.PARTS if own.title != "Attention"]
     monkeypatch.setattr(check_full, "PARTS", (*faults, *real))
-    monkeypatch.setattr(check_full, "SECONDS", 0)
+    monkeypatch.setattr(check_full, "BENCHMARK_SECONDS", 0)
     assert main(["check", "--full", "--out", str(tmp_path / "out")]) == 1
     assert "2 part(s) failed" in capsys.readouterr().out
     page = (tmp_path / "out" / "check.md").read_text("utf-8")

@@ -23,8 +23,8 @@ class Options:
     """
 
     full: bool = False
-    """Also every step, CUDA graphs, training, JPEG decoding and the quick benchmark, in under five
-    minutes. It goes on after a failure, and writes one page for a bug report."""
+    """Also every step, CUDA graphs, training, JPEG decoding and the quick benchmark. It goes on
+    after a failure, and writes one page for a bug report."""
     out: Path = Path("check")
     """With --full, the folder for check.md."""
 

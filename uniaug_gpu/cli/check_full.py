@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,25 +22,26 @@ from uniaug_gpu.benchmarks.harness import report, rows
 from uniaug_gpu.markdown import plain, table
 
 PAGE = "check.md"
-SECONDS = 280  # for all parts. The benchmark comes last, and gets what is left
+PART_SECONDS = 600  # after which a part counts as hung. With no cache, one compiles for minutes
+BENCHMARK_SECONDS = 120
 _ERROR_LINES = 25
 
 
 class Part(NamedTuple):
     title: str
     function: str  # takes a device, and yields what it checked and whether that passed
-    seconds: float
+    seconds: float = PART_SECONDS
     needs_gpu: bool = False
     needs_triton: bool = False
 
 
 PARTS = (
-    Part("Augmentation", "uniaug_gpu.cli.check_augment:every_step", 100),
-    Part("Attention", "uniaug_gpu.cli.check_attention:checks", 50, needs_triton=True),
-    Part("Warps and targets", "uniaug_gpu.cli.check_augment:warps", 35),
-    Part("CUDA graphs", "uniaug_gpu.cli.check_gpu:graphs", 25, needs_gpu=True, needs_triton=True),
-    Part("Mixed-precision training", "uniaug_gpu.cli.check_gpu:training", 60, needs_gpu=True),
-    Part("JPEG decoding on the GPU", "uniaug_gpu.cli.check_gpu:jpegs", 20, needs_gpu=True),
+    Part("Augmentation", "uniaug_gpu.cli.check_augment:every_step"),
+    Part("Attention", "uniaug_gpu.cli.check_attention:checks", needs_triton=True),
+    Part("Warps and targets", "uniaug_gpu.cli.check_augment:warps"),
+    Part("CUDA graphs", "uniaug_gpu.cli.check_gpu:graphs", needs_gpu=True, needs_triton=True),
+    Part("Mixed-precision training", "uniaug_gpu.cli.check_gpu:training", needs_gpu=True),
+    Part("JPEG decoding on the GPU", "uniaug_gpu.cli.check_gpu:jpegs", needs_gpu=True),
 )
 
 
@@ -55,9 +55,7 @@ def _python(arguments: Sequence[str], seconds: float, **variables: str) -> tuple
                 command, stdout=out, stderr=errors, env=environment, timeout=seconds, check=True
             )
         except subprocess.TimeoutExpired:
-            fault = (
-                f"It was stopped after {max(seconds, 0):.0f} seconds. A second try compiles less.\n"
-            )
+            fault = f"It was stopped after {seconds:.0f} seconds. A second try compiles less.\n"
         except subprocess.CalledProcessError as error:
             errors.seek(0)
             last = errors.read().decode(errors="replace").splitlines()[-_ERROR_LINES:]
@@ -102,10 +100,10 @@ def run(device: torch.device, out: Path) -> int:
     out.mkdir(parents=True, exist_ok=True)
     about = ", ".join(f"{name} {version}" for name, version in rows.versions().items())
     head = f"# uniaug check --full\n\n{plain(rows.device_name(device))}; {plain(about)}\n\n"
-    verdicts, sections, start = [], [], time.monotonic()
+    verdicts, sections = [], []
 
     def add(title: str, verdict: str, section: str) -> None:
-        print(f"{title}: {verdict}", flush=True)
+        print(verdict, flush=True)
         verdicts.append((title, verdict))
         if section.strip():
             sections.append(f"\n## {title}\n\n{section.rstrip()}\n")
@@ -113,10 +111,13 @@ def run(device: torch.device, out: Path) -> int:
         (out / PAGE).write_text(page, encoding="utf-8")
 
     (out / PAGE).write_text(head, encoding="utf-8")  # a bad folder must not cost a whole run
+    print("The first time, a part may compile kernels for a few minutes.")
     with tempfile.TemporaryDirectory() as folder:
         for part in PARTS:
+            print(f"{part.title}: ", end="", flush=True)
             add(part.title, *_checked(part, device, folder))
-        add("Quick benchmark", *_timed(SECONDS - (time.monotonic() - start), Path(folder)))
+        print("Quick benchmark: ", end="", flush=True)
+        add("Quick benchmark", *_timed(BENCHMARK_SECONDS, Path(folder)))
     failures = sum(verdict.startswith("FAILED") for _, verdict in verdicts)
     print(f"{failures} part(s) failed" if failures else "every check passed")
     print(f"wrote {out / PAGE}")
