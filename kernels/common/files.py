@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
 import uuid
 from pathlib import Path
@@ -9,6 +11,14 @@ from pathlib import Path
 
 def user_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uniaug_gpu")
+
+
+@functools.cache
+def sources_digest(*folders: str) -> str:
+    """Of the kernels' files in these folders, so that no compiled kernel outlives its sources."""
+    kernels = Path(__file__).parents[1]
+    files = sorted(file for folder in folders for file in kernels.glob(f"{folder}/*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -13,7 +13,17 @@ from typing import Any
 
 from torch import Tensor
 
+from uniaug_gpu.kernels.common.files import sources_digest
+
 _KNOWN_LAUNCHERS = "3.6.", "3.7.", "3.8."  # Triton's versions whose private launcher we call
+
+
+def _key_by_sources(kernel: Any) -> None:
+    """Triton's key for its cache on disk omits the constants that are read as `module.NAME`."""
+    digest = sources_digest("augment", "attention", "formulas", "common")
+    key = getattr(kernel, "cache_key", digest)  # an interpreted kernel has none
+    if not key.endswith(digest):
+        kernel.hash = key + digest
 
 
 class Launch:
@@ -22,6 +32,7 @@ class Launch:
     def __init__(
         self, kernel: Any, grid: tuple[int, ...], options: dict[str, Any], **fixed: Any
     ) -> None:
+        _key_by_sources(kernel)
         self._kernel, self._grid, self._options = kernel, grid, options
         self._arguments = dict.fromkeys(kernel.arg_names, ...) | fixed  # in the kernel's order
         self._start: Callable[..., None] | None = None

@@ -8,7 +8,6 @@ code it finds, even if that is damaged.
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import pickle
 import sys
@@ -19,25 +18,18 @@ import llvmlite
 import numba
 from numba.core import compiler, registry, runtime, serialize
 
-from uniaug_gpu.kernels.common.files import user_folder, write_whole
+from uniaug_gpu.kernels.common.files import sources_digest, user_folder, write_whole
 
 _CHECKSUM_BYTES = 32
-
-
-@functools.cache
-def _sources() -> bytes:
-    kernels = Path(__file__).parents[1]
-    folders = "cpu", "formulas", "common"
-    files = sorted(file for folder in folders for file in kernels.glob(f"{folder}/*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
 def path_for(function: FunctionType, arguments: tuple[numba.types.Type, ...]) -> Path:
     """Its name covers all that the machine code depends on."""
     processor = registry.cpu_target.target_context.codegen().magic_tuple()
     tools = sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
-    described = repr((function.__module__, arguments, processor, tools)).encode()
-    digest = hashlib.sha256(_sources() + described).hexdigest()[:16]
+    sources = sources_digest("cpu", "formulas", "common")
+    described = repr((sources, function.__module__, arguments, processor, tools)).encode()
+    digest = hashlib.sha256(described).hexdigest()[:16]
     chosen = numba.config.CACHE_DIR
     folder = Path(chosen, "uniaug_gpu") if chosen else user_folder()
     return folder / "numba" / f"{function.__name__}_{digest}.kernel"
