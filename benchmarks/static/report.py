@@ -18,12 +18,17 @@ import torch
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness import rows
+from uniaug_gpu.benchmarks.rivals import recipes
 from uniaug_gpu.benchmarks.static import estimates
 from uniaug_gpu.benchmarks.suites import attention, augment
 from uniaug_gpu.markdown import table
 from uniaug_gpu.pictures import photo_crops
 
-ARCHS = (75, 80, 90)
+ARCHS = (75, 80, 86, 89, 90, 100, 120)
+_RECIPES: dict[str, Callable[[], list[Any]]] = {
+    "Evaluation, on a list": lambda: [recipes.evaluation(ua)],
+    "DeiT, on a list": lambda: [ua.create_transform(224, **recipes.DEIT), recipes.mixing(ua)],
+}
 _INTRODUCTION = """\
 # Static report
 
@@ -61,6 +66,10 @@ def _calls(quick: bool) -> dict[str, Callable[[], object]]:
         images = torch.zeros((), dtype=torch.uint8).expand(256, 3, *size).contiguous()
         return functools.partial(ua.Compose(steps, backend="triton"), images)
 
+    def on_list(steps: list[Any]) -> Callable[[], object]:
+        images = [torch.zeros(375 + n, 500, 3, dtype=torch.uint8).permute(2, 0, 1) for n in (0, 1)]
+        return functools.partial(ua.Compose(steps, backend="triton"), images, torch.arange(2))
+
     calls = {"CIFAR pipeline": call(augment.cifar_pipeline(), 32, 32)}
     if not quick:
         calls |= {
@@ -68,6 +77,7 @@ def _calls(quick: bool) -> dict[str, Callable[[], object]]:
         }
         calls |= {"UniformAugment 225x223": call([ua.UniformAugment()], 225, 223)}
         calls |= {"ImageNet pipeline": call(augment.imagenet_pipeline(), 375, 500)}
+        calls |= {name: on_list(recipe()) for name, recipe in _RECIPES.items()}
         calls |= attention.static_calls()
     return calls
 
@@ -79,7 +89,7 @@ def _compiled(quick: bool) -> Iterator[list[object]]:
         return ", ".join(f"{bits}: {count}" for bits, count in counts.items())
 
     for name, call in _calls(quick).items():
-        for arch in ARCHS:
+        for arch in (75, 80, 90) if quick else ARCHS:
             with capture(arch) as launches:
                 call()
             for number, launch in enumerate(launches, 1):
@@ -87,7 +97,7 @@ def _compiled(quick: bool) -> Iterator[list[object]]:
                     *(name, f"sm_{arch}", f"{number} of {len(launches)}"),
                     *(launch.kernel.name.removesuffix("_kernel"), launch.kernel.metadata.num_warps),
                     *(launch.registers, launch.stack_bytes, launch.shared_bytes),
-                    *(launch.opcodes().total(), launch.opcodes("HMMA", "HGMMA").total()),
+                    *(launch.opcodes().total(), launch.opcodes("HMMA", "HGMMA", "UTCHMMA").total()),
                     *(widths(launch.widths("LDG", "LDGSTS")), widths(launch.widths("STG"))),
                 ]
 

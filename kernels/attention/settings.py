@@ -84,6 +84,8 @@ def default_settings(
         forward = backward = Tiles(64, 16, 16, stages=2, registers=255)
     elif turing and head_size > 32:
         forward, backward = Tiles(64, 32, 32), Tiles(64, 16, 16, registers=255)
+    elif arch not in (80, 90) and head_size > 32:  # a longer backward step spills on these
+        forward, backward = Tiles(64, 32, 32, stages=2), Tiles(64, 16, 16, stages=2, registers=255)
     else:
         forward = backward = Tiles(64, 32, 64 if head_size <= 32 else 32, stages=2)
     return Settings(forward, backward, tensor_cores=arch >= 80 or turing)

@@ -18,6 +18,10 @@ SAMPLE = [
     (75, 197, 64, "float16", True),
     (80, 30, 40, "bfloat16", True),
     (90, 65, 32, "bfloat16", True),
+    (86, 197, 64, "float16", True),
+    (89, 65, 32, "bfloat16", True),
+    (100, 65, 32, "bfloat16", True),
+    (120, 197, 64, "bfloat16", True),
 ]
 
 
@@ -46,6 +50,8 @@ def compile_calls(calls):
                     break
         kernels = {launch.kernel.hash: launch for launch in launches}.values()
         opcodes = [name for kernel in kernels for name in kernel.opcodes()]
+        if arch == 100:  # it hands out its tensor memory with atomics on shared memory
+            opcodes = [name for name in opcodes if not name.startswith("ATOMS.")]
         report.append(
             {
                 "kernels": len(kernels),
@@ -66,7 +72,7 @@ def assert_within_budgets(calls):
         assert found["kernels"] == 2, call
         assert found["stack"] == 0, call
         # sm_86 and sm_89 use the settings of sm_80, and have 99 KiB.
-        assert found["shared"] <= {75: 64, 80: 99, 90: 227}[arch] * 1024, call
+        assert found["shared"] <= {75: 64, 90: 227, 100: 227}.get(arch, 99) * 1024, call
         assert found["with tensor cores"] == (2 if arch > 75 or dtype == "float16" else 0), call
         assert found["wide loads"], call
         assert not found["atomics"], call
