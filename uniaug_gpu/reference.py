@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import PIL
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
@@ -18,7 +19,9 @@ from uniaug_gpu.core.forms import INTEGERS
 from uniaug_gpu.core.ops import OPS
 from uniaug_gpu.core.sizes import resized
 from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.formulas.resizing import goes_down_first
 
+_OLDER_PILLOW = int(PIL.__version__.split(".")[0]) < 13
 _PADDING = {
     codes.EDGE: "edge",
     codes.REFLECT: "reflect",
@@ -204,13 +207,21 @@ def _warped(
     return np.stack(found)
 
 
-def _resized(plane: np.ndarray, op: Sequence[Any], step: steps.Resample) -> np.ndarray:
-    top, left, height, width, tall, wide = _box_and_size(op, step, plane.shape)
-    picture = Image.fromarray(plane).crop((left, top, left + width, top + height))
-    sampling = _FILTERS[step.filters[OPS[op[0]].code]]
-    for size in ((wide, height), (wide, tall)):  # Pillow 13 may choose the other order
-        picture = picture.resize(size, sampling)
-    return np.array(picture)
+def _resized(
+    planes: np.ndarray, op: Sequence[Any], step: steps.Resample, sampling: int, fill: Any
+) -> np.ndarray:
+    top, left, height, width, tall, wide = _box_and_size(op, step, planes.shape[1:])
+    sizes = [(wide, tall)]
+    if _OLDER_PILLOW:  # it is led through Pillow 13's order
+        down_first = goes_down_first((height, width), (tall, wide))
+        sizes.insert(0, (width, tall) if down_first else (wide, height))
+    found = []
+    for plane in planes:
+        picture = Image.fromarray(plane).crop((left, top, left + width, top + height))
+        for size in sizes:
+            picture = picture.resize(size, _FILTERS[sampling])
+        found.append(np.array(picture))
+    return _kept(np.stack(found), op, step, fill)
 
 
 def _blurred(planes: np.ndarray, sigma: float, radii: tuple[int, int]) -> np.ndarray:
@@ -273,8 +284,8 @@ def pillow_step(
         case steps.Window():
             planes = _window(step, planes, row, step.fill)
         case steps.Resample():
-            planes = np.stack([_resized(plane, row[0], step) for plane in planes])
-            planes = _kept(planes, row[0], step, step.fill)
+            sampling = step.filters[OPS[row[0][0]].code]
+            planes = _resized(planes, row[0], step, sampling, step.fill)
         case steps.Warp():
             planes = _warped(planes, row, step, step.sampling, step.fill)
         case steps.LevelOps():
@@ -331,12 +342,8 @@ def pillow_labels(
     planes = mask.cpu().int().numpy()
     if isinstance(step, steps.Window):
         planes = _window(step, planes, row, ignore)
-    elif isinstance(step, steps.Resample):  # the pixel in which each centre falls
-        top, left, height, width, tall, wide = _box_and_size(row[0], step, planes.shape[1:])
-        rows, columns = (
-            np.arange(1, 2 * n, 2) * m // (2 * n) for n, m in ((tall, height), (wide, width))
-        )
-        planes = _kept(planes[:, top + rows][:, :, left + columns], row[0], step, ignore)
+    elif isinstance(step, steps.Resample):
+        planes = _resized(planes, row[0], step, codes.NEAREST, ignore)
     elif isinstance(step, steps.Warp):
         planes = _warped(planes, row, step, codes.NEAREST, ignore)
     for op in (

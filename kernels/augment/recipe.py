@@ -84,6 +84,8 @@ class Run(NamedTuple):
     passes: int = 0  # the most that an image may need on the tiled path
     filters: tuple[int, ...] = ()  # those that its resized crop draws from, which has one slot
     radii: Size = (0, 0)  # of its blur
+    like_torch: bool = False  # these two are its resize's
+    antialias: bool = True
 
 
 class Move(NamedTuple):

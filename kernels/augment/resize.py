@@ -1,9 +1,11 @@
-"""Antialiased resized crops, as Pillow's crop and resize do them: across, then down.
+"""Resized crops, as Pillow or torch does them.
 
 A thread owns one output column, and walks down its image's box. It filters each row across, with
 its weights in registers, and keeps only the few values that unfinished output rows still need.
 So nothing lies in memory between the two directions, and each row ends in the common store.
-uint8 is rounded after each direction. Other dtypes are not.
+
+uint8 is rounded after each direction, and other dtypes are not. So where Pillow goes down first,
+which is for about one in seven of ImageNet's crops, uint8 takes a plainer and slower loop.
 """
 
 from typing import Any
@@ -80,6 +82,48 @@ def _step(steps_ptr: tl.tensor, step: tl.tensor, TAPS: tl.constexpr) -> tl.tuple
 
 
 @triton.jit
+def _empty_sums(source_ptr: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """Those of uint8 start at a half, so that a shift rounds them."""
+    if source_ptr.dtype.element_ty == tl.uint8:
+        zero = tl.full(source_ptr.shape, 1 << 21, tl.int32)
+    else:
+        zero = tl.zeros(source_ptr.shape, tl.float32)
+    sums: tl.tuple = ()
+    for _ in tl.static_range(COUNT):
+        sums += (zero,)
+    return sums
+
+
+@triton.jit
+def _planes(source_ptr: tl.tensor, stride_c: tl.tensor, CHANNELS: tl.constexpr) -> tl.tuple:
+    planes: tl.tuple = ()
+    for channel in tl.static_range(CHANNELS):
+        planes += (source_ptr + channel * stride_c,)
+    return planes
+
+
+@triton.jit
+def _store_row(
+    values: tl.tuple,
+    at: tl.tensor,
+    height: tl.tensor,
+    target: tl.tuple,
+    dtype: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> None:
+    """Store each channel of resized row `at`, which is padding if it is not within `height`."""
+    out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish = target
+    y = (at - top) * y_sign + tl.zeros_like(x)
+    place = y * out_width + x, x, y, out_pixels, shown & geometry.within(at, height)
+    for channel in tl.static_range(len(values)):
+        if dtype == tl.uint8:
+            value = memory.stored(values[channel], 0, dtype, out_ptr, RECIPE)
+        else:
+            value = memory.narrow(values[channel], dtype).to(tl.float32)
+        memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
+
+
+@triton.jit
 def _down(
     source: tl.tuple,
     columns: tl.tuple,
@@ -97,15 +141,9 @@ def _down(
     """
     source_ptr, stride_c, stride_y = source
     steps_ptr, ends_ptr, line, stop, height = rows
-    out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish = target
     dtype: tl.constexpr = source_ptr.dtype.element_ty
-    zero = (
-        tl.full(x.shape, 1 << 21, tl.int32) if dtype == tl.uint8 else tl.zeros(x.shape, tl.float32)
-    )
     C: tl.constexpr = RECIPE.channels
-    blank: tl.tuple = ()
-    for _ in tl.static_range(C):
-        blank += (zero,)
+    blank = _empty_sums(source_ptr, C)
     held: tl.tuple = ()
     for tap in tl.static_range(HELD):
         held += (load(columns[0] + tap * columns[1]),)
@@ -123,9 +161,7 @@ def _down(
         while row < end:
             if SHRINKS:
                 weights = _step(steps_ptr, row, TAPS)
-            planes: tl.tuple = ()
-            for channel in tl.static_range(C):
-                planes += (source_ptr + channel * stride_c,)
+            planes = _planes(source_ptr, stride_c, C)
             levels = _rounded(_across(blank, planes, columns, held), TAPS)
             added: tl.tuple = ()
             for n in tl.static_range(C * TAPS):
@@ -146,16 +182,64 @@ def _down(
                     more += (sums[channel] + _weighed(kept[C * tap + channel], own[tap]),)
                 sums = more
         if at >= line:
-            y, values = (at - top) * y_sign + tl.zeros_like(x), _rounded(sums, TAPS)
-            place = y * out_width + x, x, y, out_pixels, shown & geometry.within(at, height)
-            for channel in tl.static_range(C):
-                if dtype == tl.uint8:
-                    value = memory.stored(values[channel], 0, dtype, out_ptr, RECIPE)
-                else:
-                    value = memory.narrow(values[channel], dtype).to(tl.float32)
-                memory.store_channel(out_ptr, value, place, finish, channel, dtype, RECIPE)
+            _store_row(_rounded(sums, TAPS), at, height, target, dtype, RECIPE)
         at += 1
         end = next_end
+
+
+@triton.jit
+def _with_columns(
+    sums: tl.tuple,
+    source: tl.tuple,
+    columns: tl.tuple,
+    rows: tl.tuple,
+    first: tl.tensor,
+    COUNT: tl.constexpr,
+    TAPS: tl.constexpr,
+) -> tl.tuple:
+    """Filter COUNT source columns down, from tap `first` on, and add them to a pixel's sums."""
+    source_ptr, stride_c, stride_y = source
+    across_ptr, pitch, _, stride_x = columns
+    down_ptr, row_span = rows
+    C: tl.constexpr = len(sums)
+    source_ptr += first * stride_x
+    lowered = _empty_sums(source_ptr, C * COUNT)
+    for row in range(row_span):
+        planes, weight = _planes(source_ptr, stride_c, C), tl.load(down_ptr + row)
+        added: tl.tuple = ()
+        for tap in tl.static_range(COUNT):
+            added += _with_tap(lowered[C * tap : C * tap + C], planes, tap * stride_x, weight)
+        lowered = added
+        source_ptr += stride_y
+    levels = _rounded(lowered, TAPS)
+    for tap in tl.static_range(COUNT):
+        factor = load(across_ptr + (first + tap) * pitch)
+        more: tl.tuple = ()
+        for channel in tl.static_range(C):
+            more += (sums[channel] + levels[C * tap + channel] * factor,)
+        sums = more
+    return sums
+
+
+@triton.jit
+def _down_first(
+    work: tl.tuple, row_span: tl.tensor, TAPS: tl.constexpr, RECIPE: tl.constexpr
+) -> None:
+    """Write resized rows `at` up to `stop`, each from the `row_span` rows before its end."""
+    source, columns, rows, target = work
+    steps_ptr, ends_ptr, at, stop, height = rows
+    while at < stop:
+        row = tl.minimum(tl.maximum(at, 0), height - 1)
+        above = source[0] + (tl.load(ends_ptr + row) - row_span) * source[2], source[1], source[2]
+        weights = steps_ptr + row * row_span, row_span
+        sums = _empty_sums(source[0], RECIPE.channels)
+        grouped = columns[2] // TAPS * TAPS
+        for tap in range(0, grouped, TAPS):
+            sums = _with_columns(sums, above, columns, weights, tap, TAPS, TAPS)
+        for tap in range(grouped, columns[2]):
+            sums = _with_columns(sums, above, columns, weights, tap, 1, TAPS)
+        _store_row(_rounded(sums, TAPS), at, height, target, tl.uint8, RECIPE)
+        at += 1
 
 
 @triton.jit
@@ -213,6 +297,7 @@ def resize_kernel(
     band_rows: tl.tensor,
     LAYOUT: tl.constexpr,
     TAPS: tl.constexpr,
+    LIKE_TORCH: tl.constexpr,
     EITHER: tl.constexpr,
     COLUMNS: tl.constexpr,
     RECIPE: tl.constexpr,
@@ -283,6 +368,14 @@ def resize_kernel(
     x = tl.where(x < out_width, x, out_pixels)  # past the image, so that the store skips it
     target = out_ptr, x, shown, y_sign, top, out_width, out_pixels, finish
     least: tl.constexpr = TAPS + MORE_HELD + 1 if LAYOUT == memory.STRIDED else TAPS
+    if images_ptr.dtype.element_ty == tl.uint8 and not LIKE_TORCH:
+        if resize_weights.goes_down_first((box_height, box_width), size):
+            row_span = resize_weights.span(box_height, height, TAPS)
+            rows_used = own[0] - skipped[0] * row_span, ends_ptr, line, line + count, height
+            if LAYOUT != memory.STRIDED:  # the table has at least TAPS weights for each column
+                columns = own[3] + column, held[1], tl.maximum(span, TAPS), stride_x
+            _down_first((source, columns, rows_used, target), row_span, TAPS, RECIPE)
+            return
     if box_height > height:
         lines = own[0], ends_ptr, line, line + count, height
         _by_span((source, columns, lines, target), True, least, TAPS, RECIPE)
@@ -314,7 +407,8 @@ def launch(
     if target.sizes is None:
         band_rows = -(-out_height // -(-out_height // band_rows))
     programs, tiles = target.programs(-(-out_height // band_rows) * -(-out_width // columns))
-    steps, out_size = max(largest[0], height), run.out_size or (0, 0)
+    steps = max(largest[0], height) + height // 2 + 1  # going down first rounds each row's span up
+    out_size = run.out_size or (0, 0)
     for kind in run.filters:
         taps = kind or codes.LINEAR
         length = steps * taps + height + 2 * width + taps * max(largest[1], width)
@@ -326,7 +420,7 @@ def launch(
         }
         shared |= {"sized_ptr": sized, "table_ptr": weights, "table_stride": weights.shape[1]}
         shared |= {"source_height": largest[0], "source_width": largest[1], "steps": steps}
-        shared |= {"height": height, "width": width, "TAPS": taps}
+        shared |= {"height": height, "width": width, "TAPS": taps, "LIKE_TORCH": run.like_torch}
         launch_exact(
             resize_weights.weights_kernel,
             (target.batch, -(-max(height, width) // 32), 2),
@@ -334,6 +428,7 @@ def launch(
             list_ptr=source.table,
             LEAST=1 if layout == memory.STRIDED.value else taps,
             NEAREST=kind == codes.NEAREST,
+            ANTIALIAS=run.antialias,
             FIXED=source.images.dtype == torch.uint8,
             SCALED=run.recipe.scaled,
             BLOCK=32,

@@ -11,6 +11,7 @@ TAPS is the filter's width, and two for nearest sampling, which gives one of the
 Where the rows shrink, each row of the box is a step, with its weights
 in the TAPS resized rows that are then unfinished. Otherwise each resized row is a step, with the
 weights of the TAPS rows before its end. Either way, a step's work is the same at any scale.
+An image that goes down first has, for each resized row, the weights of `span` rows before its end.
 
 A scaled crop's size comes from its plan, so its table has only the rows and columns that it keeps.
 """
@@ -18,10 +19,13 @@ A scaled crop's size comes from its plan, so its table has only the rows and col
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory
+from uniaug_gpu.kernels.augment import geometry, tiling
 from uniaug_gpu.kernels.common import codes, lists
+from uniaug_gpu.kernels.common.intrinsics import jitted
+from uniaug_gpu.kernels.formulas import resizing
 
 ABSENT = tl.constexpr(-(2**31))  # as -0.0, it marks a float that must not be read: it may be NaN
+goes_down_first, _cubic_parts = jitted(resizing.goes_down_first), jitted(resizing.torch_cubic)
 
 
 @triton.jit
@@ -60,6 +64,38 @@ def _filter(distance: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _torch_cubic(distance: tl.tensor) -> tl.tensor:
+    x = tl.abs(distance)
+    near, far = _cubic_parts(x)
+    return tl.where(x < 1.0, near, tl.where(x < 2.0, far, 0.0))
+
+
+@triton.jit
+def _weight(
+    at: tl.tensor, line: tl.tuple, TAPS: tl.constexpr, ANTIALIAS: tl.constexpr
+) -> tl.tensor:
+    """Of source pixel `at`, before the weights are made to add up to one."""
+    centre, shrink, length = line
+    distance = at.to(tl.float64) - centre + 0.5
+    if ANTIALIAS:
+        weight = _filter(distance * shrink, TAPS)
+    elif TAPS == codes.CUBIC:  # what lies beyond an edge repeats it
+        before = _torch_cubic(distance - 1) + _torch_cubic(distance - 2)
+        after = _torch_cubic(distance + 1) + _torch_cubic(distance + 2)
+        weight = _torch_cubic(distance) + tl.where(at == 0, before, 0.0)
+        weight += tl.where(at == length - 1, after, 0.0)
+    else:
+        weight = _filter(distance, TAPS)
+    return weight
+
+
+@triton.jit
+def floored(place: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """The source pixel of torch's nearest."""
+    return (place.to(tl.float32) * scale.to(tl.float32)).to(tl.int32)
+
+
+@triton.jit
 def _reach(place: tl.tensor, scale: tl.tensor, support: tl.tensor, length: tl.tensor) -> tl.tensor:
     """Pillow's bound on one side of a resized pixel's source pixels. `support` has that sign."""
     bound = ((place.to(tl.float64) + 0.5) * scale + support + 0.5).to(tl.int32)
@@ -89,6 +125,8 @@ def weights_kernel(
     TAPS: tl.constexpr,
     LEAST: tl.constexpr,
     NEAREST: tl.constexpr,
+    LIKE_TORCH: tl.constexpr,
+    ANTIALIAS: tl.constexpr,
     FIXED: tl.constexpr,
     SCALED: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -98,16 +136,21 @@ def weights_kernel(
     if sized_ptr is not None:
         height = tl.load(sized_ptr + number * lists.SHAPE_WIDTH + lists.SHAPE.height).to(tl.int32)
         width = tl.load(sized_ptr + number * lists.SHAPE_WIDTH + lists.SHAPE.width).to(tl.int32)
-    side, out = tl.where(axis == 0, source_height, source_width), tl.where(axis == 0, height, width)
-    if list_ptr is not None:
-        side = memory.listed(list_ptr, number, lists.LISTED.height + axis).to(tl.int32)
+    sides = tiling.source_size(list_ptr, number, (source_height, source_width))
     box_ptr = values_ptr + (number * slots + first) * codes.VALUES
+    side, out = tl.where(axis == 0, sides[0], sides[1]), tl.where(axis == 0, height, width)
     start, length = geometry.clamped_span(box_ptr + axis, side)
     held, skipped = out, 0
     if SCALED:
         start, length = side * 0, side
         out, skipped, held = kept(box_ptr + axis, out, TAPS)
-        height, width = kept(box_ptr, height, TAPS)[2], kept(box_ptr + 1, width, TAPS)[2]
+        down, across = kept(box_ptr, height, TAPS), kept(box_ptr + 1, width, TAPS)
+        down_first = goes_down_first(sides, (down[0], across[0]))
+        height, width = down[2], across[2]
+    else:
+        box_width = geometry.clamped_span(box_ptr + 1, sides[1])[1]
+        down_first = goes_down_first((length, box_width), (height, width))
+    down_first &= (axis == 0) & (FIXED and not LIKE_TORCH)
     table = parts(table_ptr + number * table_stride, steps, (height, width), TAPS)
     index = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     place = skipped + index
@@ -117,18 +160,23 @@ def weights_kernel(
     stretch = tl.maximum(scale, 1.0)
     support, shrink = stretch * (TAPS / 2), 1.0 / stretch
     centre = (place.to(tl.float64) + 0.5) * scale
-    low, high = _reach(place, scale, -support, length), _reach(place, scale, support, length)
+    weighed = support if ANTIALIAS else TAPS / 2  # the table keeps its form either way
+    low, high = _reach(place, scale, -weighed, length), _reach(place, scale, weighed, length)
     most = span(length, out, TAPS)
     high = tl.minimum(high, low + most)  # rounding may add one more, whose weight is 0
-    if NEAREST:  # Pillow adds its way along, and the sums' last bits decide ties
-        position = tl.zeros_like(centre) + scale * 0.5
-        for step in range(tl.minimum(skipped + (tl.program_id(1) + 1) * BLOCK, out)):
-            position += tl.where(step < place, scale, 0.0)
-        low = tl.minimum(position.to(tl.int32), length - 1)
+    if NEAREST:
+        if LIKE_TORCH:
+            low = floored(place, scale)
+        else:  # Pillow adds its way along, and the sums' last bits decide ties
+            position = tl.zeros_like(centre) + scale * 0.5
+            for step in range(tl.minimum(skipped + (tl.program_id(1) + 1) * BLOCK, out)):
+                position += tl.where(step < place, scale, 0.0)
+            low = position.to(tl.int32)
+        low = tl.minimum(low, length - 1)
         high, centre = low + 1, low.to(tl.float64) + 0.5
     total, at = tl.where(mask, tl.zeros_like(centre), 1.0), low
     for _ in range(most):
-        weight = _filter((at.to(tl.float64) - centre + 0.5) * shrink, TAPS)
+        weight = _weight(at, (centre, shrink, length), TAPS, ANTIALIAS)
         total += tl.where(at < high, weight, 0.0)
         at += 1
 
@@ -139,6 +187,9 @@ def weights_kernel(
         at = tl.minimum(low, side - start - most)  # it slides left, so that no load needs a mask
         end, entry, pitch = at + most, steps * TAPS + height + width + index, width
         tl.store(table[2] + index, start + at, mask)
+    elif down_first:
+        at = tl.minimum(low, length - most)
+        end, entry, pitch = at + most, index * most, axis * 0 + 1
     elif length > out:
         at, end = (
             _reach(place - TAPS, scale, support, length),
@@ -151,9 +202,9 @@ def weights_kernel(
     else:
         at, end, most, entry, pitch = high - TAPS, high, axis * 0 + TAPS, index * TAPS, axis * 0 + 1
     tl.store(table[1] + index, end, mask & (axis == 0))
-    scatters = (axis == 0) & (length > out)
+    scatters = (axis == 0) & (length > out) & ~down_first
     for _ in range(most):
-        weight = _filter((at.to(tl.float64) - centre + 0.5) * shrink, TAPS) / total
+        weight = _weight(at, (centre, shrink, length), TAPS, ANTIALIAS) / total
         if FIXED:
             stored = (tl.abs(weight) * 4194304.0 + 0.5).to(tl.int32)
             stored = tl.where(weight.to(tl.int64, bitcast=True) < 0, -stored, stored)

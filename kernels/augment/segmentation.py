@@ -4,12 +4,76 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import affine, geometry, memory, recipe, tiling, traits, warp
+from uniaug_gpu.kernels.augment import (
+    affine,
+    geometry,
+    memory,
+    recipe,
+    resize_weights,
+    tiling,
+    traits,
+    warp,
+)
 from uniaug_gpu.kernels.augment.geometry import clamped_span, whole, within
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 512
+
+
+@triton.jit
+def _size_before(
+    move_ptr: tl.tensor, sizes_ptr: tl.tensor, batch: tl.tensor, number: tl.tensor
+) -> tl.tuple:
+    tall, wide = tl.load(move_ptr + recipe.MOVE.height), tl.load(move_ptr + recipe.MOVE.width)
+    if sizes_ptr is not None:
+        if tall == 0:
+            size_ptr = sizes_ptr + 2 * (wide * batch + number)
+            tall, wide = tl.load(size_ptr).to(tl.int32), tl.load(size_ptr + 1).to(tl.int32)
+    return tall, wide
+
+
+@triton.jit(
+    do_not_specialize=["slots", "move", "batch", "start", "longest"],
+    do_not_specialize_on_alignment=["values_ptr"],
+)
+def places_kernel(
+    values_ptr: tl.tensor,
+    moves_ptr: tl.tensor,
+    sizes_ptr: tl.tensor,
+    places_ptr: tl.tensor,
+    slots: tl.tensor,
+    move: tl.tensor,
+    batch: tl.tensor,
+    start: tl.tensor,
+    longest: tl.tensor,
+    FLOORS: tl.constexpr,
+) -> None:
+    """One program writes the source of each row (axis 0) or column (axis 1) of one resized mask,
+    or -1 for padding. Pillow adds its way along, and the sums' last bits decide ties."""
+    number, axis = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    move_ptr = moves_ptr + move * recipe.MOVE_WIDTH
+    before = _size_before(move_ptr, sizes_ptr, batch, number)
+    after = _size_before(move_ptr + recipe.MOVE_WIDTH, sizes_ptr, batch, number)
+    side, count = tl.where(axis == 0, before[0], before[1]), tl.where(axis == 0, after[0], after[1])
+    slot = number * slots + tl.load(move_ptr + recipe.MOVE.slot)
+    own_ptr = values_ptr + slot * codes.VALUES + axis
+    corner, length = clamped_span(own_ptr, side)
+    skipped, resized = count * 0, count
+    if tl.load(move_ptr + recipe.MOVE.kind) == recipe.MOVE_SCALED:
+        corner, length = side * 0, side
+        skipped, resized = whole(tl.load(own_ptr)), tl.maximum(whole(tl.load(own_ptr + 2)), 1)
+    scale = length.to(tl.float64) / resized.to(tl.float64)
+    position = scale * 0.5
+    for _ in range(tl.minimum(skipped, resized)):
+        position += scale
+    places_ptr += ((start + number) * 2 + axis) * longest
+    for at in range(count):
+        is_inside = within(skipped + at, resized)
+        nearest = resize_weights.floored(skipped + at, scale) if FLOORS else position.to(tl.int32)
+        place = corner + tl.minimum(nearest, length - 1)
+        tl.store(places_ptr + at, tl.where(is_inside, place, -1))
+        position += tl.where(is_inside, scale, 0.0)
 
 
 @triton.jit(
@@ -26,6 +90,8 @@ BLOCK = 512
             "batch",
             "warp_rows",
             "warp_pitch",
+            "place_rows",
+            "longest",
             "ignore",
         ),
     ],
@@ -42,6 +108,7 @@ def segmentation_kernel(
     values_ptr: tl.tensor,
     moves_ptr: tl.tensor,
     warps_ptr: tl.tensor,
+    places_ptr: tl.tensor,
     out_ptr: tl.tensor,
     rows: tl.tensor,
     stride_n: tl.int64,
@@ -60,6 +127,8 @@ def segmentation_kernel(
     moves: tl.tensor,
     warp_rows: tl.tensor,
     warp_pitch: tl.tensor,
+    place_rows: tl.tensor,
+    longest: tl.tensor,
     ignore: tl.int64,
     WARP: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -72,37 +141,26 @@ def segmentation_kernel(
     flat = tile * BLOCK + tl.arange(0, BLOCK)
     y = geometry.row_of(flat, size[3], size[4])
     x, pixels = flat - y * size[1], size[2]
-    inside, height, width = flat < pixels, size[0], size[1]
+    inside = flat < pixels
     while moves > 0:
         moves -= 1
         move_ptr = moves_ptr + moves * recipe.MOVE_WIDTH
         slot = number * slots + tl.load(move_ptr + recipe.MOVE.slot)
         op, own_ptr = tl.load(ops_ptr + slot), values_ptr + slot * codes.VALUES
-        tall, wide = tl.load(move_ptr + recipe.MOVE.height), tl.load(move_ptr + recipe.MOVE.width)
+        tall, wide = _size_before(move_ptr, sizes_ptr, batch, number)
         kind = tl.load(move_ptr + recipe.MOVE.kind)
-        if list_ptr is not None:
-            if tall == 0:
-                size_ptr = sizes_ptr + 2 * (wide * batch + number)
-                tall, wide = tl.load(size_ptr).to(tl.int32), tl.load(size_ptr + 1).to(tl.int32)
         if kind == recipe.MOVE_WARP:
             if warps_ptr is not None:
                 warp_rows -= batch
                 x, y = warp.nearest(
                     warps_ptr + (warp_rows + number) * warp_pitch, x, y, (tall, wide), WARP
                 )
-        elif kind == recipe.MOVE_SCALED:
-            x, y = x + whole(tl.load(own_ptr + 1)), y + whole(tl.load(own_ptr))
-            down = tl.maximum(whole(tl.load(own_ptr + 2)), 1)
-            across = tl.maximum(whole(tl.load(own_ptr + 3)), 1)
-            inside &= within(x, across) & within(y, down)
-            x, y = (2 * x + 1) * wide // (2 * across), (2 * y + 1) * tall // (2 * down)
-        elif kind == recipe.MOVE_RESIZED:
-            top, down = clamped_span(own_ptr, tall)
-            left, across = clamped_span(own_ptr + 1, wide)
-            x, y = (
-                left + (2 * x + 1) * across // (2 * width),
-                top + (2 * y + 1) * down // (2 * height),
-            )
+        elif (kind == recipe.MOVE_RESIZED) | (kind == recipe.MOVE_SCALED):
+            if places_ptr is not None:
+                place_rows -= batch
+                rows_ptr = places_ptr + (place_rows + number) * 2 * longest
+                y = tl.load(rows_ptr + y, inside, other=-1)
+                x = tl.load(rows_ptr + longest + x, inside, other=-1)
         elif kind != recipe.MOVE_OP:
             x, y = x + whole(tl.load(own_ptr + 1)), y + whole(tl.load(own_ptr))
             if kind != codes.CONSTANT:
@@ -111,7 +169,6 @@ def segmentation_kernel(
             matrix = affine.matrix_of(op, tl.load(own_ptr), (tall, wide), affine.NEAREST)
             x, y = affine.mapped(matrix, x, y, affine.NEAREST)
         inside &= within(x, wide) & within(y, tall)
-        height, width = tall, wide
     images = images_ptr, rows, stride_n, stride_c, stride_y, stride_x
     images_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
     images_ptr += y.to(tl.int64) * strides[1] + x.to(tl.int64) * strides[2]
@@ -129,13 +186,15 @@ def launch(
     plan: tuple[torch.Tensor, torch.Tensor],
     target: tiling.Target,
     moves: torch.Tensor,
+    resizes: list[tuple[int, bool]],
     sizes: torch.Tensor | None,
     ignore: int,
     warps: list[tuple[recipe.Move, recipe.Reader]],
     largest: tuple[int, int],
 ) -> None:
-    """The masks are integers. `moves` holds `Move`s, and `sizes` a list's at each stage. No warp
-    gets masks larger than `largest`."""
+    """The masks are integers. `moves` holds `Move`s, and a last one that only gives the result's
+    size. `resizes` are the numbers of those that resize, and whether each floors. `sizes` are a
+    list's at each stage. No mask is ever larger than `largest`."""
     table, batch, ops = None, target.batch, {reader.op for _, reader in warps}
     if warps:
         length = max(warp.row_length(reader, largest) for _, reader in warps)
@@ -147,6 +206,25 @@ def launch(
                 else (sizes, 2 * move.width * batch, 2)
             )
             warp.launch_matrices(plan, move.slot, reader, size, table, number * batch)
+    places, longest = None, max(largest)
+    if resizes:
+        places = plan[0].new_empty((len(resizes) * batch, 2, longest), dtype=torch.int32)
+    for number, (resize, floors) in enumerate(resizes):
+        launch_exact(
+            places_kernel,
+            (batch, 2),
+            values_ptr=plan[1],
+            moves_ptr=moves,
+            sizes_ptr=sizes,
+            places_ptr=places,
+            slots=plan[0].shape[1],
+            move=resize,
+            batch=batch,
+            start=number * batch,
+            longest=longest,
+            FLOORS=floors,
+            warps=1,
+        )
     height, width = target.size
     programs, tiles = target.programs(-(-height * width // BLOCK))
     launch_exact(
@@ -162,7 +240,10 @@ def launch(
         out_ptr=target.out,
         planes=source.images.shape[-3],
         batch=target.batch,
-        moves=moves.shape[0],
+        moves=len(moves) - 1,
+        places_ptr=places,
+        place_rows=len(resizes) * batch,
+        longest=longest,
         warps_ptr=table,
         warp_rows=len(warps) * batch,
         warp_pitch=0 if table is None else table.shape[1],

@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     fill: int = 0  # the address of each channel's bits, as int64
     padding: int = 0
     filter: int = 0
+    like_torch: int = 0  # these two are a `Resample`'s
+    antialias: int = 1
     factors: tuple[float, float] = (1.0, 0.0)  # of a conversion, before the scale
     statistics: int = 0  # the address of each channel's scale and shift, as float32
     centre: tuple[float, float] = (math.nan, math.nan)  # of a warp, unless it is the image's

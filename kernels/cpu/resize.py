@@ -1,8 +1,9 @@
-"""Antialiased resized crops, as Pillow does them: across, then down. All read any strides.
+"""Resized crops, as Pillow or torch does them. All read any strides.
 
-Only a filter that runs down the rows vectorises. So a strip of LANES lines is transposed, filtered
-and transposed back, into `middle`, which is then filtered down. uint8 has Pillow's 22-bit weights
-and rounds after each pass. Other dtypes have the same weights in float32, and round at the end.
+Only a filter that runs down the rows vectorises. So to go across, a strip of LANES lines is
+transposed, filtered and transposed back, into `middle`. uint8 has Pillow's 22-bit weights, rounds
+after each direction, and goes down before or after that, as Pillow chooses. Other dtypes have the
+same weights in float32, always go down last, and round at the end.
 """
 
 from __future__ import annotations
@@ -26,6 +27,9 @@ from uniaug_gpu.kernels.cpu.vectors import (
     lanes_to_lines,
     lines_to_lanes,
 )
+from uniaug_gpu.kernels.formulas import resizing
+
+_goes_down_first, _cubic_parts = inlined(resizing.goes_down_first), inlined(resizing.torch_cubic)
 
 
 class Axis(NamedTuple):
@@ -33,6 +37,7 @@ class Axis(NamedTuple):
 
     first: int  # of the source's rows or columns that it reads
     length: int
+    box_length: int  # a window of the result may read only a part of the box
     starts: Span  # from `first`
     bounds: Span  # (out, 2): the first tap that counts, and the end of those
     weights: Span  # (out, taps) float64
@@ -45,7 +50,7 @@ def work_bytes(channels: int, size: Any, out: Any, item: int) -> Any:
     values of `item` bytes. They may be arrays."""
     taps = np.maximum(size[0], out[0]) + np.maximum(size[1], out[1])
     tables = 32 * taps + 36 * (out[0] + out[1]) + 256
-    strips = (channels * size[1] + BLOCK) * LANES
+    strips = (2 * channels * size[1] + BLOCK) * LANES
     return tables + item * (strips + channels * (size[0] + LANES) * (out[1] + LANES)) + 256
 
 
@@ -59,13 +64,40 @@ def _filter(distance: float, kind: int) -> float:
 
 
 @inlined
+def _torch_cubic(distance: float) -> float:
+    x = abs(distance)
+    near, far = _cubic_parts(x)
+    return near if x < 1.0 else far if x < 2.0 else 0.0
+
+
+@inlined
+def _torch_cubic_at(at: int, centre: float, length: int) -> float:
+    """What lies beyond an edge repeats it."""
+    distance = at - centre + 0.5
+    weight = _torch_cubic(distance)
+    if at == 0:
+        weight += _torch_cubic(distance - 1) + _torch_cubic(distance - 2)
+    if at == length - 1:
+        weight += _torch_cubic(distance + 1) + _torch_cubic(distance + 2)
+    return weight
+
+
+@inlined
+def _nearest(task: Task, place: int, position: float, scale: float, length: int) -> int:
+    """Pillow adds its way along to `position`, and the sums' last bits decide ties."""
+    if task.settings.like_torch and task.settings.filter == codes.NEAREST:
+        position = float32(place) * float32(scale)
+    return min(int64(position), length - 1)
+
+
+@inlined
 def _axis(work: Span, task: Task, axis: int) -> Axis:
     """For the task's window of the result, down (0) or across (1)."""
     side, out = (task.width, task.out_width) if axis else (task.height, task.out_height)
     corner, length = clamped_span(task.values[axis], task.values[2 + axis], side)
     kind = codes.CUBIC if task.op == codes.BICUBIC_CROP else task.settings.filter
     skipped, scale = task.window[axis], length / task.window[2 + axis]
-    stretch = max(scale, 1.0)
+    stretch = max(scale, 1.0) if task.settings.antialias else 1.0
     support, shrink, taps = stretch * (kind / 2), 1.0 / stretch, 1
     for place in range(out):
         centre = (skipped + place + 0.5) * scale
@@ -74,12 +106,12 @@ def _axis(work: Span, task: Task, axis: int) -> Axis:
     weights, starts = viewed(work, float64), viewed(work + 8 * out * taps, int32)
     bounds, position, first = starts + out, scale / 2, 0
     for _ in range(skipped if kind == codes.NEAREST else 0):
-        position += scale  # Pillow adds its way along, and the sums' last bits decide ties
+        position += scale
     for place in range(out):
         centre, own, total = (skipped + place + 0.5) * scale, weights + place * taps, 0.0
         low, high = int64(centre - support + 0.5), int64(centre + support + 0.5)
         if kind == codes.NEAREST:
-            low = min(int64(position), length - 1)
+            low = _nearest(task, skipped + place, position, scale, length)
             high, centre, position = low + 1, low + 0.5, position + scale
         start = min(max(low, 0), length - taps)
         first = first if place else start
@@ -87,12 +119,14 @@ def _axis(work: Span, task: Task, axis: int) -> Axis:
         bounds[2 * place], bounds[2 * place + 1] = max(low, 0) - start, min(high, length) - start
         for tap in range(taps):
             weight = _filter((start + tap - centre + 0.5) * shrink, kind)
+            if kind == codes.CUBIC and not task.settings.antialias:
+                weight = _torch_cubic_at(start + tap, centre, length)
             own[tap] = weight if low <= start + tap < high else 0.0
             total += own[tap]
         for tap in range(taps):
             own[tap] /= total if total != 0 else 1.0
     rest = work + ((8 * taps + 12) * out + 63 & -64)
-    return Axis(corner + first, starts[out - 1] + taps, starts, bounds, weights, taps, rest)
+    return Axis(corner + first, starts[out - 1] + taps, length, starts, bounds, weights, taps, rest)
 
 
 @inlined
@@ -118,27 +152,57 @@ def _read_strip(strip: Span, box: Span, lines: int, count: int, pitch: int, stri
                 strip[x * LANES + line] = box[line * pitch + x * stride]
 
 
+@inlined
+def _filter_line(
+    line: Span, rows: Span, count: int, pitch: int, stride: int, weights: Span, taps: int
+) -> None:
+    """Filter `count` bytes of the source's rows down. Nothing beyond them may be read."""
+    if stride == 1 and count >= LANES:
+        for block in range(0, count, LANES):
+            x = min(block, count - LANES)  # the last block overlaps the one before
+            filter_lanes(line + x, rows + x, pitch, weights, taps)
+    else:
+        for x in range(count):
+            total = 1 << WEIGHT_BITS - 1
+            for tap in range(taps):
+                total += int64(rows[tap * pitch + x * stride]) * weights[tap]
+            line[x] = min(max(total >> WEIGHT_BITS, 0), 255)
+
+
 def resize_levels_kernel(source: Span, target: Span, task: Task) -> None:
     channels, height, width = task.channels, task.out_height, task.out_width
     across = _axis(span(task.work, task.work_bytes, uint8), task, 1)
     down = _axis(across.rest, task, 0)
-    top, tall, left, wide = down.first, down.length, across.first, across.length
     across_weights, down_weights = _fixed_weights(across, width), _fixed_weights(down, height)
+    down_first = _goes_down_first((down.box_length, across.box_length), task.window[2:])
+    down_first &= not task.settings.like_torch
     # Interleaved channels are transposed together, and come apart for free.
     together = channels if task.stride_c == 1 and task.stride_x == channels else 1
+    line_bytes, stride = together * across.length, task.stride_x // together
+    tall = height if down_first else down.length  # the lines that go across
     pitch, lines = width + LANES - 1 & -LANES, min(tall, LANES)
+    strip_bytes, plane_bytes = line_bytes * LANES + 63 & -64, max(tall, LANES) * pitch
     filtered, strip = down.rest, down.rest + BLOCK * LANES
-    middle = strip + (together * wide * LANES + 63 & -64)
-    plane_bytes = max(tall, LANES) * pitch
+    lowered, middle = strip + strip_bytes, strip + 2 * strip_bytes
+    corner = source + (down.first * task.stride_y + across.first * task.stride_x)
     for first in range(0, channels, together):
+        box = corner + first * task.stride_c
         for next_line in range(0, tall, LANES):
             y = min(next_line, tall - lines)  # the last strip overlaps the one before
-            box = source + (
-                first * task.stride_c + (top + y) * task.stride_y + left * task.stride_x
-            )
-            _read_strip(
-                strip, box, lines, together * wide, task.stride_y, task.stride_x // together
-            )
+            rows, row_pitch, row_stride = box + y * task.stride_y, task.stride_y, stride
+            if down_first:
+                for line in range(lines):
+                    _filter_line(
+                        lowered + line * line_bytes,
+                        box + down.starts[y + line] * task.stride_y,
+                        line_bytes,
+                        task.stride_y,
+                        stride,
+                        down_weights + (y + line) * down.taps,
+                        down.taps,
+                    )
+                rows, row_pitch, row_stride = lowered, line_bytes, 1
+            _read_strip(strip, rows, lines, line_bytes, row_pitch, row_stride)
             for own in range(together):
                 for block in range(0, width, BLOCK):
                     for x in range(block, min(block + BLOCK, width)):
@@ -153,9 +217,14 @@ def resize_levels_kernel(source: Span, target: Span, task: Task) -> None:
                         middle + (own * plane_bytes + y * pitch + block), filtered, pitch
                     )
         for own in range(together):
+            plane = middle + own * plane_bytes
             for y in range(height):
                 row = target + ((first + own) * height + y) * width
-                rows = middle + (own * plane_bytes + down.starts[y] * pitch)
+                if down_first:
+                    for x in range(width):
+                        row[x] = plane[y * pitch + x]
+                    continue
+                rows = plane + down.starts[y] * pitch
                 for x in range(0, width, LANES):  # what passes a row's end is overwritten, or slack
                     filter_lanes(row + x, rows + x, pitch, down_weights + y * down.taps, down.taps)
 
@@ -198,18 +267,28 @@ def resize_floats_kernel(source: Span, target: Span, task: Task) -> None:
                 row[x] = encoded(sums[x], target)
 
 
+@inlined
+def _nearest_offsets(offsets: Span, task: Task, axis: int) -> None:
+    """Where each row (0) or column (1) of the task's window lies in the source."""
+    side, out = (task.width, task.out_width) if axis else (task.height, task.out_height)
+    corner, length = clamped_span(task.values[axis], task.values[2 + axis], side)
+    skipped, scale = task.window[axis], length / task.window[2 + axis]
+    position, stride = scale / 2, task.stride_x if axis else task.stride_y
+    for place in range(-skipped, out):
+        nearest = _nearest(task, skipped + place, position, scale, length)
+        offsets[max(place, 0)] = (corner + nearest) * stride
+        position += scale
+
+
 def resize_labels_kernel(source: Span, target: Span, task: Task) -> None:
-    """Takes the label nearest to each pixel's centre."""
-    top, tall = clamped_span(task.values[0], task.values[2], task.height)
-    left, wide = clamped_span(task.values[1], task.values[3], task.width)
+    """Takes the label that a nearest resize would."""
     height, width = task.out_height, task.out_width
-    columns = span(task.work, task.work_bytes // 8, int64)
-    above, before, full_height, full_width = task.window
-    for x in range(width):
-        columns[x] = (left + (2 * (before + x) + 1) * wide // (2 * full_width)) * task.stride_x
+    rows = span(task.work, task.work_bytes // 8, int64)
+    columns = rows + height
+    _nearest_offsets(rows, task, 0)
+    _nearest_offsets(columns, task, 1)
     for channel in range(task.channels):
         for y in range(height):
-            from_y = top + (2 * (above + y) + 1) * tall // (2 * full_height)
-            line = source + (channel * task.stride_c + from_y * task.stride_y)
+            line = source + (channel * task.stride_c + rows[y])
             for x in range(width):
                 target[(channel * height + y) * width + x] = line[columns[x]]

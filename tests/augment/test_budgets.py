@@ -92,7 +92,7 @@ def test_every_variant_fits_a_t4():
     assert len(found["channels_last"]) == len(["draw", "weights", "resize", "schedule", 1, 2])
     assert len(found["crops"]) == len(["draw", "schedule", 1, 2, 3, "draw", "view"])
     launches = [launch for own in found.values() for launch in own]
-    assert len({launch["name"] for launch in launches}) == 8
+    assert len({launch["name"] for launch in launches}) == 9
     for launch in launches:
         assert launch["stack"] == 0, launch
         assert (launch["fits"], launch["fuses"], launch["bf16"]) == (True, False, False), launch
@@ -123,6 +123,16 @@ def test_recipes_keep_their_launches_and_spill_nothing():
     assert (len(found["evaluation"]), len(found["DeiT"])) == (3, 10)
     for launch in (launch for launches in found.values() for launch in launches):
         assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
+
+
+def evaluation_call():
+    yield next(recipe_calls())
+
+
+@pytest.mark.parametrize("arch", [86, 89, 100, 120])
+def test_a_recipe_compiles_for_the_cards_that_most_people_own(arch):
+    launches = compiling(compiled, arch, "evaluation_call")["evaluation"]
+    assert [(launch["fits"], launch["fuses"]) for launch in launches] == [(True, False)] * 3
 
 
 def executed():

@@ -110,7 +110,6 @@ def test_plans_that_do_not_fit():
         (lambda: ua.RandAugment(2, 31), "magnitude must be from 0 to 30"),
         (lambda: ua.RandAugment(fill={torch.Tensor: "grey"}), "fill=.* not supported"),
         (lambda: ua.AutoAugment("mnist"), "policy='mnist'"),
-        (lambda: ua.RandomResizedCrop(8, antialias=False), "antialias=False"),
         (lambda: ua.RandomErasing(value="noise"), "value='noise' is not supported"),
         (lambda: ua.RandomErasing(inplace=True), "inplace=True"),
         (lambda: ua.RandomCrop(8, padding_mode="wrap"), "padding_mode='wrap'"),

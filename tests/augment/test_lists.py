@@ -165,13 +165,7 @@ def test_resize_equals_torchvision_on_pillow(size, interpolation):
     for picture, found in zip(
         pictures, ua.Resize(size[0], interpolation, size[1])(pictures), strict=True
     ):
-        expected = theirs(picture)
-        if interpolation != "nearest":  # across and then down, where Pillow 13 may choose
-            across = picture.resize(
-                (expected.width, picture.height), {"bilinear": 2, "bicubic": 3}[interpolation]
-            )
-            expected = across.resize(expected.size, {"bilinear": 2, "bicubic": 3}[interpolation])
-        assert from_pillow(expected).equal(found)
+        assert from_pillow(theirs(picture)).equal(found)
 
 
 @pytest.mark.parametrize(

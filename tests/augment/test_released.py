@@ -15,6 +15,7 @@ import torch
 from torchvision.transforms import v2
 
 import uniaug_gpu as ua
+from support.earlier_resize import earlier_resize
 from support.images import digest, pattern
 
 STORED = Path(__file__).with_name("version_1")
@@ -84,7 +85,12 @@ def test_seeded_plans(engine, golden, name):
 
 @pytest.mark.parametrize("name", STEPS)
 def test_seeded_outputs_and_masks(path, golden, name):
-    assert outputs(name, path.backend, path.device) == golden["outputs"][name]
+    expected = golden["outputs"][name]
+    if name == "resized":  # only the order of the two directions, and a mask's ties, have changed
+        with earlier_resize():
+            assert outputs(name, "torch", "cpu") == expected
+        expected = outputs(name, "torch", "cpu")
+    assert outputs(name, path.backend, path.device) == expected
 
 
 def unpickled(name, golden):

@@ -21,9 +21,7 @@ def by_pillow(images, plan, size, mode):
     results = []
     for image, (top, left, height, width) in zip(images, boxes(plan), strict=True):
         picture = to_pillow(image).crop((left, top, left + width, top + height))
-        for target in ((size[1], height), size[::-1]):  # Pillow 13 may choose the other order
-            picture = picture.resize(target, Image.Resampling[mode.upper()])
-        results.append(from_pillow(picture))
+        results.append(from_pillow(picture.resize(size[::-1], Image.Resampling[mode.upper()])))
     return torch.stack(results)
 
 

@@ -115,6 +115,8 @@ def test_timm_mixup_and_cutmix():
         {"input_size": 160, "crop_mode": "border", "crop_pct": 1.0},
         {"input_size": (3, 96, 128), "normalize": False},
         {"input_size": (3, 300, 100), "crop_mode": "squash"},
+        {"input_size": 224, "crop_mode": "squash", "interpolation": "bicubic"},
+        {"input_size": 384, "crop_mode": "squash", "crop_pct": 1.0},
         {"input_size": 100, "is_training": True, "no_aug": True, "use_prefetcher": True},
     ],
     ids=str,

@@ -19,6 +19,7 @@ from uniaug_gpu.core.forms import sizes_of
 from uniaug_gpu.core.layout import Node, stage_sizes
 from uniaug_gpu.core.steps import Blur, Erase, Lighting, Mix, Noise, Normalize, Resample, Window
 from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.formulas.resizing import goes_down_first
 
 # (node, images, their (B, slots) ops, their finite (B, slots, 4) float64 values) to new images.
 # That of a `Mix` also gets the partners.
@@ -108,9 +109,9 @@ def filled_outside(images: Tensor, axes: list[maps.Axis], fill: Sequence[float])
     return torch.where(inside, images, per_channel(images, fill))
 
 
-def _filtered_down(images: Tensor, axis: maps.Axis, kind: int) -> Tensor:
+def _filtered_down(images: Tensor, axis: maps.Axis, kind: int, step: Resample) -> Tensor:
     """uint8 has Pillow's 22-bit weights."""
-    places, weights = maps.resize_weights(axis, kind)
+    places, weights = maps.resize_weights(axis, kind, step)
     fixed = images.dtype == torch.uint8
     if fixed:
         weights = np.trunc(weights * (1 << 22) + np.where(weights < 0, -0.5, 0.5))
@@ -125,13 +126,26 @@ def _filtered_down(images: Tensor, axis: maps.Axis, kind: int) -> Tensor:
     return ((total >> 22).clamp(0, 255).byte() if fixed else total).transpose(1, 2)
 
 
+def _resized(images: Tensor, axes: list[maps.Axis], kind: int, step: Resample) -> Tensor:
+    """uint8 is rounded between the two directions, so each image takes them in Pillow's order."""
+    down_first = goes_down_first([own.length for own in axes], [own.resized for own in axes])
+    down_first = down_first[:, 0] & (images.dtype == torch.uint8 and not step.like_torch)
+    results, order = [], np.argsort(down_first, kind="stable")
+    for is_down_first in np.unique(down_first):
+        rows = np.flatnonzero(down_first == is_down_first)
+        down, across = (maps.Axis(*(part[rows] for part in axis)) for axis in axes)
+        own = images if len(rows) == len(images) else images[beside(images, rows)]
+        if is_down_first:
+            own = _filtered_down(own, down, kind, step)
+        own = _filtered_down(own.mT.contiguous(), across, kind, step).mT
+        results.append(own if is_down_first else _filtered_down(own.contiguous(), down, kind, step))
+    return results[0] if len(results) == 1 else torch.cat(results)[beside(images, order.argsort())]
+
+
 def resample(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
-    """Across, then down, as Pillow does it. Floats are not narrowed in between."""
     assert isinstance(node.step, Resample)
-    axes, results = resize_axes(node, values), []
-    for kind in node.step.filters.values():
-        across = _filtered_down(images.mT.contiguous(), axes[1], kind)
-        results.append(_filtered_down(across.mT.contiguous(), axes[0], kind))
+    axes = resize_axes(node, values)
+    results = [_resized(images, axes, kind, node.step) for kind in node.step.filters.values()]
     is_second = beside(images, ops[:, :1, None, None] == codes.BICUBIC_CROP)
     found = torch.where(is_second, results[-1], results[0])
     return filled_outside(found, axes, node.source.stored(node.step.fill))

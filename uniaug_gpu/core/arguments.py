@@ -31,6 +31,11 @@ def one_of(name: str, value: Any, options: tuple[str, ...]) -> str:
     return chosen
 
 
+def is_nearest_exact(given: Any) -> bool:
+    """Whether an interpolation is the one nearest of torch's that samples as Pillow's does."""
+    return bool(getattr(given, "value", given) == "nearest-exact")
+
+
 def interpolation(value: Any, *more: str) -> str:
     options = "nearest", "bilinear", "bicubic", *more
     chosen = getattr(value, "value", value)

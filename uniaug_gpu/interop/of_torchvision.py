@@ -17,6 +17,7 @@ from torch import nn
 from uniaug_gpu import transforms
 from uniaug_gpu.core import arguments, steps
 from uniaug_gpu.core.chains import ChainReader, padded
+from uniaug_gpu.core.layout import segment_text
 from uniaug_gpu.interop.unconverted import Unconverted, is_v2_transform
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.module import Augmentation
@@ -106,8 +107,7 @@ def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
     held, name = vars(theirs), _name(theirs)
     names = [name for name in inspect.signature(ours).parameters if name not in _NOT_THEIRS]
     given = {name: held[name] for name in names if name in held}
-    if given.get("antialias", True) is None:  # which on Pillow images means that it is on
-        given["antialias"] = True
+    given.pop("antialias", None)  # Pillow ignores it: see `_torchs_on_tensors`
     if name == "RandomCrop" and is_v2_transform(theirs) and given["padding"]:
         left, right, top, bottom = given["padding"]  # as v2 stores them
         given["padding"] = [left, top, right, bottom]
@@ -116,13 +116,24 @@ def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
     return given
 
 
-def _scaled_crop(resize: Any, crop: Any) -> transforms.RandomScaledCrop | None:
+def _torchs_on_tensors(ours: Any, theirs: Any) -> nn.Module:
+    """torchvision resizes Pillow images with Pillow, and tensors with torch."""
+    step = getattr(ours, "_step", None)
+    if isinstance(step, steps.Resample) and not arguments.is_nearest_exact(theirs.interpolation):
+        on_tensors = segment_text(
+            [replace(step, like_torch=True, antialias=bool(theirs.antialias))]
+        )
+        ours._declared = replace(Declaration.of(ours._declared), step_on_tensors=on_tensors).text
+    return ours
+
+
+def _scaled_crop(resize: Any, crop: Any) -> nn.Module | None:
     """A random resize and the crop after it as one step, if they are such a pair."""
     if _name(resize) not in _RANDOM_RESIZES or _name(crop) not in _CROPS:
         return None
     held = vars(crop)
     pads = any(held.get("padding") or ()) or held.get("padding_mode", "constant") != "constant"
-    if pads or resize.antialias is False or _is_altered(resize) or _is_altered(crop):
+    if pads or _is_altered(resize) or _is_altered(crop):
         return None
     if _name(resize) == "ScaleJitter":  # it reads its target as (width, height)
         options = {"scale": resize.scale_range, "fit": tuple(resize.target_size)[::-1]}
@@ -130,11 +141,12 @@ def _scaled_crop(resize: Any, crop: Any) -> transforms.RandomScaledCrop | None:
         options = {"short_side": (resize.min_size, resize.max_size)}
     options |= {"interpolation": resize.interpolation, "fill": held.get("fill", 0)}
     try:
-        return transforms.RandomScaledCrop(
+        ours = transforms.RandomScaledCrop(
             crop.size, centred=_name(crop) == "CenterCrop", **options
         )
     except ValueError:  # a filter that we lack
         return None
+    return _torchs_on_tensors(ours, resize)
 
 
 def _holds(modules: list[nn.Module], kind: type) -> bool:
@@ -178,8 +190,9 @@ def _built_in(theirs: Any) -> nn.Module | None:
     name = _name(theirs)
     try:
         if name == "ImageClassification":  # what pretrained weights come with
-            antialias = theirs.antialias is not False
-            resize = transforms.Resize(theirs.resize_size, theirs.interpolation, None, antialias)
+            resize = _torchs_on_tensors(
+                transforms.Resize(theirs.resize_size, theirs.interpolation), theirs
+            )
             crop = transforms.CenterCrop(theirs.crop_size)
             return Compose([resize, crop, transforms.Normalize(theirs.mean, theirs.std)])
         if name == "ToPILImage":
@@ -191,7 +204,9 @@ def _built_in(theirs: Any) -> nn.Module | None:
             if policies != theirs._get_policies(theirs.policy):
                 return AutoAugment(policies, theirs.interpolation, theirs.fill)
         ours = None if name == "Lambda" else getattr(transforms, name, None)
-        return None if ours is None else ours(**_arguments(theirs, ours))
+        return (
+            None if ours is None else _torchs_on_tensors(ours(**_arguments(theirs, ours)), theirs)
+        )
     except (ValueError, TypeError):
         return None
 
@@ -268,7 +283,8 @@ def as_listed(step: Callable[..., Any]) -> nn.Module:
 
 def from_torchvision(transform: Any, *, seed: int | None = None, backend: str = "auto") -> Compose:
     """The same pipeline, with a draw for each image. It gives what the original gives on Pillow
-    images. Steps that cannot be converted run on each image, and print as `PerImage`."""
+    images, and resizes as torch does where the original has tensors. Steps that cannot be converted
+    run on each image, and print as `PerImage`."""
     if not callable(transform):
         raise TypeError(f"from_torchvision needs a transform, got {type(transform).__name__}")
     ours = _converted(transform)

@@ -26,6 +26,7 @@ class Declaration:
     kind: str
     name: str = ""  # for errors
     step: str = ""  # as `segment_text` writes it
+    step_on_tensors: str = ""  # if torchvision does it another way on those
     own_ops: list[str] = field(default_factory=list)  # the names of a policy's `extra_ops`
     weights: list[float] = field(default_factory=list)
     sizes_may_differ: bool = False  # between a choice's branches

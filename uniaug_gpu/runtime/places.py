@@ -119,7 +119,8 @@ def flatten(outline: Outline, image_class: ImageClass) -> tuple[list[Part], Imag
 def _step_place(
     declared: Declaration, module: int, training: bool, image_class: ImageClass
 ) -> Place:
-    (step,) = read_steps(declared.step)
+    is_tensor = image_class.name not in (arguments.PILLOW, arguments.TENSOR_FOR_PILLOW)
+    (step,) = read_steps((is_tensor and declared.step_on_tensors) or declared.step)
     if fill := declared.fills.get(image_class.name):
         step = replace(step, fill=tuple(fill))  # type: ignore[call-arg]
     return Place(declared, module, training, step, image_class)

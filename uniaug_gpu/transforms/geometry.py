@@ -96,15 +96,20 @@ class CenterCrop(Transform):
         super().__init__(step, {"size": step.size}, seed, backend)
 
 
-def filter_fields(sampling: str, antialias: bool | None = True) -> dict[str, Any]:
+def filter_fields(sampling: str, antialias: bool = True) -> dict[str, Any]:
     """The fields of a `Resample` for an interpolation."""
-    if not antialias and sampling != "nearest":
-        raise ValueError(f"antialias={antialias} is not supported: resizing is always antialiased")
     return {
         "cubic": sampling == "bicubic",
         "nearest": sampling == "nearest",
         "either": sampling == "random",
+        "like_torch": not antialias,
+        "antialias": antialias,
     }
+
+
+def _antialias(interpolation: Any, antialias: bool | None) -> dict[str, bool]:
+    """The argument, where it changes anything."""
+    return {} if antialias or arguments.is_nearest_exact(interpolation) else {"antialias": False}
 
 
 class Resize(Transform):
@@ -112,6 +117,7 @@ class Resize(Transform):
 
     `size` is (height, width), or the shorter side, which keeps the aspect. Then `max_size` limits
     the longer side, and a list of images stays a list. With no `size`, it is the longer side.
+    With `antialias=False` it samples as torch's `interpolate` does.
     """
 
     def __init__(
@@ -139,18 +145,18 @@ class Resize(Transform):
                 f"max_size={max_size} needs a size that is one smaller side, got {size}"
             )
         sampling = arguments.interpolation(interpolation)
+        plain = _antialias(interpolation, antialias)
         step = steps.Resize(
             sides if how == EXACT else (sides[0], limit),
             how=how,
-            **filter_fields(sampling, antialias),
+            **filter_fields(sampling, **plain),
         )
-        super().__init__(
-            step, {"size": size, "interpolation": sampling, "max_size": max_size}, seed, backend
-        )
+        shown = {"size": size, "interpolation": sampling, "max_size": max_size, **plain}
+        super().__init__(step, shown, seed, backend)
 
 
 class RandomResizedCrop(Transform):
-    """Resizes a box of random area and aspect to `size`, antialiased.
+    """Resizes a box of random area and aspect to `size`, as `Resize` does.
 
     With `interpolation="random"`, each image draws bilinear or bicubic, as in timm. In `.eval()`
     the box is the largest centred one that has the output's aspect.
@@ -168,17 +174,19 @@ class RandomResizedCrop(Transform):
         backend: str = "auto",
     ) -> None:
         sampling = arguments.interpolation(interpolation, "random")
+        plain = _antialias(interpolation, antialias)
         step = steps.Resample(
             arguments.size("size", size),
             arguments.interval("scale", scale, 0, 1e6),
             arguments.interval("ratio", ratio, 1e-6, 1e6),
-            **filter_fields(sampling, antialias),
+            **filter_fields(sampling, **plain),
         )
         shown = {
             "size": step.size,
             "scale": step.scale,
             "ratio": step.ratio,
             "interpolation": sampling,
+            **plain,
         }
         super().__init__(step, shown, seed, backend)
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uniaug_gpu.core.forms import Size
-from uniaug_gpu.core.steps import Warp
+from uniaug_gpu.core.steps import Resample, Warp
 from uniaug_gpu.kernels.common import codes, matrices
+from uniaug_gpu.kernels.formulas import resizing
 
 
 def whole(values: np.ndarray) -> np.ndarray:
@@ -136,22 +137,45 @@ class Axis(NamedTuple):
         return (self.kept >= 0) & (self.kept < self.resized)
 
 
-def resize_weights(axis: Axis, kind: int) -> tuple[np.ndarray, np.ndarray]:
-    """(taps, B, out) source positions and float64 weights."""
+def nearest_places(axis: Axis, floors: bool) -> np.ndarray:
+    """(B, out) source positions. Pillow adds its way along, and the sums' last bits decide ties."""
     start, length, resized, kept = axis
     scale, kept = length / resized, kept.clip(0, resized - 1)
-    if kind == codes.NEAREST:  # Pillow adds its way along, and the sums' last bits decide ties
-        steps = np.concatenate([scale / 2, np.repeat(scale, kept.max(), 1)], 1)
-        picks = np.take_along_axis(np.add.accumulate(steps, 1), kept, 1).astype(np.int64)
-        return (start + np.minimum(picks, length - 1))[None], np.ones((1, *picks.shape))
-    stretch, cubic = np.maximum(scale, 1), kind == codes.CUBIC
+    if floors:  # as torch does
+        picks = (kept.astype(np.float32) * scale.astype(np.float32)).astype(np.int64)
+        return start + np.minimum(picks, length - 1)
+    steps = np.concatenate([scale / 2, np.repeat(scale, kept.max(), 1)], 1)
+    picks = np.take_along_axis(np.add.accumulate(steps, 1), kept, 1).astype(np.int64)
+    return start + np.minimum(picks, length - 1)
+
+
+def _torch_cubic(distance: np.ndarray) -> np.ndarray:
+    x = np.abs(distance)
+    near, far = resizing.torch_cubic(x)
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
+def resize_weights(axis: Axis, kind: int, step: Resample) -> tuple[np.ndarray, np.ndarray]:
+    """(taps, B, out) source positions and float64 weights."""
+    if kind == codes.NEAREST:
+        return nearest_places(axis, step.floors)[None], np.ones((1, *axis.kept.shape))
+    start, length, resized, kept = axis
+    scale, kept = length / resized, kept.clip(0, resized - 1)
+    stretch, cubic = np.maximum(scale, 1) if step.antialias else 1, kind == codes.CUBIC
     support = stretch * (2 if cubic else 1)
     centre = (kept + 0.5) * scale
     low = (centre - support + 0.5).astype(np.int64).clip(0)
     high = np.minimum((centre + support + 0.5).astype(np.int64), length)
     places = low + np.arange((high - low).max())[:, None, None]
     x = np.abs((places - centre + 0.5) * (1 / stretch))
-    if cubic:
+    if cubic and not step.antialias:  # what lies beyond an edge repeats it
+        distance = places - centre + 0.5
+        weights = _torch_cubic(distance)
+        weights += (places == 0) * (_torch_cubic(distance - 1) + _torch_cubic(distance - 2))
+        weights += (places == length - 1) * (
+            _torch_cubic(distance + 1) + _torch_cubic(distance + 2)
+        )
+    elif cubic:
         far = np.where(x < 2, (((x - 5) * x + 8) * x - 4) * -0.5, 0)
         weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, far)
     else:

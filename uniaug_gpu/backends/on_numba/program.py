@@ -244,6 +244,7 @@ class Program:
         crop = after.step if after and after.step.out_size else None
         cropped = scaled or (isinstance(crop, Window) and crop.mode == codes.CONSTANT)
         how: dict[str, Any] = {"resizes": True, "cropped": cropped, "filter": step.filters[step.op]}
+        how |= {"like_torch": step.like_torch, "antialias": step.antialias}
         self._add(node.result, address, node.slots.start, **how)
         if scaled:
             self._add_crop(node, step.fill, codes.CONSTANT)

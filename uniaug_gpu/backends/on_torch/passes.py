@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import tensor_steps
+from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.on_torch import colour, geometry
 from uniaug_gpu.backends.protocol import Pass
 from uniaug_gpu.backends.tensor_steps import Function, beside, by_op, per_channel
@@ -47,11 +48,9 @@ def _move_labels(
 def _resize_labels(
     node: Node, masks: Tensor, ops: np.ndarray, values: np.ndarray, fill: tuple[int]
 ) -> Tensor:
+    assert isinstance(node.step, Resample)
     axes = tensor_steps.resize_axes(node, values)
-    y, x = (
-        beside(masks, start + (2 * kept.clip(0, out - 1) + 1) * length // (2 * out))
-        for start, length, out, kept in axes
-    )
+    y, x = (beside(masks, maps.nearest_places(axis, node.step.floors)) for axis in axes)
     return tensor_steps.filled_outside(
         tensor_steps.gathered(masks, y[:, :, None], x[:, None, :]), axes, fill
     )

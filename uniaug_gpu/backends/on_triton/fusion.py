@@ -15,7 +15,7 @@ import torch
 
 from uniaug_gpu.backends.protocol import refuse
 from uniaug_gpu.core.forms import Form, Numbers, Size
-from uniaug_gpu.core.layout import Node, stage_numbers
+from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
     Convert,
@@ -176,7 +176,7 @@ class _Group:
             finish=self.finish,
         )
         size = self.size if self.op_slots or self.resize else out.size
-        filters = (*cast(Resample, self.resize.step).filters.values(),) if self.resize else ()
+        resize = cast(Resample, self.resize.step) if self.resize else None
         return Run(
             own,
             self.first,
@@ -185,8 +185,10 @@ class _Group:
             out.size,
             out.dtype,
             self.passes,
-            filters,
+            tuple(resize.filters.values()) if resize else (),
             self.radii,
+            like_torch=resize is not None and resize.like_torch,
+            antialias=resize is None or resize.antialias,
         )
 
 
@@ -205,9 +207,12 @@ def fuse(nodes: tuple[Node, ...]) -> list[tuple[Run, Node | None]]:
     return runs[::-1]
 
 
-def moves(nodes: tuple[Node, ...]) -> tuple[tuple[Move, ...], list[tuple[Move, Reader]]]:
-    """The slots of nodes that move, as the segmentation kernel takes them, and those of warps."""
-    found, warps = [], []
+def moves(
+    nodes: tuple[Node, ...],
+) -> tuple[tuple[Move, ...], list[tuple[Move, Reader]], list[tuple[int, bool]]]:
+    """The slots of nodes that move, as the segmentation kernel takes them, then those of warps and
+    resizes. The last move only gives the result's size."""
+    found, warps, resizes = list[Move](), [], []
     for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
         size = node.source.size or (0, stage)
         match step := node.step:
@@ -217,6 +222,7 @@ def moves(nodes: tuple[Node, ...]) -> tuple[tuple[Move, ...], list[tuple[Move, R
                 continue
             case Resample():
                 kind = recipe.MOVE_SCALED if step.op == codes.SCALED_CROP else recipe.MOVE_RESIZED
+                resizes.append((len(found), step.floors))
             case Window() if step.rule:
                 kind = step.mode
             case Window() | LevelOps():
@@ -224,4 +230,5 @@ def moves(nodes: tuple[Node, ...]) -> tuple[tuple[Move, ...], list[tuple[Move, R
             case _:
                 refuse(node, "triton")
         found += [Move(slot, *size, kind) for slot in node.slots]
-    return tuple(found), warps
+    size = nodes[-1].result.size or (0, sum(map(resizes_each, nodes)))
+    return (*found, Move(0, *size, recipe.MOVE_OP)), warps, resizes

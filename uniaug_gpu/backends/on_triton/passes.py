@@ -137,6 +137,7 @@ def _move_masks(
     nodes: tuple[Node, ...],
     moves: tuple[Move, ...],
     warps: list[tuple[Move, Reader]],
+    resizes: list[tuple[int, bool]],
     ignore: int,
     work: Work,
 ) -> Images:
@@ -158,6 +159,7 @@ def _move_masks(
             (work.ops, work.values),
             _target(out, sizes),
             table,
+            resizes,
             staged,
             ignore,
             warps,

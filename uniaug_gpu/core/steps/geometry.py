@@ -161,7 +161,7 @@ def area_sampler(op: int, chance: float, attempts: int, scale: Numbers, ratio: N
 
 @dataclass(frozen=True)
 class Resample(_Framing):
-    """A separable, antialiased resize of a box of random area and aspect."""
+    """A separable resize of a box of random area and aspect."""
 
     size: Size
     scale: tuple[float, float]
@@ -171,7 +171,15 @@ class Resample(_Framing):
     nearest: bool = False
     either: bool = False  # each image draws bilinear or bicubic
     fill: Numbers = field(default=(0.0,), kw_only=True)  # only a `ScaledCrop` reaches outside
+    # torch always goes across first, and its nearest takes the pixel under a corner, not a centre.
+    like_torch: bool = field(default=False, kw_only=True)
+    antialias: bool = field(default=True, kw_only=True)  # only torch's can do without
     op = codes.RESIZED_CROP
+
+    @property
+    def floors(self) -> bool:
+        """Whether it is torch's nearest, which its masks then take too."""
+        return self.nearest and self.like_torch
 
     @property
     def filters(self) -> dict[int, int]:
@@ -186,7 +194,7 @@ class Resample(_Framing):
         return frozenset(self.filters)
 
     def for_labels(self) -> Step:
-        return replace(self, nearest=True, cubic=False, either=False)
+        return replace(self, nearest=True, cubic=False, either=False, like_torch=self.floors)
 
     def fits_drawn(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return (values[:, 0, :2] + values[:, 0, 2:] <= sizes).all(1)
