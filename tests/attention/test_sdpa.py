@@ -168,3 +168,19 @@ def test_timm_models_give_the_same_logits_and_gradients(
     monkeypatch.setattr(F, "scaled_dot_product_attention", fused)
     torch.testing.assert_close(outcome(model), expected, atol=1e-4, rtol=1e-4)
     assert len(launched) == layers
+
+
+def test_contiguous_inputs_give_an_output_that_can_be_viewed(device, launched):
+    q, k, v = torch.randn(3, 2, 3, 5, 16, device=device)
+    found = fused(q, k, v).view(6, 5, 16)
+    assert len(launched) == 1
+    torch.testing.assert_close(found, TORCHS(q, k, v).view(6, 5, 16), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_model_still_scripts_once_it_is_assigned_over_torchs(monkeypatch):
+    timm = pytest.importorskip("timm")
+    monkeypatch.setattr(F, "scaled_dot_product_attention", ua.scaled_dot_product_attention)
+    model, tokens = timm.layers.Attention(32, 4).eval(), torch.randn(2, 5, 32)
+    assert model.fused_attn
+    torch.testing.assert_close(torch.jit.script(model)(tokens), model(tokens))

@@ -168,11 +168,30 @@ def scaled_dot_product_attention(
     given = query, key, value, attn_mask, dropout_p, is_causal
     if isinstance(query, Tensor) and choice.uses_triton(backend, query.device.type):
         out = _on_kernels(*given, scale, enable_gqa, backend)
-        if out is not None:
-            return out
+        if out is not None:  # torch's follows the query's layout, and callers `view` it
+            return out.contiguous() if query.is_contiguous() else out
     options = {"scale": scale, "enable_gqa": enable_gqa}
     if type(attn_mask).__module__ == "torch.nn.attention.bias":
         # A CausalBias answers only to whichever function now has torch's name.
         named = torch.nn.functional.scaled_dot_product_attention
         return attn_mask.__torch_function__(named, (type(attn_mask),), given, options)  # type: ignore[union-attr]
     return on_torch.scaled_dot_product_attention(*given, scale=scale, enable_gqa=enable_gqa)
+
+
+def _scripted(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """What `torch.jit.script` compiles in its place, since TorchScript cannot run our kernels."""
+    return torch.ops.aten.scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+
+
+scaled_dot_product_attention.__prepare_scriptable__ = lambda: _scripted  # type: ignore[attr-defined]
