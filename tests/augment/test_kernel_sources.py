@@ -13,11 +13,8 @@ from uniaug_gpu.kernels.common import codes, launching
 pytest.importorskip("triton")
 from uniaug_gpu.kernels.augment import affine, tile_ops, warp
 
-WARPS = {
-    kind.op
-    for kind in vars(steps).values()
-    if inspect.isclass(kind) and issubclass(kind, steps.Warp)
-}
+KINDS = [kind for _, kind in inspect.getmembers(steps, inspect.isclass)]
+WARPS = {kind.op for kind in KINDS if steps.Warp in kind.__mro__[1:]}
 
 
 @pytest.mark.parametrize(
@@ -31,7 +28,7 @@ WARPS = {
 )
 def test_a_kernels_last_branch_stands_for_one_op(function, ops, last):
     compared = re.findall(r"op == codes\.(\w+)", inspect.getsource(function.fn))
-    assert set(ops) - {getattr(codes, name) for name in compared} <= {last, codes.IDENTITY}
+    assert set(ops) - {getattr(codes, name) for name in compared} == {last}
 
 
 def binary_key(sources):
