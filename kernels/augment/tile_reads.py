@@ -15,6 +15,7 @@ import triton.language as tl
 from uniaug_gpu.kernels.augment import affine, colour, memory, words
 from uniaug_gpu.kernels.augment.colour import EVEN_BYTES
 from uniaug_gpu.kernels.augment.geometry import row_of, within
+from uniaug_gpu.kernels.common.intrinsics import mirrored
 
 
 @triton.jit
@@ -81,8 +82,8 @@ def shifted(
     r, g, b = out
     inside = words.funnel(tl.where(low, -1, 0), tl.where(high, -1, 0), bits)
     if backward:
-        r, g, b = words.mirrored(r), words.mirrored(g), words.mirrored(b)
-        inside = words.mirrored(inside)
+        r, g, b = mirrored(r), mirrored(g), mirrored(b)
+        inside = mirrored(inside)
     return r, g, b, inside
 
 

@@ -71,8 +71,3 @@ def funnel(low: tl.tensor, high: tl.tensor, bits: tl.tensor) -> tl.tensor:
     """The word that starts `bits` into a pair of words."""
     pair = high.to(tl.int64) << 32 | low.to(tl.uint32, bitcast=True).to(tl.int64)
     return (pair >> bits.to(tl.int64)).to(tl.int32)
-
-
-@triton.jit
-def mirrored(word: tl.tensor) -> tl.tensor:
-    return word << 24 | byte(word, 1) << 16 | byte(word, 2) << 8 | byte(word, 3)

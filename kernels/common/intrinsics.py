@@ -46,6 +46,17 @@ def byte_plus_2_23(word: tl.tensor, LANE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def mirrored(word: tl.tensor) -> tl.tensor:
+    """Its bytes in reverse. Written as shifts, this aborts Triton 3.8's compiler from sm_100 on."""
+    if _INTERPRETED:
+        out = word << 24 | (word & 0xFF00) << 8 | (word >> 8) & 0xFF00 | (word >> 24) & 255
+    else:
+        text: tl.constexpr = "prmt.b32 $0, $1, $1, 0x0123;"
+        out = tl.inline_asm_elementwise(text, "=r,r", [word], tl.int32, True, 1)
+    return out
+
+
+@triton.jit
 def clamped_bytes(above: tl.tensor, high: tl.tensor, low: tl.tensor) -> tl.tensor:
     """above << 16 | high << 8 | low, with the last two limited to 0 to 255."""
     if _INTERPRETED:

@@ -135,6 +135,16 @@ def test_a_recipe_compiles_for_the_cards_that_most_people_own(arch):
     assert [(launch["fits"], launch["fuses"]) for launch in launches] == [(True, False)] * 3
 
 
+def tiled_call():
+    yield "224", dict(main_calls())["224"]
+
+
+def test_the_tiled_kernels_compile_for_blackwell():
+    assert [launch["fits"] for launch in compiling(compiled, 120, "tiled_call")["224"]] == [
+        True
+    ] * 5
+
+
 def executed():
     """For each recipe: a thread's instructions for each value, and a warp's float64 ones."""
     from support.emulator import counting
