@@ -95,9 +95,9 @@ def test_auto_leaves_flash_its_calls(monkeypatch, arch, dtype, tokens, options, 
     pytest.importorskip("triton")
     monkeypatch.setattr(choice, "uses_triton", lambda *_: True)
     monkeypatch.setattr(choice, "_arch", lambda _: arch)
-    monkeypatch.setattr(on_triton, "attend", lambda *_: "ours")
     x = torch.zeros(1, 1, tokens, 32, dtype=dtype)
-    assert isinstance(ua.scaled_dot_product_attention(x, x, x, **options), str) == ours
+    monkeypatch.setattr(on_triton, "attend", lambda *_: x)
+    assert (ua.scaled_dot_product_attention(x, x, x, **options) is x) == ours
 
 
 def test_a_causal_bias_keeps_its_meaning_when_ours_has_torchs_name(device, monkeypatch):
