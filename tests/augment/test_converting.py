@@ -391,10 +391,7 @@ def test_code_for_tensors_runs_before_a_conversion_and_in_our_own_list():
 
 def test_pretrained_weights_keep_their_antialiasing():
     theirs = models.ResNet18_Weights.DEFAULT.transforms(crop_size=6, resize_size=7, antialias=False)
-    ours, level = ua.from_torchvision(theirs), 1 / 255 / min(theirs.std)
-    assert "PerImage" not in repr(ours)
-    # torchvision's v1 rounds once, and we round after each direction, as its v2 does.
-    torch.testing.assert_close(ours(IMAGE), theirs(IMAGE), atol=level + 1e-5, rtol=0)
+    torch.testing.assert_close(ua.from_torchvision(theirs)(IMAGE), theirs(IMAGE))
 
 
 @pytest.mark.parametrize("slow", [v2.JPEG(50), v2.RandomZoomOut(side_range=(2, 2), p=1)], ids=repr)

@@ -190,6 +190,8 @@ def _built_in(theirs: Any) -> nn.Module | None:
     name = _name(theirs)
     try:
         if name == "ImageClassification":  # what pretrained weights come with
+            if theirs.antialias is False:  # it rounds only once, and we would be a level off
+                return None
             resize = _torchs_on_tensors(
                 transforms.Resize(theirs.resize_size, theirs.interpolation), theirs
             )
