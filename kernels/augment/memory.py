@@ -1,4 +1,4 @@
-"""Reading images of any dtype and layout, and the final store that normalises and erases."""
+"""Where images of any dtype and layout lie, and how their values convert."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment.colour import byte, clamp
-from uniaug_gpu.kernels.augment.geometry import whole, within
 from uniaug_gpu.kernels.common import codes, lists
 from uniaug_gpu.kernels.common.intrinsics import byte_plus_2_23
 
@@ -113,8 +112,8 @@ def stored(
     out_ptr: tl.tensor,
     RECIPE: tl.constexpr,
 ) -> tl.tensor:
-    """A word's byte as `store_channel` takes it: the float32 that it is in an image of `DTYPE`,
-    or the level itself if no arithmetic follows."""
+    """A word's byte as `finishing.store_channel` takes it: the float32 that it is in an image of
+    `DTYPE`, or the level itself if no arithmetic follows."""
     if out_ptr.dtype.element_ty == tl.uint8 and not RECIPE.finish.lighting:
         value = byte(word, LANE)
     else:
@@ -127,39 +126,6 @@ def stored(
 
 
 @triton.jit
-def read_finish(plan: tl.tuple, RECIPE: tl.constexpr) -> tl.tuple:
-    """Lighting's three offsets, then each erased box. `plan` points at the finish's slots."""
-    ops_ptr, values_ptr = plan
-    out: tl.tuple = ()
-    for channel in tl.static_range(3):
-        offset = 0.0
-        if RECIPE.finish.lighting:
-            offset = tl.where(tl.load(ops_ptr) == codes.LIGHTING, tl.load(values_ptr + channel), 0)
-        out += (offset,)
-    for slot in tl.static_range(
-        tl.constexpr(RECIPE.finish.lighting), RECIPE.finish.lighting + RECIPE.finish.erases
-    ):
-        box_ptr = values_ptr + slot * codes.VALUES
-        tall, wide = whole(tl.load(box_ptr + 2)), whole(tl.load(box_ptr + 3))
-        tall = tl.where(tl.load(ops_ptr + slot) == codes.ERASE, tl.maximum(tall, 0), 0)
-        out += (whole(tl.load(box_ptr)), whole(tl.load(box_ptr + 1)), tall, tl.maximum(wide, 0))
-    return out
-
-
-@triton.jit
-def of_channel(
-    NUMBERS: tl.constexpr, FIRST: tl.constexpr, CHANNEL: tl.constexpr, RECIPE: tl.constexpr
-) -> tl.tensor:
-    """One channel's float32, of a colour that starts at `FIRST`. A plane picks its own."""
-    number = tl.full([], NUMBERS[FIRST + CHANNEL], tl.float32)
-    for plane in tl.static_range(1, tl.constexpr(RECIPE.planes)):
-        if NUMBERS[FIRST + plane] != NUMBERS[FIRST]:
-            own = tl.full([], NUMBERS[FIRST + plane], tl.float32)
-            number = tl.where(tl.program_id(1) == plane, own, number)
-    return number
-
-
-@triton.jit
 def plane_of(RECIPE: tl.constexpr) -> tl.tensor:
     """The first channel that this program takes."""
     return tl.program_id(1).to(tl.int64) if RECIPE.planes > 1 else 0
@@ -169,59 +135,11 @@ def plane_of(RECIPE: tl.constexpr) -> tl.tensor:
 def result_at(
     out_ptr: tl.tensor, before: tl.tensor, pixels: tl.tensor, RECIPE: tl.constexpr
 ) -> tl.tensor:
-    """Where `store_channel` writes an image that has so many pixels `before` it."""
+    """Where `finishing.store_channel` writes an image that has so many pixels `before` it."""
     out_ptr += RECIPE.channels * RECIPE.planes * before
     if RECIPE.planes > 1:
         out_ptr += plane_of(RECIPE) * (1 if RECIPE.channels_last else pixels)
     return out_ptr
-
-
-@triton.jit
-def store_channel(
-    out_ptr: tl.tensor,
-    value: tl.tensor,
-    place: tl.tuple,
-    finish: tl.tuple,
-    CHANNEL: tl.constexpr,
-    DTYPE: tl.constexpr,
-    RECIPE: tl.constexpr,
-) -> None:
-    """Pad, light, convert, normalise, erase and store an image of `DTYPE`, as float32 or levels.
-
-    `place` is (flat index, x, y, pixels an image, where the last view shows the image).
-    """
-    flat, x, y, pixels, shown = place
-    if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
-        value = tl.where(
-            shown,
-            value,
-            of_channel(tl.constexpr(RECIPE.after.fill), 0, CHANNEL, RECIPE).to(value.dtype),
-        )
-    if RECIPE.finish.lighting:
-        if DTYPE == tl.uint8:
-            value = clamp(value + tl.floor(finish[CHANNEL] * 255.0 + 0.5), 0.0, 255.0)
-        else:
-            value = narrow(value + finish[CHANNEL], DTYPE).to(tl.float32)
-    if RECIPE.finish.factors[1] != 0:
-        value = value * RECIPE.finish.factors[0] + value * RECIPE.finish.factors[1]
-    elif RECIPE.finish.factors[0] != 1:
-        value *= RECIPE.finish.factors[0]
-    if RECIPE.finish.normalize:
-        value *= of_channel(tl.constexpr(RECIPE.finish.scale), 0, CHANNEL, RECIPE)
-        value += of_channel(tl.constexpr(RECIPE.finish.shift), 0, CHANNEL, RECIPE)
-    length: tl.constexpr = RECIPE.planes if RECIPE.planes > 3 else 3  # of a colour
-    for erase in tl.static_range(tl.constexpr(RECIPE.finish.erases)):
-        erased = within(y - finish[3 + 4 * erase], finish[5 + 4 * erase])
-        erased &= within(x - finish[4 + 4 * erase], finish[6 + 4 * erase])
-        fill = of_channel(tl.constexpr(RECIPE.finish.erase_fills), length * erase, CHANNEL, RECIPE)
-        value = tl.where(erased, fill.to(value.dtype), value)
-    if RECIPE.channels_last and RECIPE.planes > 1:
-        out_ptr += RECIPE.planes * flat.to(tl.int64)
-    elif RECIPE.channels_last:
-        out_ptr += RECIPE.channels * flat + CHANNEL
-    else:
-        out_ptr += CHANNEL * pixels + flat
-    tl.store(out_ptr, narrow(value, out_ptr.dtype.element_ty), flat < pixels)
 
 
 def layout_of(images: torch.Tensor) -> int:

@@ -6,9 +6,19 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import affine, colour, geometry, memory, settings, table, traits
+from uniaug_gpu.kernels.augment import (
+    affine,
+    colour,
+    finishing,
+    geometry,
+    memory,
+    settings,
+    table,
+    traits,
+)
 from uniaug_gpu.kernels.augment.colour import byte
 from uniaug_gpu.kernels.augment.recipe import Run
+from uniaug_gpu.kernels.augment.tiling import Source, Target
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import launch_exact
 
@@ -29,7 +39,12 @@ def _luma(image: tl.tensor, CHANNELS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _move(
-    image: tl.tensor, op: tl.tensor, value: tl.tensor, grid: tl.tuple, RECIPE: tl.constexpr
+    image: tl.tensor,
+    op: tl.tensor,
+    value: tl.tensor,
+    grid: tl.tuple,
+    fill: tl.tensor,
+    RECIPE: tl.constexpr,
 ) -> tl.tensor:
     flat, width, height, magic = grid
     x, y = _column_row(flat, width, magic)
@@ -49,7 +64,7 @@ def _move(
         x, y = affine.mapped(matrix, x, y, affine.NEAREST)
         inside = geometry.within(x, width) & geometry.within(y, height)
         moved = tl.gather(image, tl.where(inside, y * width + x, 0), 0)
-    return tl.where(inside, moved, RECIPE.fill)
+    return tl.where(inside, moved, tl.cast(fill, tl.int32))
 
 
 @triton.jit
@@ -94,12 +109,13 @@ def _apply_op(
     value: tl.tensor,
     values_ptr: tl.tensor,
     grid: tl.tuple,
+    fill: tl.tensor,
     RECIPE: tl.constexpr,
 ) -> tl.tensor:
     flat, width, height, magic = grid
     valid = flat < height * width
     if traits.moves(op):
-        image = _move(image, op, value, grid, RECIPE)
+        image = _move(image, op, value, grid, fill, RECIPE)
     elif traits.blends(op):
         base = tl.zeros_like(image)
         if op == codes.SHARPNESS:
@@ -143,6 +159,7 @@ def one_program_kernel(
     index_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
     out_ptr: tl.tensor,
     rows: tl.tensor,
     stride_n: tl.tensor,
@@ -162,6 +179,7 @@ def one_program_kernel(
     slots: tl.tensor,
     first: tl.tensor,
     count: tl.tensor,
+    numbers: tl.tuple,
     SIDE: tl.constexpr,
     LAYOUT: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -198,9 +216,9 @@ def one_program_kernel(
     image = tl.zeros([BLOCK], tl.int32)  # red | green << 8 | blue << 16
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         level = memory.to_level(tl.load(images_ptr + channel * tl.cast(stride_c, tl.int64), inside))
-        if RECIPE.before.crop >= 0:
-            level = tl.where(inside, level, RECIPE.before.fill[channel])
         image |= level << (8 * channel)
+    if RECIPE.before.crop >= 0:
+        image = tl.where(inside, image, tl.cast(numbers.before_levels, tl.int32))
 
     ops_ptr += RECIPE.before.slots
     values_ptr += RECIPE.before.slots * codes.VALUES
@@ -210,7 +228,7 @@ def one_program_kernel(
         next_value = tl.load(values_ptr + codes.VALUES, count > 0, other=0.0)
         if traits.changes(op):
             grid = geometry.unhoisted(flat, count), width, height, magic
-            image = _apply_op(image, op, value, values_ptr, grid, RECIPE)
+            image = _apply_op(image, op, value, values_ptr, grid, numbers.op_levels, RECIPE)
         op, value = next_op, next_value
         ops_ptr += 1
         values_ptr += codes.VALUES
@@ -225,12 +243,14 @@ def one_program_kernel(
         from_x, from_y, shown = geometry.through(after, out_x, out_y, size, RECIPE.after.padding)
         result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
     out_ptr += number * RECIPE.channels * out_pixels
-    finish = memory.read_finish(memory.plan_from(plan, RECIPE.after.slots), RECIPE)
+    drawn = finishing.read(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         stored = memory.stored(result, channel, dtype, out_ptr, RECIPE)
         place = out_flat, out_x, out_y, out_pixels, shown
-        memory.store_channel(out_ptr, stored, place, finish, channel, dtype, RECIPE)
+        finishing.store_channel(
+            out_ptr, stored, place, drawn, numbers, noise_ptr, channel, dtype, RECIPE
+        )
 
 
 def takes(run: Run) -> bool:
@@ -241,12 +261,7 @@ def takes(run: Run) -> bool:
 
 
 def launch(
-    images: torch.Tensor,
-    index: torch.Tensor | None,
-    ops: torch.Tensor,
-    values: torch.Tensor,
-    out: torch.Tensor,
-    run: Run,
+    source: Source, plan: tuple[torch.Tensor, torch.Tensor], target: Target, run: Run
 ) -> None:
     assert run.size is not None
     assert run.out_size is not None
@@ -255,12 +270,12 @@ def launch(
     block, out_block, warps, registers = table.current().one_program(pixels, out_pixels)
     launch_exact(
         one_program_kernel,
-        (out.shape[0],),
-        **memory.source_arguments(images, index),
-        **memory.plan_arguments(ops, values),
-        out_ptr=out,
-        source_height=images.shape[2],
-        source_width=images.shape[3],
+        (target.batch,),
+        **memory.source_arguments(source.images, source.rows),
+        **memory.plan_arguments(*plan),
+        **target.arguments(run),
+        source_height=source.size[0],
+        source_width=source.size[1],
         height=height,
         width=width,
         pixels=pixels,
@@ -273,10 +288,9 @@ def launch(
         first=run.first,
         count=run.op_slots,
         SIDE=settings.compiled_side(run.size) if run.size == run.out_size else 0,
-        LAYOUT=memory.layout_of(images),
+        LAYOUT=source.layout,
         BLOCK=block,
         OUT_BLOCK=out_block,
-        RECIPE=run.recipe,
         warps=warps,
         registers=registers,
     )

@@ -1,8 +1,10 @@
-"""What the Triton kernels are told to do. They take a `Recipe` as a compile-time value.
+"""What the Triton kernels are told to do. They take a `Recipe` as a compile-time value, and its
+`Numbers` as an argument.
 
 A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. A
 resized crop may stand in place of the first two, a warp in place of the ops, or another `Reader` in
-place of the first three. A run's slots follow each other in that order.
+place of the first three. Mixing may finish both of its images before it. A run's slots follow each
+other in that order.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.samplers import offsets
 
 Size = tuple[int, int]
-Colour = tuple[float, ...]  # one for each channel, and at least three
+Colour = tuple[float, ...]  # one for each channel, or one for them all
 
 
 class View(NamedTuple):
@@ -24,7 +26,6 @@ class View(NamedTuple):
     slots: int = 0
     crop: int = -1  # which of the slots is the crop
     padding: int = codes.CONSTANT
-    fill: Colour = (0.0, 0.0, 0.0)  # 8-bit levels before the ops, the image's units after them
 
 
 VIEW, MIX, BLUR, NOISE, WARP = range(5)
@@ -36,15 +37,10 @@ class Reader(NamedTuple):
     kind: int = VIEW
     slots: int = 0
     axis: int = 0  # of a blur's launch
-    erasing: int = codes.FLAT  # otherwise the noise fills a box
-    in_place: bool = False  # of such a box, on the run before's result
-    mean: float = 0.0
-    sigma: float = 1.0
-    clips: bool = False
-    op: int = codes.SKIP  # these four are a warp's
+    clips: bool = False  # of noise
+    op: int = codes.SKIP  # these three are a warp's
     sampling: int = codes.NEAREST
     centre: tuple[float, ...] = ()
-    fill: Colour = ()
 
 
 class Finish(NamedTuple):
@@ -53,10 +49,7 @@ class Finish(NamedTuple):
     lighting: int = 0  # slots: 0 or 1
     factors: tuple[float, float] = (1.0, 0.0)  # of a conversion of levels
     normalize: bool = False
-    scale: Colour = (1.0, 1.0, 1.0)
-    shift: Colour = (0.0, 0.0, 0.0)
-    erases: int = 0
-    erase_fills: tuple[float, ...] = (0.0,)  # a colour for each erase
+    erases: tuple[int, ...] = ()  # what fills each box: `codes.FLAT`, or a kind of noise
 
 
 class Recipe(NamedTuple):
@@ -69,13 +62,38 @@ class Recipe(NamedTuple):
     bilinear: bool = False  # or bicubic
     bicubic: bool = False
     pixel_ops: tuple[int, ...] = ()  # those of `codes.BY_PIXEL` to compile in
-    fill: int = 0  # red | green << 8 | blue << 16
     after: View = View()
     finish: Finish = Finish()
+    early: Finish = Finish()  # of each image, before they are mixed
+
+    def makes_noise(self) -> bool:
+        erases = self.early.erases + self.finish.erases
+        return self.reader.kind == NOISE or any(kind != codes.FLAT for kind in erases)
+
+
+class FinishNumbers(NamedTuple):
+    scale: Colour = (1.0,)
+    shift: Colour = (0.0,)
+    erase_fills: tuple[Colour, ...] = ((0.0,),)
+
+
+class Numbers(NamedTuple):
+    """The user's own constants, so that new ones compile nothing. They are all floats, since Triton
+    has a binary for each kind of integer. Levels are red + 256 * green + 65536 * blue."""
+
+    before_levels: float = 0.0  # the padding of the view before the ops
+    op_levels: float = 0.0  # the fill of the ops that move pixels
+    warp_fill: Colour = (0.0,)
+    after_fill: Colour = (0.0,)
+    noise_mean: float = 0.0
+    noise_sigma: float = 1.0
+    finish: FinishNumbers = FinishNumbers()
+    early: FinishNumbers = FinishNumbers()
 
 
 class Run(NamedTuple):
     recipe: Recipe
+    numbers: Numbers
     first: int  # its first slot in the plan
     op_slots: int  # of 8-bit ops. With none, nothing is rounded and only `after` is used
     size: Size | None  # between the two views. None where each image has its own
@@ -86,6 +104,7 @@ class Run(NamedTuple):
     radii: Size = (0, 0)  # of its blur
     like_torch: bool = False  # these two are its resize's
     antialias: bool = True
+    mixed_dtype: torch.dtype | None = None  # after the early finish
 
 
 class Move(NamedTuple):

@@ -183,8 +183,8 @@ def launch(
         out_width=out_size[1],
         first=run.first,
         count=run.op_slots,
-        BEFORE=run.recipe.before._replace(padding=0, fill=(0, 0, 0)),
-        AFTER=run.recipe.after._replace(padding=0, fill=(0, 0, 0)),
+        BEFORE=run.recipe.before._replace(padding=0),
+        AFTER=run.recipe.after._replace(padding=0),
         BILINEAR=run.recipe.bilinear,
         warps=1,
     )

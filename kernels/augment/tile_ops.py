@@ -36,10 +36,11 @@ def _luma(words: tl.tuple, CHANNELS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def paint(words: tl.tuple, keep: tl.tensor, COLOUR: tl.constexpr) -> tl.tuple:
+def paint(words: tl.tuple, keep: tl.tensor, levels: tl.tensor) -> tl.tuple:
+    """Fill the bytes that are not kept. `levels` has one in each of its three low bytes."""
     out: tl.tuple = ()
     for channel in tl.static_range(3):
-        own = byte(tl.full([], COLOUR, tl.int32), channel) * EVERY_BYTE
+        own = byte(tl.cast(levels, tl.int32), channel) * EVERY_BYTE
         out += ((words[channel] & keep) | (own & ~keep),)
     return out
 
@@ -152,6 +153,7 @@ def apply_op(
     inside: tl.tensor,
     start: tl.tensor,
     frame: tl.tuple,
+    fill: tl.tensor,
     MEASURED: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
@@ -161,7 +163,7 @@ def apply_op(
     leaves out the ops that need statistics.
     """
     if traits.moves(op):
-        words = paint(words, inside, RECIPE.fill)
+        words = paint(words, inside, fill)
     elif traits.switches_bits(op):
         threshold, keep = colour.bit_settings(op, value)
         words = (

@@ -10,7 +10,15 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import affine, geometry, memory, schedule, tile_ops, tile_reads
+from uniaug_gpu.kernels.augment import (
+    affine,
+    finishing,
+    geometry,
+    memory,
+    schedule,
+    tile_ops,
+    tile_reads,
+)
 from uniaug_gpu.kernels.augment.words import in_order, interleave, unpack
 from uniaug_gpu.kernels.common import codes
 
@@ -119,16 +127,14 @@ def _read(
     start: tl.tensor,
     frame: tl.tuple,
     reader: tl.tuple,
+    padding: tl.tensor,
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
     """The tile's three words, and where they came from inside the image."""
     if TILE.first and RECIPE.before.crop >= 0:
         r, g, b, inside = _mapped(source, start, frame, reader, TILE, RECIPE)
-        fill: tl.constexpr = (
-            RECIPE.before.fill[0] | RECIPE.before.fill[1] << 8 | RECIPE.before.fill[2] << 16
-        )
-        r, g, b = tile_ops.paint((r, g, b), inside, fill)
+        r, g, b = tile_ops.paint((r, g, b), inside, padding)
     else:
         op, inside = reader[0], tl.full([TILE.words], 0, tl.int32)
         r, g, b = inside, inside, inside
@@ -186,6 +192,7 @@ def run(
     work: tl.tuple,
     targets: tl.tuple,
     sizes: tl.tuple,
+    numbers: tl.tuple,
     DTYPE: tl.constexpr,
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
@@ -213,14 +220,16 @@ def run(
     frame, pixels = (target, size, window), target[2]
 
     images_ptr += memory.source_row(index_ptr, number, rows) * stride_n
-    scratch_ptr = targets[0] + number * RECIPE.channels * size[2]
-    out_ptr = targets[1] + number * RECIPE.channels * out_size[2]
-    spare_ptr = scratch_ptr + targets[2] if TILE.resized else out_ptr.to(scratch_ptr.dtype)
+    scratch_ptr, out_ptr, spare_offset, noise_ptr = targets
+    scratch_ptr += number * RECIPE.channels * size[2]
+    out_ptr += number * RECIPE.channels * out_size[2]
+    spare_ptr = scratch_ptr + spare_offset if TILE.resized else out_ptr.to(scratch_ptr.dtype)
     if not TILE.first:
         if (changed >= 2) | (not TILE.rereads):
             images_ptr = scratch_ptr if left % 2 == 0 else spare_ptr
     source = images_ptr, (stride_c, stride_y, stride_x), source_size if TILE.first else size
-    words, inside = _read(source, start, frame, (reader, record_ptr, windowed), TILE, RECIPE)
+    reading = reader, record_ptr, windowed
+    words, inside = _read(source, start, frame, reading, numbers.before_levels, TILE, RECIPE)
 
     ops_ptr, values_ptr = memory.plan_from((ops_ptr, values_ptr), number * slots)
     earlier_ptr = record_ptr - schedule.RECORD
@@ -230,7 +239,17 @@ def run(
         next_value = tl.load(values_ptr + after * codes.VALUES, after < end, other=0.0)
         here = geometry.unhoisted(start, after)
         words = tile_ops.apply_op(
-            words, op, value, box_ptr, earlier_ptr, inside, here, frame, not TILE.first, RECIPE
+            words,
+            op,
+            value,
+            box_ptr,
+            earlier_ptr,
+            inside,
+            here,
+            frame,
+            numbers.op_levels,
+            not TILE.first,
+            RECIPE,
         )
         op, value = next_op, next_value
 
@@ -254,9 +273,11 @@ def run(
         )
         place = flat, flat - y * out_size[1], y, out_size[2], shown
         finish_slot = first_op + count + RECIPE.after.slots
-        finish = memory.read_finish(memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE)
+        drawn = finishing.read(memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE.finish)
         for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
             lanes: tl.tuple = ()
             for lane in tl.static_range(4):
                 lanes += (memory.stored(words[channel], lane, DTYPE, out_ptr, RECIPE),)
-            memory.store_channel(out_ptr, in_order(lanes), place, finish, channel, DTYPE, RECIPE)
+            finishing.store_channel(
+                out_ptr, in_order(lanes), place, drawn, numbers, noise_ptr, channel, DTYPE, RECIPE
+            )

@@ -56,6 +56,7 @@ def tiled_kernel(
     values_ptr: tl.tensor,
     work_ptr: tl.tensor,
     scratch_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
     out_ptr: tl.tensor,
     work_stride: tl.tensor,
     source_height: tl.tensor,
@@ -77,6 +78,7 @@ def tiled_kernel(
     tiles: tl.tensor,
     group: tl.tensor,
     step: tl.tensor,
+    numbers: tl.tuple,
     DTYPE: tl.constexpr,
     TILE: tl.constexpr,
     RECIPE: tl.constexpr,
@@ -96,7 +98,7 @@ def tiled_kernel(
     start = (tl.program_id(0) - number * tiles) * (4 * TILE.words)
     images = images_ptr, index_ptr, rows, stride_n, stride_c, stride_y, stride_x
     plan, work = (ops_ptr, values_ptr, slots, first_op), (work_ptr, work_stride, count, step)
-    targets = scratch_ptr, out_ptr, batch.to(tl.int64) * RECIPE.channels * pixels
+    targets = scratch_ptr, out_ptr, batch.to(tl.int64) * RECIPE.channels * pixels, noise_ptr
     if shapes_ptr is not None:
         image, tile = tiling.tile_of(tiles_ptr, tiles)
         if tl.load(work_ptr + image * work_stride + step * schedule.RECORD + schedule.LEFT) < 0:
@@ -108,9 +110,19 @@ def tiled_kernel(
         # A pass takes the earlier images to be of this one's size, so it is told the difference.
         moved = RECIPE.channels * (before - image * shape[2])
         one = source_ptr, index_ptr, rows, 0, strides[0], strides[1], strides[2]
-        places, shapes = (scratch_ptr + moved, out_ptr + moved, 0), (shape, shape, shape)
+        places, shapes = (scratch_ptr + moved, out_ptr + moved, 0, noise_ptr), (shape, shape, shape)
         tile_pass.run(
-            image, tile * (4 * TILE.words), one, plan, work, places, shapes, DTYPE, TILE, RECIPE
+            image,
+            tile * (4 * TILE.words),
+            one,
+            plan,
+            work,
+            places,
+            shapes,
+            numbers,
+            DTYPE,
+            TILE,
+            RECIPE,
         )
     elif TILE.first:
         image = number.to(tl.int64)
@@ -119,12 +131,14 @@ def tiled_kernel(
             passes_left = tl.load(work_ptr + image * work_stride + schedule.LEFT)
             has_tile = start < tl.where(passes_left == 0, out_pixels, pixels)
         if has_tile:
-            tile_pass.run(image, start, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
+            tile_pass.run(
+                image, start, images, plan, work, targets, sizes, numbers, DTYPE, TILE, RECIPE
+            )
     else:
         lane = tl.arange(0, settings.MOST_GROUP)
-        numbers = number * group + lane
-        record_ptr = work_ptr + numbers.to(tl.int64) * work_stride + step * schedule.RECORD
-        left = tl.load(record_ptr + schedule.LEFT, (lane < group) & (numbers < batch), other=-1)
+        grouped = number * group + lane
+        record_ptr = work_ptr + grouped.to(tl.int64) * work_stride + step * schedule.RECORD
+        left = tl.load(record_ptr + schedule.LEFT, (lane < group) & (grouped < batch), other=-1)
         wanted = (left >= 0) & (start < tl.where(left == 0, out_size[2], pixels))
         pending = tl.sum(wanted.to(tl.int32) << lane, 0)
         if pending == 0:
@@ -135,7 +149,9 @@ def tiled_kernel(
                 program = geometry.unhoisted(tl.program_id(0), pending >> n)
                 own = (program // tiles * group + n).to(tl.int64)
                 here = program % tiles * (4 * TILE.words)
-                tile_pass.run(own, here, images, plan, work, targets, sizes, DTYPE, TILE, RECIPE)
+                tile_pass.run(
+                    own, here, images, plan, work, targets, sizes, numbers, DTYPE, TILE, RECIPE
+                )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -219,10 +235,10 @@ def launch(
             **sizes,
             **tiles,
             **memory.plan_arguments(*plan),
+            **target.arguments(run),
             shapes_ptr=target.shapes,
             work_ptr=work,
             scratch_ptr=scratch,
-            out_ptr=out,
             work_stride=work.shape[1],
             first_op=run.first + recipe.before.slots,
             count=run.op_slots,
@@ -231,7 +247,6 @@ def launch(
             step=step,
             DTYPE=memory.DTYPES[dtype],
             TILE=tile,
-            RECIPE=recipe,
             warps=how.warps,
             registers=how.registers,
         )

@@ -13,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from uniaug_gpu.kernels.augment import geometry, memory
+from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.common import lists
 from uniaug_gpu.kernels.common.launching import unrecorded
 
@@ -45,6 +46,16 @@ class Target(NamedTuple):
     out: Tensor  # a batch, or a list's buffer
     sizes: np.ndarray | None = None
     shapes: Tensor | None = None
+    noise: Tensor | None = None  # `noise.table`, if the run makes any
+
+    def arguments(self, run: Run) -> dict[str, Any]:
+        """Those of `finishing.store_channel`."""
+        return {
+            "out_ptr": self.out,
+            "noise_ptr": self.noise,
+            "numbers": run.numbers,
+            "RECIPE": run.recipe,
+        }
 
     @property
     def batch(self) -> int:

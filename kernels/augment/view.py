@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory, recipe, tiling, view_reads, warp
+from uniaug_gpu.kernels.augment import finishing, geometry, memory, recipe, tiling, view_reads, warp
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target
 from uniaug_gpu.kernels.common import lists
@@ -38,6 +38,7 @@ def view_kernel(
     table_ptr: tl.tensor,
     ops_ptr: tl.tensor,
     values_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
     out_ptr: tl.tensor,
     rows: tl.tensor,
     stride_n: tl.tensor,
@@ -61,6 +62,7 @@ def view_kernel(
     batch: tl.tensor,
     back: tl.tensor,
     table_pitch: tl.tensor,
+    numbers: tl.tuple,
     DTYPE: tl.constexpr,
     LAYOUT: tl.constexpr,
     PARTNER_LAYOUT: tl.constexpr,
@@ -74,9 +76,6 @@ def view_kernel(
     number, tile = tiling.tile_of(tiles_ptr, tiles)
     size, before = tiling.shape_of(shapes_ptr, number, (height, width, pixels, magic, shift))
     plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
-    if READER.in_place:
-        if not view_reads.touches_box(plan, tile * BLOCK, size, BLOCK):
-            return
     flat = tile * BLOCK + tl.arange(0, BLOCK)
     y = geometry.row_of(flat, size[3], size[4])
     x = flat - y * size[1]
@@ -87,7 +86,8 @@ def view_kernel(
         source_ptr, strides = memory.located(images, index_ptr, list_ptr, number)
     read, inside = (flat, x, y), flat < size[2]
     whole = tiling.source_size(list_ptr, number, (source_height, source_width))
-    after = memory.plan_from(plan, RECIPE.before.slots + READER.slots)
+    early_slots: tl.constexpr = RECIPE.early.lighting + len(RECIPE.early.erases)
+    after = memory.plan_from(plan, early_slots + RECIPE.before.slots + READER.slots)
     if RECIPE.after.slots:
         view = geometry.window(after, size, whole, RECIPE.after.slots, RECIPE.after.crop)
         source_x, source_y, seen = geometry.through(view, x, y, whole, RECIPE.after.padding)
@@ -96,7 +96,14 @@ def view_kernel(
     if READER.kind == recipe.WARP:
         row_ptr = table_ptr + number * table_pitch
         values = warp.warped(
-            (source[0], strides, whole), row_ptr, plan, read[1], read[2], LAYOUT, RECIPE
+            (source[0], strides, whole),
+            row_ptr,
+            plan,
+            read[1],
+            read[2],
+            numbers.warp_fill,
+            LAYOUT,
+            RECIPE,
         )
     else:
         values = view_reads.pixels_at(source, read, inside, LAYOUT, C)
@@ -112,14 +119,20 @@ def view_kernel(
         )
         partner = memory.located(partners, index_ptr, partner_list_ptr, other.to(tl.int64))
         partner = partner[0] + memory.plane_of(RECIPE) * partner[1][0], partner[1]
-        values = view_reads.mixed(values, partner, plan, read, size, PARTNER_LAYOUT, READER)
+        partner_plan = memory.plan_from((ops_ptr, values_ptr), other.to(tl.int64) * slots + first)
+        early = (flat, x, y, size[2], inside), numbers.early, noise_ptr
+        values = view_reads.finished_early(values, plan, early, DTYPE, RECIPE)
+        mixes = memory.plan_from(plan, early_slots)
+        values = view_reads.mixed(
+            values, partner, partner_plan, mixes, early, size, PARTNER_LAYOUT, RECIPE
+        )
     elif READER.kind == recipe.BLUR:
         weights_ptr = table_ptr + (2 * number + READER.axis) * view_reads.BLUR_ROW
         values = view_reads.blurred(values, source, weights_ptr, read, size, LAYOUT, READER.axis)
     elif READER.kind == recipe.NOISE:
-        values = view_reads.noisy(values, plan, table_ptr, read, size, RECIPE)
+        values = view_reads.noisy(values, plan, noise_ptr, numbers, read, size, RECIPE)
     out_ptr = memory.result_at(out_ptr, before, size[2], RECIPE)
-    finish = memory.read_finish(memory.plan_from(after, RECIPE.after.slots), RECIPE)
+    drawn = finishing.read(memory.plan_from(after, RECIPE.after.slots), RECIPE.finish)
     for channel in tl.static_range(C):
         if DTYPE == tl.uint8:
             value = memory.stored(values[channel].to(tl.int32), 0, DTYPE, out_ptr, RECIPE)
@@ -128,7 +141,9 @@ def view_kernel(
         else:
             value = memory.narrow(values[channel].to(tl.float32), DTYPE).to(tl.float32)
         place = flat, x, y, size[2], inside
-        memory.store_channel(out_ptr, value, place, finish, channel, DTYPE, RECIPE)
+        finishing.store_channel(
+            out_ptr, value, place, drawn, numbers, noise_ptr, channel, DTYPE, RECIPE
+        )
 
 
 def launch(
@@ -157,9 +172,9 @@ def launch(
         **memory.plan_arguments(*plan),
         **target.size_arguments(),
         **tiles,
+        **target.arguments(run),
         shapes_ptr=target.shapes,
         table_ptr=table,
-        out_ptr=target.out,
         source_height=source.size[0],
         source_width=source.size[1],
         first=run.first,
@@ -170,8 +185,7 @@ def launch(
         LAYOUT=source.layout,
         PARTNER_LAYOUT=None if partner is None else partner.layout,
         BLOCK=block,
-        RECIPE=run.recipe,
-        warps=4 if reader.kind == recipe.VIEW else 8,
+        warps=4 if reader.kind in (recipe.VIEW, recipe.MIX) else 8,
         registers=0 if reader.kind == recipe.VIEW else 128,
     )
 
@@ -185,7 +199,8 @@ def launch_warp(
         largest if source.table is None else (source.table, lists.LISTED.height, lists.LISTED_WIDTH)
     )
     warp.launch_matrices(plan, run.first + run.recipe.before.slots, reader, size, table)
-    launch(source, plan, target, run, table=table)
+    centred = run.recipe._replace(reader=reader._replace(centre=()))  # only the matrices need it
+    launch(source, plan, target, run._replace(recipe=centred), table=table)
 
 
 def launch_blur(
@@ -212,7 +227,8 @@ def launch_blur(
     across = run._replace(
         recipe=recipe.Recipe(
             run.recipe.channels, False, run.recipe.planes, reader=reader._replace(axis=1)
-        )
+        ),
+        numbers=recipe.Numbers(),
     )
     launch(source, plan, target._replace(out=between), across, dtype=between.dtype, table=weights)
     launch(Source(between), plan, target, run, dtype=dtype, table=weights)

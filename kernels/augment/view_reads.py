@@ -7,10 +7,11 @@ Each takes and gives a tensor for each channel. Levels come back as int32, and f
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory
+from uniaug_gpu.kernels.augment import finishing, memory
 from uniaug_gpu.kernels.augment.colour import clamp
-from uniaug_gpu.kernels.augment.geometry import whole, within
-from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.augment.geometry import within
+from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.intrinsics import byte_plus_2_23
 
 BLUR_ROW = tl.constexpr(132)  # for one axis: the radius that counts, then weights from the centre
 
@@ -49,18 +50,40 @@ def cut(share: tl.tensor, centre: tl.tensor, side: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def finished_early(
+    values: tl.tuple, plan: tl.tuple, early: tl.tuple, DTYPE: tl.constexpr, RECIPE: tl.constexpr
+) -> tl.tuple:
+    """An image that is to be mixed, in `DTYPE`. `early` is a place, numbers and the noise table, as
+    `finishing` takes them. Only levels have such a finish, and they become floats."""
+    out = values
+    if values[0].dtype != DTYPE:
+        place, numbers, noise_ptr = early
+        drawn = finishing.read(plan, RECIPE.early)
+        out = ()
+        for channel in tl.static_range(len(values)):
+            level = byte_plus_2_23(values[channel].to(tl.int32), 0) - 8388608.0
+            value = finishing.finished(
+                level, place, drawn, numbers, noise_ptr, channel, tl.uint8, RECIPE.early, RECIPE
+            )
+            out += (memory.narrow(value, DTYPE),)
+    return out
+
+
+@triton.jit
 def mixed(
     values: tl.tuple,
     partner: tl.tuple,
+    partner_plan: tl.tuple,
     plan: tl.tuple,
-    read: tl.tuple,
+    early: tl.tuple,
     size: tl.tuple,
     LAYOUT: tl.constexpr,
-    READER: tl.constexpr,
+    RECIPE: tl.constexpr,
 ) -> tl.tuple:
     """The partner is read only where it is used."""
     dtype: tl.constexpr = values[0].dtype
-    for slot in tl.static_range(tl.constexpr(READER.slots)):
+    read = early[0][:3]
+    for slot in tl.static_range(tl.constexpr(RECIPE.reader.slots)):
         op, own_ptr = tl.load(plan[0] + slot), plan[1] + slot * codes.VALUES
         share, valid = clamp(tl.load(own_ptr), 0.0, 1.0), read[0] < size[2]
         if op == codes.CUTMIX:
@@ -68,12 +91,14 @@ def mixed(
             left, wide = cut(share, tl.load(own_ptr + 1), size[1])
             taken = within(read[2] - top, tall) & within(read[1] - left, wide)
             others = pixels_at(partner, read, taken, LAYOUT, len(values))
+            others = finished_early(others, partner_plan, early, dtype, RECIPE)
             out: tl.tuple = ()
             for channel in tl.static_range(len(values)):
                 out += (tl.where(taken, others[channel], values[channel]),)
             values = out
         elif ((op == codes.MIXUP) | (op == codes.BRANCH)) & (share > 0):
             others = pixels_at(partner, read, valid, LAYOUT, len(values))
+            others = finished_early(others, partner_plan, early, dtype, RECIPE)
             out = ()
             for channel in tl.static_range(len(values)):
                 own = values[channel].to(tl.float32) * (1.0 - share)
@@ -165,65 +190,28 @@ def blurred(
 
 
 @triton.jit
-def _deviates(table_ptr: tl.tensor, keys: tl.tuple, places: tl.tensor) -> tl.tensor:
-    """As `noise.deviates`."""
-    bits = ((places + keys[0]) * noise.FIRST).to(tl.uint32, bitcast=True)
-    bits = (bits ^ (bits >> 16) ^ keys[1].to(tl.uint32, bitcast=True)) * noise.SECOND
-    bits = (bits ^ (bits >> 15)) * noise.THIRD
-    bits ^= bits >> 16
-    low, high = (bits & (1 << noise.BITS) - 1).to(tl.int32), (bits >> 32 - noise.BITS).to(tl.int32)
-    return tl.load(table_ptr + low) + tl.load(table_ptr + high)
-
-
-@triton.jit
-def _erased_box(plan: tl.tuple) -> tl.tuple:
-    tall, wide = whole(tl.load(plan[1] + 2)), whole(tl.load(plan[1] + 3))
-    tall = tl.where(tl.load(plan[0]) == codes.ERASE, tl.maximum(tall, 0), 0)
-    return whole(tl.load(plan[1])), whole(tl.load(plan[1] + 1)), tall, tl.maximum(wide, 0)
-
-
-@triton.jit
-def touches_box(plan: tl.tuple, start: tl.tensor, size: tl.tuple, BLOCK: tl.constexpr) -> tl.tensor:
-    top, _, tall, _ = _erased_box(plan)
-    last_row = geometry.row_of(start + BLOCK - 1, size[3], size[4])
-    return (tall > 0) & (last_row >= top) & (geometry.row_of(start, size[3], size[4]) < top + tall)
-
-
-@triton.jit
 def noisy(
     values: tl.tuple,
     plan: tl.tuple,
-    table_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
+    numbers: tl.tuple,
     read: tl.tuple,
     size: tl.tuple,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
-    """Add noise to the image, or fill an erased box with it."""
-    READER: tl.constexpr = RECIPE.reader
-    if READER.erasing:
-        top, left, tall, wide = _erased_box(plan)
-        keys = top * 65536 + left, tall * 65536 + wide
-        changed = within(read[2] - top, tall) & within(read[1] - left, wide)
-    else:
-        keys = (
-            tl.load(plan[1]).to(tl.int32, bitcast=True),
-            tl.load(plan[1] + 1).to(tl.int32, bitcast=True),
-        )
-        changed = tl.load(plan[0]) == codes.NOISE
+    keys = (
+        tl.load(plan[1]).to(tl.int32, bitcast=True),
+        tl.load(plan[1] + 1).to(tl.int32, bitcast=True),
+    )
+    is_drawn = tl.load(plan[0]) == codes.NOISE
     top_value: tl.constexpr = 255 if values[0].dtype == tl.uint8 else 1
     out: tl.tuple = ()
     for channel in tl.static_range(len(values)):
-        own, number = (
-            _widened(values[channel]),
-            tl.cast(memory.plane_of(RECIPE), tl.int32) + channel,
-        )
-        if READER.erasing == codes.BY_CHANNEL:
-            value = _deviates(table_ptr, keys, tl.zeros_like(read[0]) + number)
-        else:
-            value = _deviates(table_ptr, keys, number * size[2] + read[0])
-        if not READER.erasing:
-            value = own + (READER.mean + value * READER.sigma).to(own.dtype)
-            if READER.clips and (values[0].dtype.is_floating() or top_value == 255):
-                value = tl.where(value < 0, 0, tl.where(value > top_value, top_value, value))
-        out += (tl.where(changed, value, own),)
+        clean = _widened(values[channel])
+        places = (tl.cast(memory.plane_of(RECIPE), tl.int32) + channel) * size[2] + read[0]
+        deviates = finishing.deviates(noise_ptr, keys, places, None)
+        value = clean + (deviates * numbers.noise_sigma + numbers.noise_mean).to(clean.dtype)
+        if RECIPE.reader.clips and (values[0].dtype.is_floating() or top_value == 255):
+            value = tl.where(value < 0, 0, tl.where(value > top_value, top_value, value))
+        out += (tl.where(is_drawn, value, clean),)
     return out

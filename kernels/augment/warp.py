@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import geometry, memory
+from uniaug_gpu.kernels.augment import finishing, geometry, memory
 from uniaug_gpu.kernels.augment.affine import cos_sin
 from uniaug_gpu.kernels.augment.colour import clamp
 from uniaug_gpu.kernels.augment.geometry import within
@@ -279,6 +279,7 @@ def warped(
     plan: tl.tuple,
     x: tl.tensor,
     y: tl.tensor,
+    fill: tl.tuple,
     LAYOUT: tl.constexpr,
     RECIPE: tl.constexpr,
 ) -> tl.tuple:
@@ -314,11 +315,7 @@ def warped(
             value = _between(rows, down, dtype.is_floating())
             if dtype == tl.uint8 and READER.sampling == codes.CUBIC:
                 value = tl.minimum(tl.maximum(value, 0.0), 255.0)
-        out += (
-            tl.where(
-                inside, value, memory.of_channel(tl.constexpr(READER.fill), 0, channel, RECIPE)
-            ),
-        )
+        out += (tl.where(inside, value, finishing.of_channel(fill, channel, RECIPE)),)
     return out
 
 
@@ -352,6 +349,6 @@ def launch_matrices(
         size_pitch=size_pitch,
         start=start,
         pitch=table.shape[1],
-        READER=reader._replace(fill=()),
+        READER=reader,
         warps=1,
     )

@@ -14,6 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from uniaug_gpu.kernels.common.files import sources_digest
+from uniaug_gpu.kernels.common.rehearsing import rehearsed_kernels
 
 _KNOWN_LAUNCHERS = "3.6.", "3.7.", "3.8."  # Triton's versions whose private launcher we call
 
@@ -96,6 +97,10 @@ def launch_exact(
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
     fixed = {name: value for name, value in arguments.items() if name not in tensors}
     launch = Launch(kernel, grid, options, **fixed)
+    if (rehearsed := rehearsed_kernels()) is not None:
+        kernel.warmup(grid=grid, **arguments, **options)
+        rehearsed.add(kernel.__name__.removesuffix("_kernel"))
+        return
     launch(**tensors)
     note((launch, tensors))
 

@@ -120,7 +120,7 @@ def recipe_calls():
 
 def test_recipes_keep_their_launches_and_spill_nothing():
     found = compiling(compiled, 75, "recipe_calls")
-    assert (len(found["evaluation"]), len(found["DeiT"])) == (3, 10)
+    assert (len(found["evaluation"]), len(found["DeiT"])) == (3, 9)
     for launch in (launch for launches in found.values() for launch in launches):
         assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
 
@@ -146,16 +146,18 @@ def test_the_tiled_kernels_compile_for_blackwell():
 
 
 def executed():
-    """For each recipe: a thread's instructions for each value, and a warp's float64 ones."""
+    """For each recipe: a thread's instructions for each value, a warp's float64 ones, and its
+    bytes over those that it must move."""
     from support.emulator import counting
     from uniaug_gpu.benchmarks.static import estimates
 
     launches, found = counting.install(75), []
     for recipe in (lambda: recipes.evaluation(ua), deit):
         launches.clear()
-        values = estimates._following(recipe, 6).values
+        ran = estimates._following(recipe, 6)
         counts = estimates._by_unit(sum((own.opcodes for own in launches), Counter()))
-        found.append([32 * counts.total() / values, 32 * counts["float64"] / values])
+        moved = sum(own.bytes_moved for own in launches) / ran.floor
+        found.append([32 * counts.total() / ran.values, 32 * counts["float64"] / ran.values, moved])
     return found
 
 
@@ -163,8 +165,9 @@ def executed():
     not shutil.which("cc") or torch.cuda.is_available(), reason="needs the emulator"
 )
 def test_recipes_keep_their_instructions_and_use_no_float64_for_each_pixel():
-    (evaluation, first), (_, second) = compiling(executed)
+    (evaluation, first, _), (_, second, moved) = compiling(executed)
     assert evaluation <= 55
+    assert moved <= 2.2  # DeiT writes its floats once
     assert max(first, second) < 1  # the resize's weights and each image's matrix
 
 

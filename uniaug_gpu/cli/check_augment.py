@@ -49,7 +49,7 @@ def _recipes(backend: str, device: torch.device) -> Iterator[tuple[str, bool]]:
     images, labels = [photo_crops(1, 3, size)[0] for size in ((70, 90), (110, 75))], torch.arange(2)
     for name, options, mixing, most in (
         ("evaluation", {}, [], 3),
-        ("DeiT", DEIT, [recipes.mixing(ua)], 10),
+        ("DeiT", DEIT, [recipes.mixing(ua)], 9),
     ):
         ours, plain = (
             ua.Compose([ua.create_transform(68, **options), *mixing], seed=0, backend=own)

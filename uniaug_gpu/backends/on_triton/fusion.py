@@ -4,6 +4,9 @@ A run holds, in this order: flips and a crop; 8-bit ops; flips and another crop;
 converting; normalising; erasing. A resized crop may stand in place of the first two, a warp in
 place of the crop and the ops, and mixing, a blur or noise in place of the first three. A node that
 does not fit starts another run.
+
+Mixing takes over the steps that turn 8-bit images into floats just before it, and does them to both
+of its images. So no batch of floats is written only to be read again.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from typing import cast
 import torch
 
 from uniaug_gpu.backends.protocol import refuse
-from uniaug_gpu.core.forms import Form, Numbers, Size
+from uniaug_gpu.core.forms import Colour, Form, Size
 from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
@@ -31,15 +34,37 @@ from uniaug_gpu.core.steps import (
     Window,
 )
 from uniaug_gpu.kernels.augment import recipe
-from uniaug_gpu.kernels.augment.recipe import Finish, Move, Reader, Recipe, Run, View
+from uniaug_gpu.kernels.augment.recipe import (
+    Finish,
+    FinishNumbers,
+    Move,
+    Numbers,
+    Reader,
+    Recipe,
+    Run,
+    View,
+)
 from uniaug_gpu.kernels.common import codes
 
 _VIEW, _OPS, _SECOND_VIEW, _READ, _LIGHT, _CONVERT, _NORMALIZE, _ERASE = range(8)
 _OPEN_PASSES = codes.MEASURES | codes.MOVES | {codes.SHARPNESS}  # see `schedule`
+# With a fill for each of 64 channels, more would not fit in a kernel's arguments.
+_MOST_DEEP_ERASES = 4
 
 
 def _warp_reader(step: Warp) -> Reader:
     return Reader(recipe.WARP, step.slots, op=step.op, centre=step.centre or ())
+
+
+def _colour(colour: Colour) -> Colour:
+    """A program picks its plane's number from them all, unless they are alike."""
+    floats = tuple(map(float, colour))
+    return floats[:1] if len(floats) > 3 and len(set(floats)) == 1 else floats
+
+
+def _levels(form: Form, fill: Colour) -> float:
+    red, green, blue = form.levels(fill)
+    return float(red | green << 8 | blue << 16)
 
 
 @dataclass
@@ -49,7 +74,7 @@ class _Group:
     first: int
     source: Form
     result: Form
-    follows: bool  # another run, whose result is ours to change
+    count: int = 0  # of its nodes
     phase: int = _VIEW
     view: View = field(default_factory=View)  # the one that is being built
     crop: Window | Resample | None = None  # of that view
@@ -61,15 +86,17 @@ class _Group:
     op_slots: int = 0
     passes: int = 1  # if the steps draw for themselves
     size: Size | None = None
-    sampling: tuple[int, Numbers] | None = None
+    sampling: tuple[int, Colour] | None = None
     pixel_ops: frozenset[int] = frozenset()
     finish: Finish = field(default_factory=Finish)
+    early: Finish = field(default_factory=Finish)
+    numbers: Numbers = field(default_factory=Numbers)
+    finish_numbers: FinishNumbers = field(default_factory=FinishNumbers)
+    mixed_dtype: torch.dtype | None = None
 
     def takes(self, step: Step) -> bool:
         listed = self.source.size is None and not self.resize  # its ops take no crop
         match step:
-            case _ if self.reader.in_place:
-                return False
             case LevelOps() if listed and self.crop:
                 return False
             case Window() if listed and self.op_slots and step.rule:
@@ -92,38 +119,44 @@ class _Group:
                 return self.phase < _CONVERT
             case Normalize():
                 return self.phase < _NORMALIZE
-        return isinstance(step, Erase) and not step.noise
+            case Erase():
+                return self.result.channels <= 3 or len(self.finish.erases) < _MOST_DEEP_ERASES
+        return False
 
     def add(self, node: Node) -> None:
         form, self.result = node.source, node.result
+        self.count += 1
         match step := node.step:
             case Resample():
                 self.resize, self.size, self.phase = node, node.result.size, _SECOND_VIEW
                 if step.op == codes.SCALED_CROP:
-                    self.crop, self.view = step, View(1, 0, codes.CONSTANT, form.stored(step.fill))
+                    self.crop, self.view = step, View(1, 0)
+                    self.numbers = self.numbers._replace(after_fill=_colour(form.stored(step.fill)))
             case Warp():
-                self.reader = _warp_reader(step)._replace(
-                    sampling=step.sampling, fill=form.stored(step.fill)
-                )
+                self.reader = _warp_reader(step)._replace(sampling=step.sampling)
+                self.numbers = self.numbers._replace(warp_fill=_colour(form.stored(step.fill)))
                 self.before, self.view, self.phase = self.view, View(), _SECOND_VIEW
             case Mix():
                 self.reader, self.phase = Reader(recipe.MIX, len(node.slots)), _READ
+                self.early, self.finish, self.mixed_dtype = self.finish, Finish(), form.dtype
+                self.numbers = self.numbers._replace(early=self.finish_numbers)
+                self.finish_numbers = FinishNumbers()
             case Blur():
                 self.reader, self.radii, self.phase = Reader(recipe.BLUR, 1), step.radii, _READ
             case Noise():
                 mean, sigma = step.in_units(form)
-                self.reader = Reader(recipe.NOISE, 1, mean=mean, sigma=sigma, clips=step.clips)
-                self.phase = _READ
-            case Erase() if step.noise:
-                self.reader = Reader(recipe.NOISE, 1, erasing=step.noise, in_place=self.follows)
-                self.phase = _READ
+                self.numbers = self.numbers._replace(
+                    noise_mean=float(mean), noise_sigma=float(sigma)
+                )
+                self.reader, self.phase = Reader(recipe.NOISE, 1, clips=step.clips), _READ
             case Convert():
                 self.finish = self.finish._replace(factors=step.factors(form))
                 self.phase = _CONVERT if node.result.dtype == torch.float32 else _NORMALIZE
             case LevelOps():
                 if self.phase == _VIEW:
-                    fill = form.levels(self.crop.fill if self.crop else (0,))
-                    self.before, self.size = self.view._replace(fill=fill), form.size
+                    padding = _levels(form, self.crop.fill if self.crop else (0,))
+                    self.numbers = Numbers(before_levels=padding)
+                    self.before, self.size = self.view, form.size
                 else:
                     self.op_slots += self.view.slots  # flips between two policies run as ops
                     self.passes += self.view.slots
@@ -140,28 +173,31 @@ class _Group:
                         step,
                         None if step.out_size else node,
                     )
-                    self.view = View(place, place, step.mode, form.stored(step.fill))
+                    self.view = View(place, place, step.mode)
+                    self.numbers = self.numbers._replace(after_fill=_colour(form.stored(step.fill)))
                 self.view = self.view._replace(slots=self.view.slots + 1)
                 self.phase = _VIEW if self.phase == _VIEW else _SECOND_VIEW
             case Lighting():
                 self.finish, self.phase = self.finish._replace(lighting=1), _LIGHT
             case Normalize():
                 scale, shift = step.scale_and_shift(form)
-                self.finish = self.finish._replace(normalize=True, scale=scale, shift=shift)
-                self.phase = _NORMALIZE
+                self.finish_numbers = FinishNumbers(_colour(scale), _colour(shift))
+                self.finish, self.phase = self.finish._replace(normalize=True), _NORMALIZE
             case Erase():
-                fills = (self.finish.erase_fills if self.finish.erases else ()) + form.stored(
-                    step.fill
-                )
-                self.finish = self.finish._replace(erases=self.finish.erases + 1, erase_fills=fills)
+                earlier = self.finish_numbers.erase_fills[: len(self.finish.erases)]
+                fills = *earlier, _colour(form.stored(step.fill))
+                self.finish_numbers = self.finish_numbers._replace(erase_fills=fills)
+                self.finish = self.finish._replace(erases=(*self.finish.erases, step.noise))
                 self.phase = _ERASE
             case _:
                 refuse(node, "triton")
 
     def run(self, channels_last: bool) -> Run:
         (sampling, fill), out = self.sampling or (codes.NEAREST, (0.0,)), self.result
-        red, green, blue = self.source.levels(fill)
-        own = Recipe(
+        numbers = self.numbers._replace(
+            op_levels=_levels(self.source, fill), finish=self.finish_numbers
+        )
+        compiled = Recipe(
             channels=out.channels if out.channels == 3 else 1,
             planes=1 if out.channels == 3 else out.channels,
             scaled=self.resize is not None and self.resize.step.op == codes.SCALED_CROP,
@@ -171,14 +207,15 @@ class _Group:
             bilinear=sampling != codes.NEAREST,
             bicubic=sampling == codes.CUBIC,
             pixel_ops=tuple(sorted(self.pixel_ops)),
-            fill=red | green << 8 | blue << 16,
             after=self.view,
             finish=self.finish,
+            early=self.early,
         )
         size = self.size if self.op_slots or self.resize else out.size
         resize = cast(Resample, self.resize.step) if self.resize else None
         return Run(
-            own,
+            compiled,
+            numbers,
             self.first,
             self.op_slots,
             size,
@@ -189,22 +226,44 @@ class _Group:
             self.radii,
             like_torch=resize is not None and resize.like_torch,
             antialias=resize is None or resize.antialias,
+            mixed_dtype=self.mixed_dtype,
         )
+
+
+def _mixing_ahead(nodes: tuple[Node, ...]) -> _Group | None:
+    """A run of the first nodes, if all they do is to make floats of levels and then mix them."""
+    group = _Group(nodes[0].slots.start, nodes[0].source, nodes[0].result)
+    if group.source.dtype != torch.uint8:
+        return None
+    for node in nodes:
+        if type(node.step) is Mix and node.source.dtype.is_floating_point:
+            group.add(node)
+            return group
+        if not (isinstance(node.step, Convert | Normalize | Erase) and group.takes(node.step)):
+            break
+        group.add(node)
+    return None
 
 
 def fuse(nodes: tuple[Node, ...]) -> list[tuple[Run, Node | None]]:
     """Each run, with the node that resizes a list in it. Between two runs the images are planar,
     which every kernel reads fastest."""
     groups: list[_Group] = []
-    for node in nodes:
-        if not (groups and groups[-1].takes(node.step)):
-            groups.append(_Group(node.slots.start, node.source, node.result, bool(groups)))
-        groups[-1].add(node)
-    runs, channels_last = [], nodes[-1].result.channels_last
-    for own in reversed(groups):
-        runs.append((own.run(channels_last), own.resize or own.pad))
-        channels_last &= own.reader.in_place
-    return runs[::-1]
+    taken = 0
+    while taken < len(nodes):
+        node = nodes[taken]
+        if mixing := _mixing_ahead(nodes[taken:]):
+            groups.append(mixing)
+        else:
+            if not (groups and groups[-1].takes(node.step)):
+                groups.append(_Group(node.slots.start, node.source, node.result))
+            groups[-1].add(node)
+        taken = sum(group.count for group in groups)
+    channels_last = nodes[-1].result.channels_last
+    return [
+        (group.run(channels_last and group is groups[-1]), group.resize or group.pad)
+        for group in groups
+    ]
 
 
 def moves(

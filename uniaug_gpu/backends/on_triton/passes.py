@@ -32,6 +32,7 @@ from uniaug_gpu.kernels.augment.tiling import Source, Target, shapes_of
 from uniaug_gpu.kernels.common import noise
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.kernels.common.lists import Listing, uploaded
+from uniaug_gpu.kernels.common.rehearsing import rehearse, rehearsed_kernels
 
 _HERE = contextlib.nullcontext()
 
@@ -65,6 +66,8 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
             first_image=stream.first_image,
             first_slot=stream.first_slot,
         )
+    if rehearsed_kernels() is not None:  # nothing was drawn, and checks on the host may read it
+        ops.zero_()
     return ops, values
 
 
@@ -97,40 +100,50 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
         run.out_dtype,
         run.recipe.channels_last,
     )
-    with _current(work.ops.device):
-        source, sizes = _source(work.images, work.rows), None
-        if source.listing is not None and run.size is None:
-            sizes = stage_sizes([resizing] if resizing else [], source.listing.sizes)[-1]
-        out = work.images if reader.in_place else _new(form, sizes, work.ops)
-        target = _target(out, sizes)
-        if run.filters:
-            resize.launch(source, plan, target, run, sizes)
-        elif reader.kind == recipe.WARP:
-            view.launch_warp(source, plan, target, run)
-        elif reader.kind == recipe.BLUR:
-            view.launch_blur(source, plan, target, run)
-        elif reader.kind == recipe.NOISE:
-            view.launch(
-                source,
-                plan,
-                target,
-                run,
-                table=resident("noise", plan[0].device, noise.table().copy),
-            )
-        elif reader.kind == recipe.MIX:
-            partner, back = (
-                (source, work.frames)
-                if work.partners is None
-                else (_source(work.partners, None), 0)
-            )
-            view.launch(source, plan, target, run, partner=partner, back=back)
-        elif not run.op_slots:
-            view.launch(source, plan, target, run)
-        elif one_program.takes(run):
-            one_program.launch(source.images, source.rows, *plan, target.out, run)
-        else:
-            tiled.launch(source, plan, target, run)
+    source, sizes = _source(work.images, work.rows), None
+    if source.listing is not None and run.size is None:
+        sizes = stage_sizes([resizing] if resizing else [], source.listing.sizes)[-1]
+    out = _new(form, sizes, work.ops)
+    target = _target(out, sizes)
+    if run.recipe.makes_noise():
+        target = target._replace(noise=resident("noise", work.ops.device, noise.table().copy))
+    if run.filters:
+        resize.launch(source, plan, target, run, sizes)
+    elif reader.kind == recipe.WARP:
+        view.launch_warp(source, plan, target, run)
+    elif reader.kind == recipe.BLUR:
+        view.launch_blur(source, plan, target, run)
+    elif reader.kind == recipe.MIX:
+        partner, back = (
+            (source, work.frames) if work.partners is None else (_source(work.partners, None), 0)
+        )
+        view.launch(source, plan, target, run, dtype=run.mixed_dtype, partner=partner, back=back)
+    elif not run.op_slots:
+        view.launch(source, plan, target, run)
+    elif one_program.takes(run):
+        one_program.launch(source, plan, target, run)
+    else:
+        tiled.launch(source, plan, target, run)
     return out
+
+
+class _Runs:
+    """A pass of all the runs, so that its first call can compile them side by side."""
+
+    def __init__(self, nodes: tuple[Node, ...]) -> None:
+        self._runs, self._is_new = fusion.fuse(nodes), True
+
+    def _launch(self, work: Work) -> Images:
+        for run, resizing in self._runs:
+            work = work._replace(images=_run(run, resizing, work), rows=None)
+        return work.images
+
+    def __call__(self, work: Work) -> Images:
+        with _current(work.ops.device):
+            if self._is_new:
+                rehearse(functools.partial(self._launch, work))
+                self._is_new = False
+            return self._launch(work)
 
 
 def _move_masks(
@@ -181,7 +194,7 @@ def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Te
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    return tuple(functools.partial(_run, *run) for run in fusion.fuse(nodes))
+    return (_Runs(nodes),)
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:

@@ -17,6 +17,7 @@ from uniaug_gpu.backends.protocol import Images, Inputs, Job, WithState
 from uniaug_gpu.backends.resident import is_resident
 from uniaug_gpu.kernels.common.launching import Record, recording
 from uniaug_gpu.kernels.common.lists import Listing, uploaded
+from uniaug_gpu.kernels.common.rehearsing import rehearse
 from uniaug_gpu.torch_internals import raw_stream
 
 _ALIGNMENT = 512  # bytes, as torch's allocator keeps
@@ -155,6 +156,7 @@ class Tapes(dict[Hashable, Tape]):
     """One module's tapes."""
 
     takes_batches = only_queues = True
+    _is_new = True
 
     def run(self, key: Hashable, inputs: Inputs, job: Job, with_state: WithState) -> list[Images]:
         listing = Listing.of(inputs.images) if isinstance(inputs.images, list) else None
@@ -165,6 +167,9 @@ class Tapes(dict[Hashable, Tape]):
             return with_state(functools.partial(tape.play, inputs, listing), tape.counts_call)
 
         def recorded(state: Tensor | None) -> list[Images]:
+            if self._is_new:  # here the kernels of draws, masks and labels compile together too
+                rehearse(functools.partial(job, state))
+                self._is_new = False
             with recording() as record:
                 outputs = job(state)
             buffers = _buffers(inputs, listing, state)
