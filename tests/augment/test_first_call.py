@@ -13,7 +13,7 @@ SMALL, LARGE = (torch.zeros(2, 3, side, side, dtype=torch.uint8) for side in (32
 
 
 def binaries_for_constants():
-    """How many binaries there are after each set of constants. 1 and 16 are Triton's special ints."""
+    """The count of binaries after each set of constants. Triton specialises on 1 and 16."""
     from uniaug_gpu.benchmarks.static.offline import capture
 
     counts = []
