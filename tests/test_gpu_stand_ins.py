@@ -20,8 +20,8 @@ from uniaug_gpu.benchmarks.suites import augment
 from uniaug_gpu.experiments.data import streaming
 from uniaug_gpu.experiments.training import Runtime
 from uniaug_gpu.experiments.training.graphs import capturing
-from uniaug_gpu.images import reading
 from uniaug_gpu.kernels.common import devices
+from uniaug_gpu.loading import reading
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 1)
 

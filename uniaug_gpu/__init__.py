@@ -4,12 +4,12 @@ from uniaug_gpu import transforms
 from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.attention.sdpa import scaled_dot_product_attention
 from uniaug_gpu.core.spaces import RANGES, CustomOp
-from uniaug_gpu.images.collating import collate
 from uniaug_gpu.images.lists import ImageList
-from uniaug_gpu.images.reading import read_images
 from uniaug_gpu.inputs.points import visible
 from uniaug_gpu.interop.of_timm import create_transform
 from uniaug_gpu.interop.of_torchvision import from_torchvision
+from uniaug_gpu.loading.collating import collate
+from uniaug_gpu.loading.reading import read_images
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
 from uniaug_gpu.runtime.functional import apply, chosen_backend

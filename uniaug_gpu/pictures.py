@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from uniaug_gpu.images.reading import decoded, file_bytes
+from uniaug_gpu.loading.reading import decoded, file_bytes
 from uniaug_gpu.reference import from_pillow
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from uniaug_gpu.experiments.data.splits import Stored
-from uniaug_gpu.images.reading import decoded, file_bytes
+from uniaug_gpu.loading.reading import decoded, file_bytes
 
 _DRAFT_MARGIN = 4  # JPEG's own quick reduction stops this many times above the wanted side
 _IMAGES_A_TASK = 8

@@ -9,7 +9,8 @@ import numpy as np
 
 from uniaug_gpu.experiments.data.layouts import LAYOUT, Classes, classes_by_split
 from uniaug_gpu.experiments.data.splits import Catalogue, Listing
-from uniaug_gpu.experiments.data.trees import IMAGE_ENDINGS, Tree
+from uniaug_gpu.experiments.data.trees import Tree
+from uniaug_gpu.loading.folders import IMAGE_ENDINGS
 
 
 def files(tree: Tree) -> list[str]:

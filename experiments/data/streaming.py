@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from uniaug_gpu.images.reading import claim, finished, jpeg_decoder, prepared
+from uniaug_gpu.loading.reading import claim, finished, jpeg_decoder, prepared
 
 _BATCHES_AHEAD = 3
 

@@ -12,11 +12,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-# HEIC is listed so that such photos get an error that names them, and are not passed over.
-IMAGE_ENDINGS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
-)
+from uniaug_gpu.loading.folders import is_hidden, walk
+
 ARCHIVE_ENDINGS = (".tar.gz", ".tgz", ".tar", ".zip")
 MOST_ARCHIVE_BYTES = 8 << 30  # an archive is unpacked in memory
 
@@ -52,27 +49,6 @@ class Tree:
         return digest.hexdigest()
 
 
-def _hidden(part: str) -> bool:
-    return part.startswith(".") or part in ("__MACOSX", "@eaDir")
-
-
-def walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The visible files under a folder, links followed. It holds one folder's names at a time."""
-    real = os.path.realpath(folder)
-    if real in above:
-        raise ValueError(f"{folder} is a link to a folder that holds it")
-    for name in sorted(name for name in os.listdir(folder) if not _hidden(name)):
-        path = os.path.join(folder, name)
-        if os.path.isfile(path):
-            yield prefix + name
-        elif os.path.isdir(path):
-            yield from walk(path, f"{prefix}{name}/", (*above, real))
-        elif os.path.islink(path):
-            if not name.lower().endswith(IMAGE_ENDINGS):
-                raise ValueError(f"{path} is a link to {os.readlink(path)}, which is missing")
-            yield prefix + name  # it is listed with the other images that cannot be read
-
-
 def list_files(path: Path) -> Tree:
     """The files under a folder, or one file by itself."""
     if path.is_dir():
@@ -102,7 +78,7 @@ def unpack(tree: Tree, name: str) -> Tree:
         with path.open("rb") if tree.contents is None else io.BytesIO(tree.read(name)) as file:
             for member, content in _members(name, file):
                 parts = [part for part in member.split("/") if part not in ("", ".")]
-                if not any(map(_hidden, parts)):
+                if not any(map(is_hidden, parts)):
                     contents["/".join(parts)] = content
                     size += len(content)
                 if size > MOST_ARCHIVE_BYTES:

@@ -18,9 +18,9 @@ from tqdm.auto import tqdm
 from uniaug_gpu.experiments.data.decoding import decode_each
 from uniaug_gpu.experiments.data.splits import Stored
 from uniaug_gpu.experiments.data.storage import replacing
-from uniaug_gpu.experiments.data.trees import IMAGE_ENDINGS, walk
 from uniaug_gpu.experiments.reports.page import csv_field
 from uniaug_gpu.experiments.training import Runtime, Trained
+from uniaug_gpu.loading.folders import IMAGE_ENDINGS, walk
 
 PathLike = str | os.PathLike[str]
 

@@ -37,7 +37,7 @@ from uniaug_gpu.experiments.training.pipelines import (
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES, Runtime
 from uniaug_gpu.experiments.training.schedule import Schedule
-from uniaug_gpu.images.reading import jpeg_decoder
+from uniaug_gpu.loading.reading import jpeg_decoder
 from uniaug_gpu.models import of_timm
 
 _SCHEDULE = 5  # a stream of the run's seed

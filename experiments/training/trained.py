@@ -17,7 +17,7 @@ from uniaug_gpu.experiments.training.building import load_weights, make_model
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.own_code import Code
 from uniaug_gpu.experiments.training.pipelines import Pipelines, Statistics, stored_side
-from uniaug_gpu.images.reading import as_tensor, in_8_bits
+from uniaug_gpu.images.converting import as_tensor, in_8_bits
 
 
 def _as_rgb(image: Any) -> Any:

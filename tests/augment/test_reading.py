@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps, PngImagePlugin
 
 import uniaug_gpu as ua
-from uniaug_gpu.images import reading
+from uniaug_gpu.loading import reading
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 

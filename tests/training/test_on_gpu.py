@@ -18,7 +18,7 @@ from uniaug_gpu.experiments.training import (
     read_metrics,
     train,
 )
-from uniaug_gpu.images import reading
+from uniaug_gpu.loading import reading
 from uniaug_gpu.pictures import photograph
 
 pytestmark = pytest.mark.gpu

@@ -7,7 +7,7 @@ from PIL import Image
 
 from support.training import encoded, pictures, put
 from uniaug_gpu.experiments.data import streaming
-from uniaug_gpu.images import reading
+from uniaug_gpu.loading import reading
 
 PHOTO = Image.fromarray(pictures(1, 16)[0][0])
 TURNED = Image.Exif()

@@ -16,7 +16,7 @@ from uniaug_gpu.cli.check_augment import pipeline
 from uniaug_gpu.experiments.data.streaming import stream_batches
 from uniaug_gpu.experiments.training import RunConfig, Runtime, read_metrics, train
 from uniaug_gpu.experiments.training.graphs import capturing
-from uniaug_gpu.images.reading import jpeg_decoder
+from uniaug_gpu.loading.reading import jpeg_decoder
 from uniaug_gpu.pictures import photo_crops, read_picture
 from uniaug_gpu.reference import from_pillow, to_pillow
 

@@ -1,1 +1,1 @@
-"""Getting images to a pipeline: reading files, and keeping different sizes together."""
+"""Images in their callers' forms: Pillow images, `tv_tensors`, and lists of different sizes."""

@@ -7,15 +7,38 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from uniaug_gpu.core.forms import MAX_SIDE
-from uniaug_gpu.images.reading import as_tensor, in_8_bits
 
 # For each image, the (256, C) uint8 colours that its values stand for, or None if it has none.
 Palettes = list[Tensor | None]
 _ONE_BAND = ("1", "L", "P", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+def is_16_bit_grey(image: Image.Image) -> bool:
+    """Pillow widens some such files to its 32-bit mode."""
+    if image.mode == "I" and image.format == "TIFF":
+        return getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (16,)
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
+
+
+def in_8_bits(image: Image.Image) -> Image.Image:
+    """As L or RGB, and on white if it is transparent."""
+    if is_16_bit_grey(image):  # Pillow's conversion would clip at 255
+        return Image.fromarray((np.array(image).clip(0) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        raise ValueError("the image has 32-bit values of unknown range; save it with 8 or 16 bits")
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def as_tensor(image: Image.Image) -> Tensor:
+    """(C, H, W), with the channels interleaved."""
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
 
 def in_colour(image: Image.Image) -> Tensor:

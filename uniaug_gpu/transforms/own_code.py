@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.images import converting
-from uniaug_gpu.images.reading import as_tensor
+from uniaug_gpu.images.converting import as_tensor
 from uniaug_gpu.images.tv_classes import TARGETS, plain
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.inputs.images import check_images, stacked_if_alike

@@ -20,6 +20,8 @@ import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
+from uniaug_gpu.images.converting import as_tensor, in_8_bits, is_16_bit_grey
+
 File = str | os.PathLike[str] | bytes | bytearray | memoryview | Tensor
 Images = list[Tensor]
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
@@ -35,30 +37,6 @@ _TURNS = {  # by EXIF's orientation
 _DARK_LEVEL = 16  # of 255, below which all of a 12-bit sensor's values stay in a 16-bit file
 
 
-def _is_16_bit_grey(image: Image.Image) -> bool:
-    """Pillow widens some such files to its 32-bit mode."""
-    if image.mode == "I" and image.format == "TIFF":
-        return getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (16,)
-    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
-
-
-def in_8_bits(image: Image.Image) -> Image.Image:
-    """As L or RGB, and on white if it is transparent."""
-    if _is_16_bit_grey(image):  # Pillow's conversion would clip at 255
-        return Image.fromarray((np.array(image).clip(0) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise ValueError("the image has 32-bit values of unknown range; save it with 8 or 16 bits")
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
-
-
-def as_tensor(image: Image.Image) -> Tensor:
-    """(C, H, W), with the channels interleaved."""
-    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
-
-
 def file_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
         return Path(path).read_bytes()
@@ -68,7 +46,7 @@ def file_bytes(path: str | os.PathLike[str]) -> bytes:
 
 def _has_16_bits(image: Image.Image) -> bool:
     """Of a file that is not loaded yet. Pillow drops the low byte of colours as it loads them."""
-    return _is_16_bit_grey(image) or bool(
+    return is_16_bit_grey(image) or bool(
         re.search(r";16[BLN]|, 65535\)", str([tile[3] for tile in getattr(image, "tile", ())]))
     )
 

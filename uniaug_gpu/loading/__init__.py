@@ -1,0 +1,1 @@
+"""From files to batches: decoding, `collate`, the loader and its cache."""
