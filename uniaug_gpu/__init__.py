@@ -9,6 +9,7 @@ from uniaug_gpu.inputs.points import visible
 from uniaug_gpu.interop.of_timm import create_transform
 from uniaug_gpu.interop.of_torchvision import from_torchvision
 from uniaug_gpu.loading.collating import collate
+from uniaug_gpu.loading.loader import Loader
 from uniaug_gpu.loading.reading import read_images
 from uniaug_gpu.masks import AttentionMask
 from uniaug_gpu.plan import Plan
@@ -22,6 +23,7 @@ __all__ = [
     "AttentionMask",
     "CustomOp",
     "ImageList",
+    "Loader",
     "Plan",
     "apply",
     "chosen_backend",

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from uniaug_gpu.loading.reading import decoded, file_bytes
-from uniaug_gpu.reference import from_pillow
+from uniaug_gpu.loading.decoding import decode
+from uniaug_gpu.loading.files import GREY_OR_RGB, Decoding, content_of
+from uniaug_gpu.reference import from_pillow, to_pillow
 
 
 def photograph() -> Path:
@@ -21,7 +22,7 @@ def photograph() -> Path:
 
 def read_picture(path: Path) -> Image.Image:
     """As `read_images` reads it, but grey if the file is."""
-    return decoded(str(path), file_bytes(path), rgb=False)
+    return to_pillow(decode(str(path), content_of(path), Decoding(GREY_OR_RGB, bits=16)).image)
 
 
 def photo_crops(count: int, channels: int, size: tuple[int, int], seed: int = 0) -> torch.Tensor:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from uniaug_gpu.experiments.training.machine import usable_cores
+from uniaug_gpu.kernels.common.threads import usable_cores
 
 ROW_VERSION = 1
 _PACKAGES = (

@@ -13,6 +13,7 @@ import torch
 
 from uniaug_gpu.benchmarks.harness.rows import Row, case_title, device_name
 from uniaug_gpu.experiments.training.graphs import capturing
+from uniaug_gpu.host_memory import SHARED_POOL
 
 Call = Callable[[int], Any]  # given a running count, with which it rotates its inputs
 _CALLS_A_GRAPH = 16
@@ -120,6 +121,7 @@ class _Timer:
 
 def cpu_peak_bytes(call: Callable[[], Any]) -> int:
     """The most CPU memory that torch holds at once during a call, beyond what it held before."""
+    SHARED_POOL.clear()  # what the library has kept for reuse counts too
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
     events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]  # type: ignore[union-attr]

@@ -22,7 +22,7 @@ from uniaug_gpu.benchmarks.rivals import (
     with_torchvision,
 )
 from uniaug_gpu.benchmarks.rivals.workload import Workload
-from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
+from uniaug_gpu.kernels.common.threads import MOST_WORKERS, usable_cores
 from uniaug_gpu.reference import pillow_batch, to_pillow
 
 _CHECKED = 8  # images that are compared value by value

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness.timing import Unavailable
-from uniaug_gpu.experiments.training.machine import usable_cores
+from uniaug_gpu.kernels.common.threads import usable_cores
 
 PREFETCH = 2
 

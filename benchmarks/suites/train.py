@@ -26,10 +26,10 @@ from uniaug_gpu.experiments.data.subsets import Parts
 from uniaug_gpu.experiments.training import RunConfig, Runtime
 from uniaug_gpu.experiments.training.building import make_policy
 from uniaug_gpu.experiments.training.learner import tuned_convolutions
-from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES
 from uniaug_gpu.experiments.training.session import Session
+from uniaug_gpu.kernels.common.threads import MOST_WORKERS, usable_cores
 from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import to_pillow
 

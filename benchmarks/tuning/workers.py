@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import torch
 
-from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.kernels.common.devices import current_arch, triton_refusal
+from uniaug_gpu.kernels.common.threads import MOST_WORKERS, usable_cores
 
 
 @contextmanager

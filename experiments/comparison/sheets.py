@@ -10,6 +10,7 @@ from PIL import Image
 
 import uniaug_gpu as ua
 from uniaug_gpu.experiments.data import DataSet
+from uniaug_gpu.experiments.data.decoding import BITS
 from uniaug_gpu.experiments.data.subsets import balanced_order
 from uniaug_gpu.experiments.training import RunConfig
 from uniaug_gpu.experiments.training.building import make_policy
@@ -29,7 +30,9 @@ def contact_sheet(config: RunConfig, data: DataSet) -> Image.Image:
     """The classes take turns. Mixing is left out, since it is the same for every policy."""
     train, classes = data.splits["train"], len(data.classes)
     shown = train.take(balanced_order(train.labels, 0, np.flatnonzero(train.lost))[:_IMAGES])
-    images = ua.read_images(shown.images) if shown.streams else torch.from_numpy(shown.images)
+    images = (
+        ua.read_images(shown.images, bits=BITS) if shown.streams else torch.from_numpy(shown.images)
+    )
     plain = replace(config, mixup=0, cutmix=0)
     pipelines = Pipelines(plain, Statistics.of(train), train.streams, classes=classes)
     mean = pipelines.statistics.mean

@@ -1,60 +1,80 @@
-"""Decodes stored images for a data set that is held at one size."""
+"""Decodes stored images as a run sees them, and goes on past those that cannot be read."""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+import functools
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
+from torch import Tensor
 
 from uniaug_gpu.experiments.data.splits import Stored
-from uniaug_gpu.loading.reading import decoded, file_bytes
+from uniaug_gpu.loading.decoding import decode
+from uniaug_gpu.loading.files import Decoding, File, Unreadable, content_of
+from uniaug_gpu.loading.loader import Loader
 
+BITS = 16  # of every 16-bit file
 _DRAFT_MARGIN = 4  # JPEG's own quick reduction stops this many times above the wanted side
-_IMAGES_A_TASK = 8
+_IMAGES_A_WORKER = {"squares": 8, "whole": 2}  # in one batch. Whole photographs are large
 _MOST_LISTED = 1000
 
 
-def decode(stored: Stored, side: int | None = None) -> np.ndarray:
-    """uint8 (3, H, W). With `side`, the largest centred square, resized to that."""
-    where, content = stored
-    if not isinstance(content, np.ndarray):
-        content = file_bytes(where) if content is None else content
-        image = decoded(where, content, least_side=_DRAFT_MARGIN * (side or 0))
-    elif content.shape[:2] == (side, side):
-        return content.transpose(2, 0, 1)
-    else:
-        image = Image.fromarray(content)
-    if side is not None and image.size != (side, side):
-        image = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
-    return np.array(image).transpose(2, 0, 1)
+def square(image: File | np.ndarray, side: int) -> np.ndarray:
+    """uint8 (side, side, 3): the largest centred square, resized."""
+    if not isinstance(image, np.ndarray):
+        decoding = Decoding(bits=BITS, least_side=_DRAFT_MARGIN * side)
+        image = decode("", content_of(image), decoding).image.numpy().transpose(1, 2, 0)
+    if image.shape[:2] == (side, side):
+        return image
+    return np.array(ImageOps.fit(Image.fromarray(image), (side, side), Image.Resampling.BICUBIC))
 
 
-def _attempted(stored: Stored, side: int | None) -> np.ndarray | str:
-    try:
-        return decode(stored, side)
-    except ValueError as error:
-        return str(error)
+class _NotingFaults(Loader):
+    """It keeps each fault for its caller, and does not warn."""
+
+    faults: deque[str]
+
+    def _skip(self, fault: Unreadable) -> None:
+        self.faults.append(str(fault))
 
 
 def decode_each(
-    images: Iterable[Stored], side: int | None, workers: int
-) -> Generator[np.ndarray | str, None, None]:
-    """In order, each image's pixels or why it cannot be read. Threads keep just ahead."""
-    source, threads = iter(images), ThreadPoolExecutor(workers)
-    tasks = iter(lambda: list(itertools.islice(source, _IMAGES_A_TASK if side else 1)), [])
-    begun = (threads.submit(lambda own: [_attempted(s, side) for s in own], t) for t in tasks)
-    try:
-        ahead = deque(itertools.islice(begun, 2 * workers))
-        while ahead:
-            yield from ahead.popleft().result()
-            ahead.extend(itertools.islice(begun, 1))
-    finally:
-        threads.shutdown(cancel_futures=True)
+    images: Iterable[Stored],
+    side: int | None,
+    workers: int,
+    pipeline: Callable[..., Any] | None = None,
+    device: torch.device | str = "cpu",
+) -> Generator[Tensor | str, None, None]:
+    """In order, each image as (3, H, W), or why it cannot be read. `side` makes it a `square`."""
+    samples = (
+        {"image": where if content is None else content, "__key__": where, "row": row}
+        for row, (where, content) in enumerate(images)
+    )
+    loader = _NotingFaults(
+        samples,
+        pipeline,
+        workers * _IMAGES_A_WORKER["squares" if side else "whole"],
+        device=device,
+        threads=workers,
+        seed=0,
+        shard=False,
+        bits=BITS,
+        decode=functools.partial(square, side=side) if side else None,
+    )
+    loader.faults, due = deque(), 0
+    with contextlib.closing(iter(loader)) as batches:
+        for batch in batches:
+            for row, image in zip(batch["row"].tolist(), batch["image"], strict=True):
+                yield from (loader.faults.popleft() for _ in range(due, row))
+                yield image
+                due = row + 1
+    yield from loader.faults
 
 
 def report_unreadable(faults: Sequence[str], skip: bool) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from uniaug_gpu.experiments.data.splits import SPLIT_NAMES
+from uniaug_gpu.loading.folders import SPLIT_NAMES
 
 LAYOUT = "Class folders are CLASS/IMAGE, or train/CLASS/IMAGE beside val and test"
 _NO_CLASSES = {"images", "imgs", "jpegimages", "annotations", "masks", "labels"}

@@ -99,7 +99,7 @@ def _read(
                 if isinstance(image, str):
                     faults[row] = image
                 elif keeps:
-                    images[row - len(faults)] = image
+                    images[row - len(faults)] = image.numpy()
                 bar.update()
             yield name, images[: len(listing.labels) - len(faults)], faults
 

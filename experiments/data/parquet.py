@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from uniaug_gpu.experiments.data.splits import SPLIT_NAMES, Catalogue, Listing, Stored
+from uniaug_gpu.experiments.data.splits import Catalogue, Listing, Stored
 from uniaug_gpu.experiments.data.trees import Tree
+from uniaug_gpu.loading.folders import SPLIT_NAMES
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "fine_label", "labels")

@@ -7,11 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 # Where an image is, and its file's bytes, its (H, W, 3) pixels, or None to read it from there.
 Stored = tuple[str, bytes | np.ndarray | None]
 

@@ -9,15 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from uniaug_gpu.experiments.data.splits import DataSet, Split
+from uniaug_gpu.generators import shuffled
 
 _MOST_HELD_OUT = 5000  # by default; below that, a tenth
 _IMBALANCE = 3  # the largest class over the smallest, from which a run warns
 _HOLD_OUT, _TRAIN = (0, 0), 1  # the streams of `shuffled`
-
-
-def shuffled(count: int, seed: Sequence[int]) -> np.ndarray:
-    """A permutation. It sorts raw bits, the one output that NumPy promises never to change."""
-    return np.argsort(np.random.PCG64(list(seed)).random_raw(count), kind="stable")
 
 
 def _places(labels: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from tqdm.auto import tqdm
 
@@ -36,7 +35,7 @@ class Prediction(NamedTuple):
 
 @torch.no_grad()
 def _classified(trained: Trained, inputs: list[torch.Tensor]) -> Iterator[tuple[str, float]]:
-    shares, labels = trained.model(torch.cat(inputs)).float().softmax(1).max(1)
+    shares, labels = trained.model(torch.stack(inputs)).float().softmax(1).max(1)
     return zip((trained.classes[own] for own in labels.tolist()), shares.tolist(), strict=True)
 
 
@@ -46,17 +45,13 @@ def classify(
     """Decode `count` images as training did, and classify them in order."""
     device, size = next(trained.model.parameters()).device, trained.config.batch_size or 1
 
-    def prepared(image: np.ndarray | str) -> torch.Tensor | str:
-        """One at a time, since a batch of whole photographs would take gigabytes."""
-        if isinstance(image, str):
-            return image
-        return trained.prepare(torch.from_numpy(image)[None].to(device))
-
     named, stored = itertools.tee(images)
     bar = tqdm(desc="classifying", total=count, unit=" images", disable=not progress)
-    decoding = decode_each(stored, trained.side, Runtime().chosen_workers())
+    decoding = decode_each(
+        stored, trained.side, Runtime().chosen_workers(), trained.prepare, device
+    )
     with bar, contextlib.closing(decoding) as decoded:
-        each = zip((path for path, _ in named), map(prepared, decoded), strict=True)
+        each = zip((path for path, _ in named), decoded, strict=True)
         while batch := list(itertools.islice(each, size)):
             inputs = [image for _, image in batch if not isinstance(image, str)]
             found = _classified(trained, inputs) if inputs else iter(())

@@ -13,24 +13,37 @@ from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.experiments.data import Split
-from uniaug_gpu.experiments.data.streaming import stream_batches
-from uniaug_gpu.experiments.data.subsets import shuffled
+from uniaug_gpu.experiments.data.decoding import BITS
 from uniaug_gpu.experiments.training.learner import Batch
 from uniaug_gpu.experiments.training.pipelines import Pipelines
 from uniaug_gpu.experiments.training.ranks import Ranks
+from uniaug_gpu.generators import derived_seed, shuffled
 
 _ORDER, _COPIES = 2, 3  # streams of the run's seed, after those of the subsets
 _BYTES_AT_ONCE = 32 << 20  # of images, when making copies
-
-
-def derived_seed(*numbers: int) -> int:
-    return int(np.random.PCG64(numbers).random_raw()) >> 1
 
 
 def epoch_rows(count: int, seed: int, epoch: int, batch_size: int, ranks: Ranks) -> np.ndarray:
     """This process's (steps, batch_size) rows. Two processes of 64 see what one of 128 would."""
     order, whole = shuffled(count, (_ORDER, seed, epoch)), batch_size * ranks.count
     return order[: count - count % whole].reshape(-1, ranks.count, batch_size)[:, ranks.rank]
+
+
+def _loader(
+    split: Split, pipeline: ua.Compose | None, batch_size: int, workers: int, device: torch.device
+) -> ua.Loader:
+    """For a streamed split in its own order, which is already this process's share."""
+    samples = list(zip(split.images.tolist(), split.labels.tolist(), strict=True))
+    return ua.Loader(
+        samples,
+        pipeline,
+        batch_size,
+        device=device,
+        threads=workers,
+        seed=0,
+        shard=False,
+        bits=BITS,
+    )
 
 
 class ResidentFeed:
@@ -105,10 +118,11 @@ class StreamedFeed:
         self._current: tuple[list[Tensor], Tensor]
 
     def stage(self, rows: np.ndarray, epoch: int) -> Generator[None, None, None]:
-        chosen = self._split.take(rows % len(self._split))
-        labels = torch.from_numpy(chosen.labels).to(self._device)
-        with contextlib.closing(stream_batches(chosen.images, self._device, self._workers)) as read:
-            for current in zip(read, labels, strict=True):
+        """The pipeline runs in `batch`, where the user's code draws from the run's generators."""
+        chosen = self._split.take(rows.ravel() % len(self._split))
+        loader = _loader(chosen, None, rows.shape[1], self._workers, self._device)
+        with contextlib.closing(iter(loader)) as batches:
+            for current in batches:
                 self._current = current
                 yield
 
@@ -131,12 +145,12 @@ class ScoredFeed:
         return torch.from_numpy(self.split.images).contiguous().to(self.device)
 
     def __iter__(self) -> Iterator[Batch]:
-        size, labels = self.batch_size, torch.from_numpy(self.split.labels).to(self.device)
-        parts = [slice(first, first + size) for first in range(0, len(labels), size)]
-        if self.split.streams:
-            paths = (self.split.images[part].tolist() for part in parts)
-            batches: Iterator = stream_batches(paths, self.device, self.workers)
-        else:
-            batches = (self._resident[part] for part in parts)
-        for part, images in zip(parts, batches, strict=True):
-            yield self.pipeline(images), labels[part]
+        if self.split.streams and len(self.split):
+            yield from _loader(
+                self.split, self.pipeline, self.batch_size, self.workers, self.device
+            )
+            return
+        labels = torch.from_numpy(self.split.labels).to(self.device)
+        for first in range(0, len(labels), self.batch_size):
+            part = slice(first, first + self.batch_size)
+            yield self.pipeline(self._resident[part]), labels[part]

@@ -20,13 +20,13 @@ from uniaug_gpu.experiments.data.manifest import write_manifest
 from uniaug_gpu.experiments.data.subsets import divide, warn_of_imbalance
 from uniaug_gpu.experiments.training import building, curves, folder, identity, machine
 from uniaug_gpu.experiments.training.config import RunConfig
-from uniaug_gpu.experiments.training.feeds import derived_seed, epoch_rows
+from uniaug_gpu.experiments.training.feeds import epoch_rows
 from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.experiments.training.learner import tuned_convolutions
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import Runtime
 from uniaug_gpu.experiments.training.session import Session
-from uniaug_gpu.generators import generators_kept
+from uniaug_gpu.generators import derived_seed, generators_kept
 from uniaug_gpu.models import of_timm
 
 STRETCH_STEPS = 1000  # a longer epoch has checkpoints inside it

@@ -1,14 +1,12 @@
-"""The machine: what a result records about it, and how many cores it lends."""
+"""What a result records about the machine."""
 
 from __future__ import annotations
 
-import os
 import platform
 import sys
 
 import torch
 
-MOST_WORKERS = 16
 _MODULES = ("uniaug_gpu", "torch", "triton", "numba", "torchvision", "kornia", "numpy", "PIL")
 
 
@@ -24,8 +22,3 @@ def versions() -> dict[str, str]:
         name: str(sys.modules[name].__version__) for name in _MODULES if sys.modules.get(name)
     }
     return {"python": platform.python_version()} | loaded
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, which in a container are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

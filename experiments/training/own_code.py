@@ -8,13 +8,11 @@ import hashlib
 import importlib
 import inspect
 import os
-import random
 import re
 import sys
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 from torch import nn
 
 _NAME = re.compile(r"(?P<module>.+\.py|\w[\w.]*):(?P<function>\w[\w.]*)")
@@ -118,9 +116,3 @@ class Code(str):
                 f"{setting}={self} may take {' and '.join(offered)}, and needs more: {error}"
             ) from None
         return function(**chosen)
-
-
-def seed_other_generators(seed: int) -> None:
-    """Python's and NumPy's, from which only the user's code draws."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)

@@ -11,8 +11,8 @@ import torch
 
 from uniaug_gpu.backends.select import refusal
 from uniaug_gpu.experiments.training.fields import check_fields
-from uniaug_gpu.experiments.training.machine import MOST_WORKERS, usable_cores
 from uniaug_gpu.kernels.common.devices import triton_refusal
+from uniaug_gpu.kernels.common.threads import MOST_WORKERS, usable_cores
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

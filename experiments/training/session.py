@@ -18,7 +18,6 @@ from uniaug_gpu.experiments.training.feeds import (
     ResidentFeed,
     ScoredFeed,
     StreamedFeed,
-    derived_seed,
 )
 from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.experiments.training.learner import (
@@ -26,7 +25,6 @@ from uniaug_gpu.experiments.training.learner import (
     Learner,
     takes_channels_last,
 )
-from uniaug_gpu.experiments.training.own_code import seed_other_generators
 from uniaug_gpu.experiments.training.pba import PopulationBased
 from uniaug_gpu.experiments.training.pipelines import (
     Pipelines,
@@ -37,7 +35,8 @@ from uniaug_gpu.experiments.training.pipelines import (
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES, Runtime
 from uniaug_gpu.experiments.training.schedule import Schedule
-from uniaug_gpu.loading.reading import jpeg_decoder
+from uniaug_gpu.generators import derived_seed, seed_generators
+from uniaug_gpu.loading.to_gpu import jpeg_decoder
 from uniaug_gpu.models import of_timm
 
 _SCHEDULE = 5  # a stream of the run's seed
@@ -136,12 +135,7 @@ class Session:
         }
 
     def seed(self, seed: int) -> None:
-        """Unlike `torch.manual_seed`, this leaves other GPUs alone."""
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
-        if self.config.family == "own" or self.config.pipeline:
-            seed_other_generators(seed)
+        seed_generators(seed, self.device)
 
     def follow_schedule(self, epoch: int) -> None:
         if isinstance(self._policy, PopulationBased):

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 import uniaug_gpu as ua
+from uniaug_gpu.experiments.data.decoding import BITS
 from uniaug_gpu.experiments.training import folder as run_folder
 from uniaug_gpu.experiments.training.building import load_weights, make_model
 from uniaug_gpu.experiments.training.config import RunConfig
@@ -23,7 +24,8 @@ from uniaug_gpu.images.converting import as_tensor, in_8_bits
 def _as_rgb(image: Any) -> Any:
     """An image or a batch as training reads it: in three channels, and on white."""
     if isinstance(image, (str, os.PathLike, bytes)):
-        return ua.read_images([image if isinstance(image, bytes) else os.path.expanduser(image)])[0]
+        file = image if isinstance(image, bytes) else os.path.expanduser(image)
+        return ua.read_images([file], bits=BITS)[0]
     if isinstance(image, Image.Image):
         return as_tensor(in_8_bits(image).convert("RGB"))
     if not isinstance(image, Tensor):

@@ -21,10 +21,13 @@ def sources_digest(*folders: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the earlier file or the new one, even if the disk fills or the process dies."""
+def write_whole(path: Path, content: bytes | memoryview, drafts: Path | None = None) -> None:
+    """Readers see the earlier file or the new one, even if the disk fills or the process dies.
+
+    It is first written beside its place, or in the folder `drafts` on the same disk.
+    """
     path = path.resolve()  # so that a link stays a link
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.draft"
     try:
         draft.write_bytes(content)
         draft.replace(path)

@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -21,6 +19,7 @@ from numba import float32, float64, int32, int64, types, uint8
 from numba.extending import intrinsic
 
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.threads import helpers
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
 from uniaug_gpu.kernels.cpu.geometry import whole
 from uniaug_gpu.kernels.cpu.memory import Span, span, take_next
@@ -35,8 +34,6 @@ from uniaug_gpu.kernels.cpu.records import (
     Task,
     pack_job,
 )
-
-_MOST_THREADS = 1024
 
 
 @intrinsic
@@ -180,16 +177,6 @@ def start() -> Callable[[Any, int], None]:
     return kind(compiled(driver_kernel, int64, int64))
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    """Plain threads, made as they are needed: Numba's own pool does not survive a fork."""
-    return ThreadPoolExecutor(_MOST_THREADS, "uniaug_gpu")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
 def run(job: Job, threads: int, memory: Any) -> None:
     """Do a job on this thread and `threads - 1` others. `memory` owns all that it points to, and
     the others hold it, in case this one is interrupted."""
@@ -205,7 +192,7 @@ def run(job: Job, threads: int, memory: Any) -> None:
 
     try:
         for thread in range(1, threads):
-            _pool().submit(help_out, thread, memory)
+            helpers().submit(help_out, thread, memory)
     except RuntimeError:  # Python is shutting down, or may start no more threads
         pass
     driver(record, 0)

@@ -26,7 +26,7 @@ class Work(NamedTuple):
     partners: Images | None = None  # for a `Join`
 
 
-# It returns new images in its last node's form. A list comes from `Form.empty_each`.
+# It returns new images in its last node's form. A list is one buffer, as `Form.empty_each` makes.
 Pass = Callable[[Work], Images]
 
 

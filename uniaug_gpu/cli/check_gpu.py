@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 import uniaug_gpu as ua
 from uniaug_gpu.cli.check_augment import pipeline
-from uniaug_gpu.experiments.data.streaming import stream_batches
 from uniaug_gpu.experiments.training import RunConfig, Runtime, read_metrics, train
 from uniaug_gpu.experiments.training.graphs import capturing
-from uniaug_gpu.loading.reading import jpeg_decoder
-from uniaug_gpu.pictures import photo_crops, read_picture
+from uniaug_gpu.loading.to_gpu import jpeg_decoder
+from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import from_pillow, to_pillow
 
 
@@ -65,13 +65,16 @@ def training(device: torch.device) -> Iterator[tuple[str, bool]]:
 
 
 def jpegs(device: torch.device) -> Iterator[tuple[str, bool]]:
-    """The decoders enlarge chroma differently, so they agree within two levels on average."""
-    yield "torchvision decodes JPEGs on the GPU", jpeg_decoder(device) == "nvjpeg"
+    """nvJPEG enlarges chroma in its own way, so it is within two levels on average."""
+    decoder = jpeg_decoder(device)
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{number}.jpg") for number in range(4)]
+        paths = [Path(folder, f"{number}.jpg") for number in range(8)]
         for number, path in enumerate(paths):
             to_pillow(photo_crops(1, 3, (200 + 31 * number, 301))[0]).save(path, quality=95)
-        (found,) = stream_batches([list(map(str, paths))], device, 2)
-        expected = [from_pillow(read_picture(path)).float() for path in paths]
+        found = [image for batch in ua.Loader(paths, None, 2, device=device) for image in batch]
+        expected = [from_pillow(Image.open(path)).float() for path in paths]
     errors = [(own.cpu() - other).abs().mean() for own, other in zip(found, expected, strict=True)]
-    yield "a streamed batch is near Pillow's", bool(max(errors) < 2)
+    if decoder == "nvjpeg":
+        yield "the GPU decodes a loader's JPEGs, and they are near Pillow's", bool(max(errors) < 2)
+    else:
+        yield "the CPU decodes a loader's JPEGs, and they equal Pillow's", bool(max(errors) == 0)

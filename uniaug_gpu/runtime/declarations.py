@@ -53,3 +53,12 @@ def declarations(outline: Outline) -> Iterator[Declaration]:
     yield Declaration.of(text)
     for child in children:
         yield from declarations(child)
+
+
+def holds_user_code(outline: Outline) -> bool:
+    """Whether a call runs anything but the library's own steps."""
+    text, _, _, is_hooked, children = outline
+    declared = Declaration.of(text)
+    if is_hooked or declared.own_ops or declared.kind in (CODE, PER_IMAGE):
+        return True
+    return any(map(holds_user_code, children))

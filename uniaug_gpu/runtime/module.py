@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -49,14 +50,9 @@ class Augmentation(nn.Module):
         self, declared: Declaration, shown: dict[str, Any], seed: int | None, backend: str
     ) -> None:
         super().__init__()
-        state = None
-        if seed is not None:
-            seed = arguments.integer("seed", seed, -(2**63), 2**64 - 1)
-            with torch.inference_mode(False):
-                state = torch.tensor([(seed + 2**63) % 2**64 - 2**63, 0], device="cpu")
-        self.register_buffer("state", state)
+        self.register_buffer("state", None if seed is None else seeds.new_state(seed))
         self.backend = backend
-        self.seed = seed
+        self.seed = None if seed is None else int(seed)
         vars(self).update(shown)
         self._declared = replace(declared, name=type(self).__name__.strip("_")).text
         self._shown = (*shown, "seed")
@@ -103,6 +99,12 @@ class Augmentation(nn.Module):
         if prefix:
             ours = f"{prefix}state", f"{prefix}_extra_state"
             missing_keys[:] = [key for key in missing_keys if key not in ours]
+
+    def _without_seed(self) -> Augmentation:
+        """A copy with the same steps, which a container with a seed can hold."""
+        twin = copy.copy(self)
+        vars(twin)["seed"] = twin._buffers["state"] = None
+        return twin
 
     def extra_repr(self) -> str:
         names = [name for name in self._shown if name != "seed" or self.seed is not None]

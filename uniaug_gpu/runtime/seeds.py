@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from uniaug_gpu.core import arguments
 from uniaug_gpu.torch_internals import in_backward
 
 Result = TypeVar("Result")
@@ -37,6 +38,13 @@ def worker_and_rank() -> tuple[int, int]:
     # The odd multiplier keeps (seed, worker) from meeting (seed + 1, worker + 1).
     salt = (worker.seed * 0x9E3779B97F4A7C15) % 2**63 if worker else 0
     return salt, rank
+
+
+def new_state(seed: int) -> Tensor:
+    """The seed and a count of calls, as int64."""
+    seed = arguments.integer("seed", seed, -(2**63), 2**64 - 1)
+    with torch.inference_mode(False):
+        return torch.tensor([(seed + 2**63) % 2**64 - 2**63, 0], device="cpu")
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
-import sys
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +15,18 @@ from uniaug_gpu.backends.on_numba.program import Program
 from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.core import sizes
 from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan, seed_and_call
-from uniaug_gpu.core.forms import buffer_of
+from uniaug_gpu.core.forms import Form, split
 from uniaug_gpu.core.layout import Node, list_rules
 from uniaug_gpu.core.steps import Mix
+from uniaug_gpu.host_memory import SHARED_POOL
 from uniaug_gpu.kernels.common.launching import note
+from uniaug_gpu.kernels.common.threads import thread_count
 from uniaug_gpu.kernels.cpu import draw as draw_kernel
 from uniaug_gpu.kernels.cpu import driver
 from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, pack_draw, pack_image
 
 _VALUES_A_THREAD = 1 << 17  # below this, waking another thread costs more than it saves
-_HUGE_PAGE = 1 << 21
-_MADV_HUGEPAGE = 14
+_LEAST_REUSED = 4 << 20  # bytes. Smaller results are not worth the pool's few microseconds
 
 
 class Drew(NamedTuple):
@@ -77,17 +76,16 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
     return ops, values
 
 
-@functools.cache
-def _madvise() -> Callable[[int, int, int], int]:
-    kind = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-    return kind(("madvise", ctypes.CDLL(None)))
+def _memory(nbytes: int) -> Tensor:
+    if nbytes < _LEAST_REUSED:
+        return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
+    return SHARED_POOL.empty(nbytes)
 
 
-def _ask_for_huge_pages(out: Tensor) -> None:
-    """As numpy does. Small pages take longer to fault in than the kernels take to fill them."""
-    if sys.platform == "linux":
-        first, end = -(-out.data_ptr() // _HUGE_PAGE), (out.data_ptr() + out.nbytes) // _HUGE_PAGE
-        _madvise()(first * _HUGE_PAGE, (end - first) * _HUGE_PAGE, _MADV_HUGEPAGE)
+def _new_batch(form: Form, count: int) -> Tensor:
+    if count * form.channels * math.prod(form.known_size) * form.dtype.itemsize < _LEAST_REUSED:
+        return form.empty((count,), "cpu")
+    return SHARED_POOL.empty_like(form.empty((count,), "meta"))
 
 
 def _described(images: Images, channels: int) -> tuple[list[Image], bytes, int, bool]:
@@ -136,17 +134,16 @@ class _Run:
             # Each thread has room for the largest image. More than these would only wait for it.
             pixels, most_threads = int(each.sum()), min(batch, int(-(-each.sum() // each.max())))
         if staged is not None and form.size is None:
-            result: Images = form.empty_each(staged[-1], "cpu")
-            out = buffer_of(list(result))
-            starts = np.append(0, staged[-1].prod(1).cumsum()) * form.channels * out.element_size()
+            starts = np.append(0, staged[-1].prod(1).cumsum()) * form.channels * form.dtype.itemsize
+            out = _memory(int(starts[-1])).view(form.dtype)
+            flat_sizes = staged[-1].ravel().tolist()
+            result: Images = split(out, form.channels, flat_sizes, form.channels_last)
         else:
-            result = out = form.empty((batch,), "cpu")
-        if out.nbytes >= 2 * _HUGE_PAGE:
-            _ask_for_huge_pages(out)
+            result = out = _new_batch(form, batch)
         values = max(out.numel(), form.channels * pixels // 4)
-        threads = max(1, min(torch.get_num_threads(), most_threads, values // _VALUES_A_THREAD))
+        threads = max(1, min(thread_count(), most_threads, values // _VALUES_A_THREAD))
         thread_bytes = 2 * image_bytes + work_bytes
-        scratch = torch.empty(threads * thread_bytes, dtype=torch.uint8, device="cpu")
+        scratch = _memory(threads * thread_bytes)
         counter, index = ctypes.c_int64(), None if work.rows is None else work.rows.long()
         job = Job(
             counter=ctypes.addressof(counter),
