@@ -26,8 +26,9 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    emulated = EMULATED and "device" in item.fixturenames
-    if item.get_closest_marker("gpu") and not (HAS_GPU or emulated):
+    is_emulated = EMULATED and "device" in item.fixturenames
+    has_stand_in = "cuda" in item.fixturenames
+    if item.get_closest_marker("gpu") and not (HAS_GPU or is_emulated or has_stand_in):
         pytest.skip("needs a CUDA GPU")
 
 
@@ -55,6 +56,21 @@ def device(request):
     if not EMULATED:
         request.getfixturevalue("traffic")
     return torch.device("cpu")
+
+
+@pytest.fixture
+def cuda(request):
+    """Makes "cuda" a device: the GPU, or with none, `support.stand_in`."""
+    from support import stand_in
+
+    stand_in.forget_choices()
+    if HAS_GPU:
+        yield stand_in.REAL
+    else:
+        request.getfixturevalue("traffic")
+        with stand_in.StandIn(request.getfixturevalue("monkeypatch")) as installed:
+            yield installed
+    stand_in.forget_choices()
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import mmap
 
 import pytest
 import torch
@@ -202,7 +203,7 @@ def test_strided_views(device, view, tokens):
     assert_accurate(run(inputs, allowed), inputs, allowed)
 
 
-@pytest.mark.parametrize("tokens", [17, pytest.param(81, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("tokens", [17, 81])
 def test_a_kept_launch_is_not_reused_for_other_pointers_or_dtypes(device, tokens):
     count = 4 * tokens * 32
     for dtype, offset in [(HALF, 0), (HALF, 0), (HALF, 1), (SINGLE, 0), (HALF, 8)]:
@@ -225,25 +226,34 @@ def test_an_empty_batch(device, backend):
     assert [x.shape for x in found] == [(0, 2, 65, 32)] * 4
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [HALF, BRAIN, SINGLE], ids=str)
-@pytest.mark.parametrize(("side", "size"), [(8, 32), (8, 64), (14, 64), (16, 32), (32, 64)])
-def test_a_full_gpu_is_accurate_and_deterministic(side, size, dtype):
-    mask = ua.AttentionMask.for_grid(side, ["global", "local", "sparse", "band"], device="cuda")
-    shape = 16384 // side**2, 4, side * side + 1, size
-    inputs = packed_inputs(shape, dtype, torch.device("cuda"), sets=1)[0]
+def grids():
+    """The interpreter runs the first. The others take it too long, or are in bfloat16."""
+    sizes = [(8, 32), (8, 64), (14, 64), (16, 32), (32, 64)]
+    for number, ((side, size), dtype) in enumerate(itertools.product(sizes, (HALF, BRAIN, SINGLE))):
+        marks = [pytest.mark.gpu] if number else []
+        yield pytest.param(side, size, dtype, id=f"{side}-{size}-{dtype}", marks=marks)
+
+
+@pytest.mark.parametrize(("side", "size", "dtype"), list(grids()))
+def test_a_full_gpu_is_accurate_and_deterministic(device, side, size, dtype):
+    batch, repeats = (16384 // side**2, 10) if device.type == "cuda" else (1, 1)
+    mask = ua.AttentionMask.for_grid(side, ["global", "local", "sparse", "band"], device=device)
+    inputs = packed_inputs((batch, 4, side * side + 1, size), dtype, device, sets=1)[0]
     first = run(inputs, mask)
     assert_accurate(first, inputs, mask.allowed)
-    for _ in range(10):
+    for _ in range(repeats):
         assert all(map(torch.equal, first, run(inputs, mask)))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [65, 129])
-def test_offsets_beyond_32_bits(tokens):
-    if torch.cuda.mem_get_info()[0] < 8 << 30:
-        pytest.skip("needs 8 GiB of free GPU memory")
+def test_offsets_beyond_32_bits(device, tokens):
     stride = (2**31 // (tokens - 1) + 64) // 64 * 64
-    storage = torch.empty(stride * tokens, dtype=HALF, device="cuda")
+    if device.type == "cpu":  # pages that are never touched cost nothing
+        pages = mmap.mmap(-1, stride * tokens * HALF.itemsize, flags=mmap.MAP_PRIVATE)
+        storage = torch.frombuffer(pages, dtype=HALF)
+    elif torch.cuda.mem_get_info()[0] < 8 << 30:
+        pytest.skip("needs 8 GiB of free GPU memory")
+    else:
+        storage = torch.empty(stride * tokens, dtype=HALF, device=device)
     inputs = storage.as_strided((4, 1, 1, tokens, 32), (32, 0, 0, stride, 1)).normal_().unbind()
     assert_accurate(run(inputs), [x.contiguous() for x in inputs])

@@ -133,8 +133,10 @@ def test_dropout_repeats_under_checkpointing_and_compiles(device):
 
 
 @pytest.mark.gpu
-def test_a_graph_draws_dropout_anew_and_gradients_repeat():
-    inputs = [*random_inputs((64, 4, 90, 32), HALF, "cuda"), torch.randn(4, 90, 90).cuda().half()]
+def test_a_graph_draws_dropout_anew_and_gradients_repeat(cuda):
+    batch, heads = (64, 4) if cuda.is_real else (1, 1)
+    inputs = random_inputs((batch, heads, 90, 32), HALF, "cuda")
+    inputs.append(torch.randn(heads, 90, 90).cuda().half())
 
     def attend(q, k, v, bias):
         return ua.masked_attention(q, k, v, bias=bias, dropout_p=0.1, backend="triton")

@@ -147,9 +147,10 @@ def test_no_host_sync():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [65, 197])
-def test_cuda_graphs_see_new_inputs_and_masks(tokens):
-    inputs = random_inputs((4, 2, tokens, 32), torch.half, "cuda")
-    allowed = torch.rand(4, 1, tokens, tokens, device="cuda") < 0.5
+def test_cuda_graphs_see_new_inputs_and_masks(cuda, tokens):
+    batch, heads = (4, 2) if cuda.is_real else (1, 1)
+    inputs = random_inputs((batch, heads, tokens, 32), torch.half, "cuda")
+    allowed = torch.rand(batch, 1, tokens, tokens, device="cuda") < 0.5
     attend = functools.partial(ua.masked_attention, mask=allowed)
     results(attend, inputs)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

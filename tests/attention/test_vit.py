@@ -93,7 +93,8 @@ def test_the_projections_gradient_is_not_copied(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["vit-64", "vit-128"])
-def test_on_cuda_attention_is_the_kernel(name):
+def test_on_cuda_attention_is_the_kernel(cuda, name):
+    cuda.runs_kernels = False
     model = ViT.preset(name, masks=LocalHeads(2, 2)).cuda()
     with torch.autograd.profiler.profile() as profile, torch.autocast("cuda", torch.half):
         logits_and_gradients(model, torch.randn(2, 3, 32, 32, device="cuda"))

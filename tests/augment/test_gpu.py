@@ -1,4 +1,4 @@
-"""What only a GPU can show: CUDA graphs, host syncs, streams and repeatability."""
+"""CUDA graphs, host syncs, streams and repeatability, on a GPU or on its stand-in."""
 
 import copy
 
@@ -7,7 +7,7 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from uniaug_gpu.benchmarks.suites.recipes import deit
+from uniaug_gpu.benchmarks.rivals import recipes
 from uniaug_gpu.kernels.common import devices
 
 pytestmark = pytest.mark.gpu
@@ -17,6 +17,13 @@ def pipeline(side, **options):
     around = ua.RandomCrop(side, 4), ua.RandomHorizontalFlip()
     finish = ua.Normalize(MEAN, STD, dtype=torch.float16), ua.Cutout(16)
     return ua.Compose([ua.UniformAugment(), *around, *finish], **options)
+
+
+def batch(cuda, count, side):
+    """On a CPU. The interpreter gets two images, no larger than takes the same kernels."""
+    if not cuda.is_real:
+        count, side = 2, min(side, 72)
+    return mixed(count, 3, (side, side))
 
 
 def captured(call):
@@ -33,8 +40,9 @@ def captured(call):
 
 
 @pytest.mark.parametrize("side", [32, 224])
-def test_replays_draw_anew_and_repeat_after_reseeding(side):
-    module, images = pipeline(side), mixed(16, 3, (side, side)).cuda()
+def test_replays_draw_anew_and_repeat_after_reseeding(cuda, side):
+    images = batch(cuda, 16, side).cuda()
+    module = pipeline(images.shape[-1])
     replay, runs = captured(lambda: module(images)), []
     for _ in range(2):
         torch.manual_seed(1)
@@ -44,17 +52,18 @@ def test_replays_draw_anew_and_repeat_after_reseeding(side):
 
 
 @pytest.mark.parametrize("side", [32, 224])
-def test_replays_continue_a_seeded_sequence(side):
-    module, images = pipeline(side, seed=0), mixed(16, 3, (side, side))
-    there, index = images.cuda(), torch.arange(16, device="cuda")
+def test_replays_continue_a_seeded_sequence(cuda, side):
+    images = batch(cuda, 16, side)
+    module = pipeline(images.shape[-1], seed=0)
+    there, index = images.cuda(), torch.arange(len(images), device="cuda")
     replay = captured(lambda: module(there, index=index))
     twin = copy.deepcopy(module).cpu()
     for _ in range(3):
-        index.copy_(torch.randperm(16))
+        index.copy_(torch.randperm(len(images)))
         assert_same(replay(), twin(images, index=index.cpu()))
 
 
-def test_a_captured_graph_follows_a_new_policy():
+def test_a_captured_graph_follows_a_new_policy(cuda):
     policy, images = ua.SubPolicies([[("identity", 1)]]), mixed(4).cuda()
     replay = captured(lambda: policy(images))
     assert torch.equal(replay(), images)
@@ -62,13 +71,15 @@ def test_a_captured_graph_follows_a_new_policy():
     assert torch.equal(replay(), ~images)
 
 
-def whole_recipe():
+def whole_recipe(side=224):
     branches = ua.RandomChoice([ua.AugMix(), ua.GaussianBlur(9), ua.GaussianNoise()])
-    return ua.Compose([branches, deit()], seed=0)
+    deit = ua.create_transform(side, **recipes.DEIT), recipes.mixing(ua, label_smoothing=0.1)
+    return ua.Compose([branches, *deit], seed=0)
 
 
-def test_a_whole_recipe_replays_with_its_labels():
-    module, images, labels = whole_recipe(), mixed(8, 3, (90, 120)), torch.arange(8)
+def test_a_whole_recipe_replays_with_its_labels(cuda):
+    count, size, side = (8, (90, 120), 224) if cuda.is_real else (2, (18, 24), 16)
+    module, images, labels = whole_recipe(side), mixed(count, 3, size), torch.arange(count)
     there = images.cuda(), labels.cuda()
     replay = captured(lambda: torch.cat([own.flatten(1) for own in module(*there)], 1))
     twin = copy.deepcopy(module).cpu()
@@ -76,7 +87,8 @@ def test_a_whole_recipe_replays_with_its_labels():
         assert_same(replay(), torch.cat([own.flatten(1) for own in twin(images, labels)], 1))
 
 
-def test_lists_and_labels_make_no_sync():
+def test_lists_and_labels_make_no_sync(cuda):
+    cuda.runs_kernels = False
     module, labels = whole_recipe(), torch.arange(3, device="cuda")
     images = [mixed(1, 3, size)[0].cuda() for size in ((90, 120), (3000, 4000), (77, 50))]
     module(images, labels)
@@ -97,7 +109,8 @@ def test_reduce_overhead():
 
 
 @pytest.mark.parametrize("side", [32, 224])
-def test_only_the_first_float_call_syncs(side):
+def test_only_the_first_float_call_syncs(cuda, side):
+    cuda.runs_kernels = False
     steps = [ua.RandomResizedCrop(side), pipeline(side)]
     module, images = ua.Compose(steps, seed=0), mixed(4, 3, (side, side)).cuda()
     floats, index = images / 255, torch.tensor([1, 1], device="cuda")
@@ -117,16 +130,17 @@ def test_only_the_first_float_call_syncs(side):
 
 
 @pytest.mark.parametrize("side", [32, 224])
-def test_results_repeat_on_any_stream(side):
-    images, policy = mixed(256, 3, (side, side)).cuda(), ua.UniformAugment(6)
+def test_results_repeat_on_any_stream(cuda, side):
+    images, policy = batch(cuda, 256, side).cuda(), ua.UniformAugment(6)
     plan = policy.sample(images)
     first = policy(images, plan=plan)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
-        assert all(torch.equal(policy(images, plan=plan), first) for _ in range(30))
+        for _ in range(30 if cuda.is_real else 1):
+            assert torch.equal(policy(images, plan=plan), first)
 
 
-def test_auto_falls_back_with_one_warning(monkeypatch):
+def test_auto_falls_back_with_one_warning(cuda, monkeypatch):
     monkeypatch.setattr(devices, "_cuda_refusal", lambda: "this test forbids Triton")
     images, policy = mixed(4), ua.UniformAugment(seed=0)
     with pytest.warns(UserWarning, match="this test forbids Triton") as seen:

@@ -121,21 +121,29 @@ def test_launches_do_not_grow_with_the_list(device, monkeypatch):
     assert counts[1] == 2 * counts[0]
 
 
+def one_large_among_small():
+    return [*listed(sizes=[(40, 50)] * 255), torch.zeros(3, 4000, 6000, dtype=torch.uint8)]
+
+
 @pytest.mark.parametrize("name", ["policy first", "evaluation"])
-@pytest.mark.parametrize("backend", ["numba", pytest.param("triton", marks=pytest.mark.gpu)])
-def test_memory_with_one_large_photograph_among_small_ones(backend, name):
-    images = [*listed(sizes=[(40, 50)] * 255), torch.zeros(3, 4000, 6000, dtype=torch.uint8)]
-    pipeline = ua.Compose(PIPELINES[name](), backend=backend)
-    if backend == "numba":
-        torch.set_num_threads(16)
-        peak = cpu_peak_bytes(lambda: pipeline(images))
-        torch.set_num_threads(1)
-    else:
-        images = [image.cuda() for image in images]
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        pipeline(images)
-        peak = torch.cuda.max_memory_allocated() - before
+def test_memory_with_one_large_photograph_among_small_ones(name):
+    images, pipeline = one_large_among_small(), ua.Compose(PIPELINES[name](), backend="numba")
+    torch.set_num_threads(16)
+    peak = cpu_peak_bytes(lambda: pipeline(images))
+    torch.set_num_threads(1)
+    assert 0 < peak <= 4.1 * sum(image.nbytes for image in images)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["policy first", "evaluation"])
+def test_gpu_memory_with_one_large_photograph_among_small_ones(cuda, name):
+    cuda.runs_kernels = False
+    images = [image.cuda() for image in one_large_among_small()]
+    pipeline = ua.Compose(PIPELINES[name](), backend="triton")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    pipeline(images)
+    peak = torch.cuda.max_memory_allocated() - before
     assert 0 < peak <= 4.1 * sum(image.nbytes for image in images)
 
 
@@ -234,7 +242,7 @@ def test_collate_keeps_sizes_through_workers():
 
 
 @pytest.mark.gpu
-def test_a_loader_pins_a_list():
+def test_a_loader_pins_a_list(cuda):
     (batch,) = DataLoader(listed(), 4, collate_fn=ua.collate, pin_memory=True)
     assert batch.is_pinned()
     assert_each_same(list(batch.to("cuda", non_blocking=True)), listed())

@@ -126,10 +126,11 @@ def test_hue(path):
     check(path, images, [[("adjust_hue", turn)] for turn in turns])
 
 
-@pytest.mark.gpu
-def test_hue_on_every_colour_in_the_kernels(device):
+@pytest.mark.parametrize("every", [1021, pytest.param(1, marks=pytest.mark.gpu)])
+def test_hue_on_every_colour_in_the_kernels(device, every):
     plan = ua.Plan.from_list([[("adjust_hue", 0.13)]])
-    for colours in torch.arange(1 << 24, dtype=torch.int32).view(16, 1024, 1024):
+    count, side = (16, 1024) if every == 1 else (1, 128)
+    for colours in every * torch.arange(count * side**2, dtype=torch.int32).view(-1, side, side):
         images = torch.stack([colours >> 16, colours >> 8 & 255, colours & 255]).byte()[None]
         found = ua.apply(images.to(device), plan, backend="triton")
         assert torch.equal(found.cpu(), pillow_batch(images, plan.tolist()))

@@ -107,21 +107,23 @@ def test_crops_and_flips_after_a_resize(engine, padding):
     assert_same(pipeline(engine.backend)(images.to(engine.device)), pipeline("torch")(images))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("mode", MODES)
-def test_a_large_reduction(device, mode):
-    images = mixed(1, 1, (3000, 4000))
-    crop = ua.RandomResizedCrop(224, (0.9, 1), interpolation=mode, seed=0, backend="triton")
+@pytest.mark.parametrize(
+    ("source", "side"), [((215, 286), 16), pytest.param((3000, 4000), 224, marks=pytest.mark.gpu)]
+)
+def test_a_large_reduction(device, source, side, mode):
+    images = mixed(1, 1, source)
+    crop = ua.RandomResizedCrop(side, (0.9, 1), interpolation=mode, seed=0, backend="triton")
+    plan = crop.sample(images.to(device))
+    assert_same(crop(images.to(device), plan=plan), by_pillow(images, plan, (side, side), mode))
+
+
+@pytest.mark.parametrize("mode", [MODES[0], pytest.param(MODES[1], marks=pytest.mark.gpu)])
+def test_at_imagenet_size(device, mode):
+    images = mixed(32 if device.type == "cuda" else 1, 3, (375, 500))
+    crop = ua.RandomResizedCrop(224, interpolation=mode, backend="triton")
     plan = crop.sample(images.to(device))
     assert_same(crop(images.to(device), plan=plan), by_pillow(images, plan, (224, 224), mode))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("mode", MODES)
-def test_at_imagenet_size(mode):
-    images, crop = mixed(32, 3, (375, 500)), ua.RandomResizedCrop(224, interpolation=mode)
-    plan = crop.sample(images.cuda())
-    assert_same(crop(images.cuda(), plan=plan), by_pillow(images, plan, (224, 224), mode))
 
 
 def test_a_list_must_agree_in_channels():

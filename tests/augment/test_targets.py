@@ -251,7 +251,8 @@ def test_boxes_on_the_meta_device_need_no_values():
 
 
 @pytest.mark.gpu
-def test_targets_need_no_sync():
+def test_targets_need_no_sync(cuda):
+    cuda.runs_kernels = False
     (images, targets), pipeline = scene("cuda"), detection().cuda()
     ragged = targets | {"boxes": list(targets["boxes"]), "masks": [x[:2] > 9 for x in images]}
     for own in (targets, ragged):

@@ -1,6 +1,7 @@
-"""Mixed precision, the fused optimisers, the captured step and nvJPEG."""
+"""Mixed precision, the fused optimisers, the captured step and nvJPEG, on a GPU or its stand-in."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -21,9 +22,17 @@ from uniaug_gpu.experiments.training import (
 from uniaug_gpu.images import reading
 from uniaug_gpu.pictures import photograph
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_quick")]
+FULL_SIZE = torch.cuda.is_available() or "UNIAUG_EXHAUSTIVE" in os.environ
 CUDA = torch.device("cuda", 0)
 MODELS = {"vit": {}, "wrn": {"model": "wrn-10-1"}, "shake": {"model": "shake-8-2x16d"}}
+
+
+@pytest.fixture
+def _quick(cuda):
+    if not cuda.is_real:
+        cuda.use_quick_kernels()
+        cuda.decode_jpegs()
 
 
 def gpu(**changes):
@@ -33,7 +42,8 @@ def gpu(**changes):
 
 
 def config(data, model, **changes):
-    recipe = {"image_size": 32, "epochs": 4, "lr": 0.002 if model == "vit" else 0.05}
+    side = 32 if FULL_SIZE else 8
+    recipe = {"image_size": side, "epochs": 4, "lr": 0.002 if model == "vit" else 0.05}
     return tiny(data, **MODELS[model] | recipe | changes)
 
 
@@ -193,9 +203,11 @@ def test_a_streamed_run_learns(tmp_path):
     assert result["test_accuracy"] > 0.9
 
 
-def test_the_imagenet_recipe_streams(tmp_path):
+def test_the_imagenet_recipe_streams(cuda, tmp_path):
     data = class_folders(tmp_path / "data", 300, "JPEG", train=16, val=8)
-    run = tiny(data, model="resnet-50", image_size=None, epochs=1, test_samples=0)
-    result = train(dataclasses.replace(run, stream=True, lr=1e-4), tmp_path / "out", runtime=gpu())
+    run = tiny(data, model="resnet-50", epochs=1, test_samples=0)
+    run = dataclasses.replace(run, stream=True, lr=1e-4, image_size=None if cuda.is_real else 64)
+    runtime = gpu(precision="auto" if cuda.is_real else "fp32")  # a CPU is slow in 16 bits
+    result = train(run, tmp_path / "out", runtime=runtime)
     assert (result["steps"], result["val_samples"], result["cuda_graph"]) == (2, 8, False)
     assert 0 < result["train_loss"] < 10
