@@ -4,45 +4,31 @@ import contextlib
 import gc
 import os
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import uniaug_gpu as ua
-from uniaug_gpu.backends import resident
 from uniaug_gpu.benchmarks.harness import timing
 from uniaug_gpu.benchmarks.harness.timing import Case, Rival, measure
 from uniaug_gpu.benchmarks.rivals.augment import rivals
 from uniaug_gpu.benchmarks.rivals.workload import Workload
 from uniaug_gpu.benchmarks.suites import augment
-from uniaug_gpu.experiments.data import streaming
 from uniaug_gpu.experiments.training import Runtime
 from uniaug_gpu.experiments.training.graphs import capturing
 from uniaug_gpu.kernels.common import devices
-from uniaug_gpu.loading import reading
+from uniaug_gpu.loading.ahead import Ahead
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 1)
 
 
 def test_new_threads_open_only_their_own_gpu(monkeypatch):
-    current, opened = threading.local(), []
-    stream = SimpleNamespace(device=CUDA, synchronize=lambda: None)
-
-    def enter(_):  # torch looks up the thread's present stream, which opens its present GPU
-        opened.append(getattr(current, "index", 0))
-        return contextlib.nullcontext()
-
+    current = threading.local()
     monkeypatch.setattr(torch.cuda, "set_device", lambda d: setattr(current, "index", d.index))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
-    monkeypatch.setattr(torch.cuda, "stream", enter)
-    monkeypatch.setattr(reading, "_decoding_stream", lambda _: stream)
-    assert resident._upload(torch.arange(3), CPU).tolist() == [0, 1, 2]
-    (read := Future()).set_result(SimpleNamespace(ndim=3, to=lambda device: device))
-    with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(streaming._finish, ["a"], [read], CUDA).result() == [CUDA]
-    assert opened == [1, 1]
+    ahead = Ahead(enumerate([["a"]]), lambda _: current.index, lambda _, read: read, 2, CUDA)
+    with contextlib.closing(ahead):
+        assert ahead.take() == [1]
 
 
 def test_running_out_of_memory_in_a_turn_costs_one_row():

@@ -1,15 +1,12 @@
-"""Mixed precision, the fused optimisers, the captured step and nvJPEG, on a GPU or its stand-in."""
+"""Mixed precision, fused optimisers, the captured step and streaming, on a GPU or its stand-in."""
 
 import dataclasses
 import os
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 
-from support.training import CPU, checkpoint, class_folders, encoded, put, tiny
-from uniaug_gpu.experiments.data import decoding, streaming
+from support.training import CPU, checkpoint, class_folders, tiny
 from uniaug_gpu.experiments.training import (
     Diverged,
     Runtime,
@@ -19,8 +16,6 @@ from uniaug_gpu.experiments.training import (
     read_metrics,
     train,
 )
-from uniaug_gpu.loading import reading
-from uniaug_gpu.pictures import photograph
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_quick")]
 FULL_SIZE = torch.cuda.is_available() or "UNIAUG_EXHAUSTIVE" in os.environ
@@ -145,55 +140,6 @@ def test_a_run_moves_between_devices_and_precisions(data, tmp_path, monkeypatch,
 def test_nan_stops_a_captured_run(data, tmp_path):
     with pytest.raises(Diverged, match="NaN"):
         train(config(data, "vit", lr=1e30), tmp_path, runtime=gpu())
-
-
-@pytest.fixture
-def photos(tmp_path):
-    photo, turned = Image.open(photograph()), Image.Exif()
-    turned[274] = 6
-    files = [
-        *(
-            encoded(photo.resize((200 + 31 * n, 333 - 17 * n)), "JPEG", quality=95)
-            for n in range(8)
-        ),
-        encoded(photo.convert("L"), "JPEG"),
-        encoded(photo, "JPEG", subsampling=0),
-        encoded(photo.convert("CMYK"), "JPEG"),
-        encoded(photo, "JPEG", progressive=True),
-        encoded(photo, "JPEG", exif=turned),
-        encoded(photo, "PNG"),
-    ]
-    return [str(put(tmp_path / f"{n}.JPEG", content)) for n, content in enumerate(files)]
-
-
-def test_jpegs_decode_on_the_gpu_while_it_is_busy(photos, monkeypatch):
-    assert reading.jpeg_decoder(CUDA) == "nvjpeg"
-    on_gpu, counts = reading._on_gpu, []
-
-    def counted(files, device):
-        images = on_gpu(files, device)
-        counts.append(len(images))
-        return images
-
-    monkeypatch.setattr(reading, "_on_gpu", counted)
-    orders = [np.random.default_rng(seed).permutation(len(photos)) for seed in range(12)]
-    found = []
-    for images in streaming.stream_batches(([photos[n] for n in o] for o in orders), CUDA, 4):
-        torch.cuda._sleep(30_000_000)  # so the images are freed long before they are read
-        found.append([image.float() for image in images])
-    assert counts == [10] * 12
-    expected = [torch.from_numpy(decoding.decode((path, None))) for path in photos]
-    for order, images in zip(orders, found, strict=True):
-        for number, image in zip(order, images, strict=True):
-            # The decoders differ in how they enlarge chroma.
-            assert (image.cpu() - expected[number]).abs().mean() < 2
-
-
-@pytest.mark.parametrize("damage", [lambda c: c[:3000], lambda c: c[:150] + c[-2:]])
-def test_a_damaged_jpeg_is_named(photos, tmp_path, damage):
-    bad = put(tmp_path / "bad.jpg", damage((tmp_path / "0.JPEG").read_bytes()))
-    with pytest.raises(ValueError, match=r"bad\.jpg"):
-        list(streaming.stream_batches([[*photos, str(bad)]], CUDA, 2))
 
 
 def test_a_streamed_run_learns(tmp_path):

@@ -200,7 +200,7 @@ def gather(
         if isinstance(kept[0].rest, tuple) and isinstance(rest, list):
             rest = tuple(rest)
         if reader.device.type != "cpu":
-            moved = [kind for kind in fields if moves_points or kind == MASKS]
+            moved = fields.keys() & ({MASKS, BOXES, KEYPOINTS} if moves_points else {MASKS})
             targets, rest = with_tensors(
                 ({kind: fields[kind] for kind in moved}, rest),
                 lambda values: to_gpu.upload(values, reader.device),

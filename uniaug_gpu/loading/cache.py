@@ -89,7 +89,7 @@ def _decoded_bytes(file: File, decoding: Decoding) -> int:
 
 
 def _in_units(nbytes: float) -> str:
-    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:,.1f} MB"
+    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.3g} MB"
 
 
 class Cache:

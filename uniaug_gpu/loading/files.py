@@ -18,6 +18,9 @@ RGB, UNCHANGED = "rgb", "unchanged"
 GREY_OR_RGB = "grey or rgb"  # as it is meant to be seen, with one band if that is enough
 LABELS = "labels"  # unchanged, and never blended
 MOST_PIXELS = MAX_SIDE**2
+_FILTER_MARGIN = (
+    1.5  # JPEG's own reduction aliases, so a resize does at least this much of the work
+)
 
 
 class Unreadable(ValueError):
@@ -87,7 +90,7 @@ class Decoding:
         if self.least_side:
             most = min(size) // self.least_side
         elif self.max_side and self.mode != LABELS:
-            most = max(size) // self.max_side
+            most = int(max(size) / (_FILTER_MARGIN * self.max_side))
         return next((factor for factor in (8, 4, 2) if factor <= most), 1)
 
 

@@ -78,6 +78,8 @@ class Loader:
         flip_pairs: as in a pipeline's call.
     """
 
+    batch_sampler = None  # Lightning looks for it beside `sampler`
+
     def __init__(
         self,
         source: str | os.PathLike[str] | Iterable[Any] | torch.utils.data.Dataset[Any],
