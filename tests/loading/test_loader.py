@@ -193,6 +193,15 @@ def test_the_callers_set_epoch_counts(samples):
     assert (labels_of(loader) != expected, sampler.epoch) == (True, 10)
 
 
+@pytest.mark.parametrize("order", ["shuffled", "weighted", "by epoch"])
+def test_set_epoch_goes_to_that_epochs_order_and_draws(samples, order):
+    loader = loader_for(order, samples, seed=0)
+    epochs = [as_lists(loader) for _ in range(3)]
+    for epoch in (2, 0, 0, 1):
+        loader.set_epoch(epoch)
+        assert as_lists([next(iter(loader))]) == epochs[epoch][:1]
+
+
 def test_a_pipelines_mode_and_a_new_pipeline_count_from_the_next_epoch(samples):
     loader = ua.Loader(samples, training().eval(), 4)
     assert as_lists(loader) == as_lists(loader)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.runtime.seeds import new_state
 
 STATE_VERSION = 1
+_CALLS_OF_A_STREAM = 1 << 20  # that `set_epoch` allows for each of its epochs
 
 
 def _as_ours(pipeline: Any) -> Augmentation | None:
@@ -77,8 +79,6 @@ class Loader:
         ignore_index: as in a pipeline's call.
         flip_pairs: as in a pipeline's call.
     """
-
-    batch_sampler = None  # Lightning looks for it beside `sampler`
 
     def __init__(
         self,
@@ -130,7 +130,13 @@ class Loader:
 
     @property
     def sampler(self) -> Any:
-        return self._order.sampler
+        """With none, the loader stands in for it, so that `loader.sampler.set_epoch` works."""
+        return self if self._order.sampler is None else self._order.sampler
+
+    @property
+    def batch_sampler(self) -> SimpleNamespace:
+        """Lightning resumes between two epochs by calling this one's `sampler.set_epoch` alone."""
+        return SimpleNamespace(sampler=self)
 
     @property
     def _order_seed(self) -> int:
@@ -148,6 +154,13 @@ class Loader:
         if (count := self._order.batch_count()) is None:
             raise TypeError("the loader's length is unknown, since its source is a stream")
         return count
+
+    def set_epoch(self, epoch: int) -> None:
+        """Give the next loop the order and the draws of that epoch. No loop needs this call."""
+        epoch, position = arguments.integer("epoch", epoch, 0, 2**31), self._position
+        if epoch != position.epoch or (position.batches and not self._resumes):
+            self._position = Position(epoch)
+            self._draws[1].fill_(epoch * (self._order.batch_count() or _CALLS_OF_A_STREAM))
 
     def _cache(self, probes: Iterator[Sample]) -> Cache | None:
         if self._cache_folder is None:
@@ -181,7 +194,8 @@ class Loader:
             for outcome in outcomes:
                 for fault in outcome.faults:
                     self._skip(fault)
-                position.batches, self._resumes = outcome.number + 1, False
+                position.batches = outcome.number + 1
+                self._position, self._resumes = position, False
                 self._draws[1].fill_(calls + position.batches - first)
                 if position.batches == count:  # a caller that knows it may never ask for more
                     self._position = Position(position.epoch + 1)
@@ -191,6 +205,8 @@ class Loader:
         return position.batches > first
 
     def __iter__(self) -> Generator[Any, None, None]:
+        if (epoch := self._order.epoch_set_by_caller()) is not None:
+            self.set_epoch(epoch)
         if self._position.batches and not self._resumes:  # the last loop was left early
             self._position = Position(self._position.epoch + 1)
         starts_within_epoch = self._position.batches > 0

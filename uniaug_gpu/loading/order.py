@@ -75,6 +75,11 @@ class Order:
             return None
         return self._share(is_sharded).count(len(counted))
 
+    def epoch_set_by_caller(self) -> int | None:
+        """That of the sampler, unless it is as we left it."""
+        epoch = getattr(self.sampler, "epoch", None)
+        return None if epoch == self._sampler_epoch else epoch
+
     def sampler_state(self) -> Tensor | None:
         generator = getattr(self.sampler, "generator", None)
         return generator.get_state() if isinstance(generator, torch.Generator) else None
@@ -83,8 +88,6 @@ class Order:
         """torch's samplers draw by their epoch, from their own generator or from the global one."""
         sampler = self.sampler
         if hasattr(sampler, "set_epoch"):
-            if getattr(sampler, "epoch", None) != self._sampler_epoch:  # the caller has set it
-                position.epoch = sampler.epoch
             sampler.set_epoch(position.epoch)
             self._sampler_epoch = getattr(sampler, "epoch", None)
         if position.sampler_state is not None and self.sampler_state() is not None:
