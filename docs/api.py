@@ -30,7 +30,7 @@ SECTIONS = {
     "Colour and filters": ("transforms.colour", "transforms.single_ops", "transforms.filters"),
     "Mixing": ("transforms.mixing",),
     "Normalising, erasing and conversions": ("transforms.output", "transforms.conversions"),
-    "Loading and looking": ("images", "sheets", "inputs.points"),
+    "Loading and looking": ("loading", "images", "sheets", "inputs.points"),
     "Plans": ("plan", "runtime.functional"),
     "Attention": ("attention", "masks"),
 }

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.benchmarks.harness.timing import Unavailable
+from uniaug_gpu.benchmarks.rivals.recipes import IMAGENET
 from uniaug_gpu.kernels.common.threads import usable_cores
 
 PREFETCH = 2
@@ -134,6 +135,33 @@ def pipeline(steps: Sequence[nn.Module], batches: Sequence[Tensor]) -> Callable[
             prefetch_queue_depth=PREFETCH,
             seed=0,
         )
+    return lambda: built.run()[0]
+
+
+def from_files(paths: list[str], count: int, side: int, device: torch.device) -> Callable[[], Any]:
+    """A resized crop, a flip and normalising, as in DALI's own ResNet example."""
+    try:
+        from nvidia.dali import fn, pipeline_def
+    except ImportError:
+        raise Unavailable("DALI is not installed") from None
+
+    on_gpu = device.type == "cuda"
+    mean, std = ([255 * share for share in shares] for shares in IMAGENET)
+
+    @pipeline_def
+    def graph() -> Any:
+        files, _ = fn.readers.file(files=paths)
+        crops = fn.decoders.image_random_crop(files, device="mixed" if on_gpu else "cpu")
+        resized = fn.resize(crops, size=(side, side))
+        return fn.crop_mirror_normalize(resized, mirror=fn.random.coin_flip(), mean=mean, std=std)
+
+    built = graph(
+        batch_size=count,
+        num_threads=torch.get_num_threads(),
+        device_id=device.index or 0 if on_gpu else None,
+        prefetch_queue_depth=PREFETCH,
+        seed=0,
+    )
     return lambda: built.run()[0]
 
 

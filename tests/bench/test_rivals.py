@@ -12,7 +12,7 @@ from uniaug_gpu.benchmarks.harness.timing import Unavailable
 from uniaug_gpu.benchmarks.rivals.augment import rivals
 from uniaug_gpu.benchmarks.rivals.with_torchvision import tensor_op
 from uniaug_gpu.benchmarks.rivals.workload import Workload
-from uniaug_gpu.benchmarks.suites import augment, targets
+from uniaug_gpu.benchmarks.suites import augment, files, targets
 from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import pillow_batch
 
@@ -89,3 +89,20 @@ def test_rivals_agree_on_targets_and_deep_images(task):
             assert job.target != "masks" or found[1].shape[-2:] == (48, 48)
             ran += 1
     assert ran == 5 - (task == "satellite")  # which Pillow cannot hold
+
+
+def test_rivals_agree_from_files():
+    (case,) = files.cases(CPU, quick=True)
+    ran = []
+    for rival in case.rivals:
+        with contextlib.suppress(Unavailable):
+            rival.prepare()(1)  # preparing checks agreement
+            ran.append(rival.name)
+    assert {"uniaug", "uniaug, warm cache", "Pillow, torchvision v2", "timm"} <= set(ran)
+
+
+def test_a_training_step_runs_on_the_loaders_batches():
+    case = files.training_case(files.IMAGENET._replace(count=2), 2, CPU)
+    with torch.autograd.profiler.profile() as profile:
+        case.rivals[0].prepare()(0)
+    assert any("SGD.step" in event.name for event in profile.function_events)

@@ -184,6 +184,12 @@ def test_a_state_of_version_1(samples):
         loader.load_state_dict(state | {"whole_batch": 8})
 
 
+def test_a_samplers_batches_are_shuffled_within(samples):
+    repeats = [row // 3 for row in range(24)]
+    found = labels_of(ua.Loader(samples, None, 12, sampler=repeats, shuffle=True, seed=0))
+    assert sorted(found[:12]) + sorted(found[12:]) == repeats != found
+
+
 def test_the_callers_set_epoch_counts(samples):
     sampler = data.DistributedSampler(samples, 1, 0)
     loader = ua.Loader(samples, None, 4, sampler=sampler)
@@ -315,7 +321,6 @@ def test_reading_stays_just_ahead(samples, monkeypatch, budget, ahead):
         ({"source": 3}, "source must be"),
         ({"source": [(3, 4)]}, "sample 0 must be an image file"),
         ({"source": iter([]), "shuffle": True}, "shuffle itself"),
-        ({"shuffle": True, "sampler": [0]}, "not both"),
         ({"sampler": itertools.count()}, "must have a length"),
         ({"pipeline": 32}, "pipeline must be"),
         ({"batch_size": 0}, "batch_size must be"),

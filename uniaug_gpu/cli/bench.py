@@ -17,7 +17,7 @@ from uniaug_gpu.benchmarks.harness.plots import write_plots
 from uniaug_gpu.benchmarks.harness.timing import measure
 from uniaug_gpu.benchmarks.static.report import write_static_report
 
-SUITES = ("augment", "recipes", "targets", "attention", "train")
+SUITES = ("augment", "recipes", "files", "targets", "attention", "train")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Options:
     """Time the library beside its rivals, on the GPU if there is one."""
 
     suites: tyro.conf.Positional[
-        tuple[Literal["augment", "recipes", "targets", "attention", "train"], ...]
+        tuple[Literal["augment", "recipes", "files", "targets", "attention", "train"], ...]
     ] = ()
     """By default, all of them."""
     out: Path = Path("bench")
@@ -37,7 +37,7 @@ class Options:
     threads: int | None = None
     """torch's CPU threads. By default, torch's own choice."""
     static: bool = False
-    """Time nothing. Compile the kernels for three GPUs and write static.md. Needs no GPU."""
+    """Time nothing. Compile the kernels for each kind of GPU and write static.md. Needs no GPU."""
     compare: tuple[Path, Path] | None = None
     """Run nothing, and compare two files of rows, old then new. Exits with 1 if any is slower."""
 

@@ -60,7 +60,7 @@ class Loader:
             boxes or keypoints. A file is a path or its bytes.
         pipeline: ours or torchvision's. With None, the images come as a list.
         batch_size: for each rank.
-        shuffle: a new order for each epoch.
+        shuffle: a new order for each epoch. With a sampler, only within each of its batches.
         sampler: one of torch's, or any indices with a length.
         drop_last: leave out a last batch that is not full.
         device: where the batches are augmented, and end up.

@@ -21,6 +21,12 @@ _PROBES = 100
 Remaining = tuple[Iterator[list[Sample]], Iterator[Sample]]
 
 
+def _each_shuffled(batches: Iterator[list[Any]], seed: int, epoch: int) -> Iterator[list[Any]]:
+    """A sampler may put an image's repeats side by side, where they would mix with each other."""
+    for number, batch in enumerate(batches):
+        yield [batch[place] for place in shuffled(len(batch), (seed, epoch, number))]
+
+
 @dataclass
 class Position:
     epoch: int = 0
@@ -42,8 +48,6 @@ class Order:
     def __post_init__(self) -> None:
         self.is_stream = not is_sequence(self.samples)
         self._sampler_epoch = getattr(self.sampler, "epoch", None)  # as we last left it
-        if self.shuffle and self.sampler is not None:
-            raise ValueError("give shuffle=True or a sampler, not both")
         if self.is_stream and (self.shuffle or self.sampler is not None):
             raise ValueError(
                 "shuffle and sampler need a source with a length and indices. Make a list of this "
@@ -106,6 +110,8 @@ class Order:
         else:
             rows = shuffled(count, (seed, position.epoch)) if self.shuffle else np.arange(count)
         batches = self._share(bool(self._is_sharded())).batches(rows)
+        if self.shuffle and self.sampler is not None:
+            batches = _each_shuffled(batches, seed, position.epoch)
         remaining = itertools.islice(batches, position.batches, None)
         spread = np.linspace(0, count - 1, min(count, _PROBES)).round().astype(int)
         samples = ([self._sample_at(row) for row in batch] for batch in remaining)
