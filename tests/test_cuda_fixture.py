@@ -1,5 +1,6 @@
 """What the `cuda` fixture promises. On a GPU, these check the stand-in's rules against CUDA's."""
 
+import copy
 import threading
 
 import pytest
@@ -29,7 +30,7 @@ def test_results_stay_on_the_device_of_their_inputs(inference):
         x = torch.ones(2, 3, device="cuda")
         results = x + 1, x.T.reshape(-1), x.half(), x.new_zeros(2), x * torch.tensor(2.0)
         assert {result.device for result in results} == {torch.device("cuda", 0)}
-        assert x.cpu().is_cpu
+        assert (copy.deepcopy(x).is_cuda, x.cpu().is_cpu) == (True, True)
         with pytest.raises(RuntimeError, match="same device"):
             x + torch.ones(3)
         with pytest.raises(TypeError, match="numpy"):

@@ -21,6 +21,7 @@ from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.attention.choice import takes
 from uniaug_gpu.attention.masks import AttentionMask
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, rotation
+from uniaug_gpu.kernels.common.devices import triton_refusal
 
 Attend = Callable[..., Tensor]  # of q, k and v, and of a learned bias if there is one
 
@@ -118,6 +119,12 @@ def _ours(mask: AttentionMask | None, backend: str) -> Attend:
     return lambda q, k, v, bias=None: masked_attention(q, k, v, mask, bias, backend=backend)
 
 
+def _kernels_only(mask: AttentionMask | None) -> Attend:
+    if reason := triton_refusal("cuda"):
+        raise Unavailable(reason)
+    return _ours(mask, "triton")
+
+
 def _sdpa(fixed: Tensor | None, backend: SDPBackend | None) -> Attend:
     if backend is None:
         return lambda q, k, v, bias=fixed: scaled_dot_product_attention(q, k, v, bias)
@@ -198,7 +205,7 @@ def _rivals(problem: Problem, backward: bool, quick: bool) -> Iterator[Rival]:
     fused = takes(q, bias is not None or problem.learned, "auto", keys)
     yield rival("uniaug", lambda: _ours(problem.mask, "auto"), "" if fused else "here this is SDPA")
     if q.is_cuda and not fused:
-        yield rival("uniaug, kernels only", lambda: _ours(problem.mask, "triton"))
+        yield rival("uniaug, kernels only", lambda: _kernels_only(problem.mask))
     # These take the GPU far longer than the host, so a graph would only time them twice.
     yield rival("plain PyTorch", lambda: _plain(bias), graph=q.shape[2] < 100)
     yield rival("SDPA math", lambda: _sdpa(bias, SDPBackend.MATH), _FORCED, graph=q.shape[2] < 100)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 
 import uniaug_gpu as ua
+from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival, Unavailable, rotation
 from uniaug_gpu.benchmarks.rivals import with_albumentations, with_targets
 from uniaug_gpu.benchmarks.rivals.workload import Workload
@@ -147,7 +148,7 @@ class Job:
 
     def rivals(self) -> Iterator[Rival]:
         outside: dict[str, Any] = {"uses_torch_memory": False}
-        yield Rival("uniaug", self.ours, capturable=True)
+        yield Rival("uniaug", self.ours, capturable=resolve("auto", self.device.type) == "triton")
         yield Rival("Pillow, torchvision v2", functools.partial(self.torchvision, True), **outside)
         yield Rival("torchvision, per image", functools.partial(self.torchvision, False))
         scales = self.task == "segmentation"

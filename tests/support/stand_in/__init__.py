@@ -36,6 +36,19 @@ def _taking_a_device(function):
     return call
 
 
+_Generator = torch.Generator
+
+
+class _AnyGenerator(type):
+    """Takes the place of `torch.Generator`, and makes the CPU's for any device."""
+
+    def __call__(cls, device="cpu"):
+        return _Generator()
+
+    def __instancecheck__(cls, instance):
+        return isinstance(instance, _Generator)
+
+
 def forget_choices():
     """Empty the caches that hold what the library found out about a GPU."""
     for cached in (select.resolve, select.exact, select.recorder, select._warn_once):
@@ -131,6 +144,7 @@ class StandIn:
 
     def _replace_the_rest_of_torch(self):
         patch = self._patch.setattr
+        patch(torch, "Generator", _AnyGenerator("Generator", (), {}))
         patch(torch.Tensor, "record_stream", record_stream)
         patch(torch.accelerator, "is_available", lambda: True)
         patch(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))

@@ -195,6 +195,10 @@ class Placing(TorchFunctionMode):
             return _pinned(
                 self.__torch_function__(func, types, args, kwargs | {"pin_memory": False})
             )
+        if func is Tensor.__deepcopy__ and on_gpu(args[0]):  # it copies the storage, and no mark
+            copied = func(*args)
+            self.card.own(copied)
+            return copied
         device = GPU if any(map(on_gpu, tensors_in((args, kwargs)))) else None
         if device and func in (Tensor.numpy, Tensor.__array__):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
