@@ -66,7 +66,8 @@ def _images_per_second(config: RunConfig, runtime: Runtime) -> float:
         size if on_gpu else min(size, max(2, int(_CPU_OPERATIONS / _operations_an_image(config))))
     )
     layout = torch.channels_last if on_gpu else torch.contiguous_format
-    with torch.random.fork_rng([]), tuned_convolutions():
+    gpu = torch.cuda.device(device.index if on_gpu else -1)  # -1 changes nothing
+    with gpu, torch.random.fork_rng([]), tuned_convolutions():
         model = building.make_model(config, 10, runtime.attention_backend)
         images = torch.randn(size, 3, side, side).to(device, dtype, memory_format=layout)
         batch = images, torch.randint(10, (size,)).to(device)

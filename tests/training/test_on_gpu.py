@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
@@ -10,12 +11,15 @@ from PIL import Image
 
 from support.training import CPU, checkpoint, class_folders, encoded, put, tiny
 from uniaug_gpu.experiments.data import decoding, streaming
+from uniaug_gpu.experiments.studies import cost
 from uniaug_gpu.experiments.training import (
     Diverged,
+    RunConfig,
     Runtime,
     folder,
     learner,
     load_trained,
+    ranks,
     read_metrics,
     train,
 )
@@ -211,3 +215,54 @@ def test_the_imagenet_recipe_streams(cuda, tmp_path):
     result = train(run, tmp_path / "out", runtime=runtime)
     assert (result["steps"], result["val_samples"], result["cuda_graph"]) == (2, 8, False)
     assert 0 < result["train_loss"] < 10
+
+
+@pytest.mark.parametrize(("capability", "precision"), [((7, 5), "fp16"), ((8, 0), "bf16")])
+def test_the_precision_follows_the_gpu(monkeypatch, capability, precision):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert Runtime().chosen_precision(CUDA) == precision
+    if precision == "fp16":
+        with pytest.raises(ValueError, match="has no bf16: use fp16"):
+            Runtime(precision="bf16").chosen_precision(CUDA)
+
+
+def test_training_leaves_the_gpus_generator_as_it_was(data, tmp_path):
+    before = torch.cuda.get_rng_state(CUDA)
+    train(config(data, "vit", epochs=1, seed=7), tmp_path, runtime=gpu())
+    assert torch.equal(torch.cuda.get_rng_state(CUDA), before)
+
+
+def test_a_process_joins_nccl_on_its_own_gpu(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(ranks.atexit, "register", lambda _: None)
+    monkeypatch.setattr(ranks.dist, "get_rank", lambda: 1)
+    monkeypatch.setattr(ranks.dist, "get_world_size", lambda: 2)
+    join = create_autospec(ranks.dist.init_process_group)
+    monkeypatch.setattr(ranks.dist, "init_process_group", join)
+    assert ranks.Ranks.join(CUDA) == ranks.Ranks(1, 2)
+    join.assert_called_once_with("nccl", device_id=CUDA)
+
+
+def test_an_estimate_replays_its_steps_with_its_own_gpu_current(monkeypatch):
+    """On any other, the streams that a capture waits for would be those of GPU 0."""
+    current, steps, step = [], [], learner.Learner.step
+
+    class Tracked(torch.cuda.device):
+        def __enter__(self):
+            current.append(self.idx)
+            super().__enter__()
+
+        def __exit__(self, *error):
+            current.pop()
+            return super().__exit__(*error)
+
+    def watched(self, rate):
+        step(self, rate)
+        steps.append((tuple(current), self._graph is not None))
+
+    monkeypatch.setattr(torch.cuda, "device", Tracked)
+    monkeypatch.setattr(learner.Learner, "step", watched)
+    monkeypatch.setattr(cost, "_images_per_second", cost._images_per_second.__wrapped__)
+    run = RunConfig(data="cifar10", model="wrn-10-1", batch_size=2)
+    assert cost.estimated_seconds(run, gpu(device="cuda:0", precision="fp32")) > 0
+    assert set(steps) == {((0,), False), ((0,), True)}
