@@ -60,6 +60,7 @@ def test_the_readmes_two_installs_work_in_their_order(copy, tmp_path):
     (packages,) = home.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     variables = {name: value for name, value in os.environ.items() if "PYTHON" not in name}
+    variables["CUDA_VISIBLE_DEVICES"] = ""
 
     def run(*arguments):
         command = [home / "bin" / "python", *arguments]
