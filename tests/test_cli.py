@@ -129,11 +129,29 @@ def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, mon
     assert page.count("skipped, since there is no GPU") == 3 * (not torch.cuda.is_available())
 
 
-def test_the_checks_for_a_gpu_run_with_a_cpu_standing_in(tmp_path, monkeypatch):
-    monkeypatch.setenv("UNIAUG_DATA", str(tmp_path))
+def test_the_checks_for_a_gpu_can_fail(monkeypatch):
     cpu = torch.device("cpu")
-    assert [passed for _, passed in check_gpu.training(cpu)] == [True, True]
     assert [passed for _, passed in check_gpu.jpegs(cpu)] == [False, True]  # Pillow decoded them
     frozen = contextlib.nullcontext(SimpleNamespace(replay=lambda: None))  # its draw never changes
     monkeypatch.setattr(check_gpu, "capturing", lambda: frozen)
     assert [passed for _, passed in check_gpu.graphs(cpu)] == [False, False]
+
+
+@pytest.mark.gpu
+def test_the_checks_for_a_gpu_pass(cuda, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNIAUG_DATA", str(tmp_path))
+    gpu = torch.device("cuda")
+    if not cuda.is_real:
+        cuda.use_quick_kernels()
+        cuda.decode_jpegs()
+    results = [*check_gpu.graphs(gpu), *check_gpu.training(gpu), *check_gpu.jpegs(gpu)]
+    assert [passed for _, passed in results] == [True] * 6
+    assert sum("captured steps" in name for name, _ in results) == 2
+
+
+@pytest.mark.gpu
+def test_the_demo_names_the_gpu(cuda, tmp_path, capsys):
+    if not cuda.is_real:
+        cuda.use_quick_kernels()
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    assert f"back end on {torch.cuda.get_device_name()}:" in capsys.readouterr().out

@@ -184,3 +184,17 @@ def test_a_model_still_scripts_once_it_is_assigned_over_torchs(monkeypatch):
     model, tokens = timm.layers.Attention(32, 4).eval(), torch.randn(2, 5, 32)
     assert model.fused_attn
     torch.testing.assert_close(torch.jit.script(model)(tokens), model(tokens))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_graph_packs_its_own_mask(cuda, is_causal):
+    x = torch.randn(1, 1, 9, 16, device="cuda")
+    allowed = None if is_causal else flags(9, 9).cuda()
+    fused(x, x, x, allowed, is_causal=is_causal)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = fused(x, x, x, allowed, is_causal=is_causal)
+    if allowed is not None:
+        allowed[:, 1:] ^= True
+    graph.replay()
+    torch.testing.assert_close(out, TORCHS(x, x, x, allowed, is_causal=is_causal))

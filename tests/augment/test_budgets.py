@@ -270,22 +270,27 @@ def test_bytes_of_the_cifar_pipeline(interpreter):
 BATCHES = [(2560, 32, 32), (64, 224, 224)]
 
 
-@pytest.mark.parametrize(
-    ("backend", "shape"),
-    [
-        *((name, shape) for name in ("numba", "torch") for shape in BATCHES),
-        *(pytest.param("triton", s, marks=pytest.mark.gpu) for s in [*BATCHES, (1, 2048, 2048)]),
-    ],
-)
-def test_scratch_is_at_most_one_batch_and_tables(backend, shape):
+def batch_and_policy(shape, backend):
     images = mixed(min(shape[0], 64), 3, shape[1:]).repeat(-(-shape[0] // 64), 1, 1, 1)
-    policy = ua.UniformAugment(12 if shape[0] == 1 else 2, seed=0, backend=backend)
-    if backend != "triton":
-        peak = cpu_peak_bytes(lambda: policy(images))
-    else:
-        images = images.cuda()
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        policy(images)
-        peak = torch.cuda.max_memory_allocated() - before
+    return images, ua.UniformAugment(12 if shape[0] == 1 else 2, seed=0, backend=backend)
+
+
+@pytest.mark.parametrize("shape", BATCHES)
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_scratch_is_at_most_one_batch_and_tables(backend, shape):
+    images, policy = batch_and_policy(shape, backend)
+    peak = cpu_peak_bytes(lambda: policy(images))
+    assert images.nbytes <= peak <= 2.1 * images.nbytes  # the first batch is the output
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [*BATCHES, (1, 2048, 2048)])
+def test_gpu_scratch_is_at_most_one_batch_and_tables(cuda, shape):
+    cuda.runs_kernels = False
+    images, policy = batch_and_policy(shape, "triton")
+    images = images.cuda()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    policy(images)
+    peak = torch.cuda.max_memory_allocated() - before
     assert images.nbytes <= peak <= 2.1 * images.nbytes  # the first batch is the output

@@ -7,8 +7,9 @@ import torch
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
+from uniaug_gpu.backends import resident
 from uniaug_gpu.benchmarks.rivals import recipes
-from uniaug_gpu.kernels.common import devices
+from uniaug_gpu.kernels.common import devices, lists
 
 pytestmark = pytest.mark.gpu
 
@@ -147,3 +148,19 @@ def test_auto_falls_back_with_one_warning(cuda, monkeypatch):
         found = [policy(images.cuda()) for _ in range(2)]
     assert len(seen) == 1
     assert_same(found[0], ua.UniformAugment(seed=0)(images))
+
+
+def test_a_capture_needs_an_earlier_call(cuda, monkeypatch):
+    monkeypatch.setattr(resident, "_tables", {})
+    images, policy = mixed(2).cuda(), ua.UniformAugment()
+    with pytest.raises(RuntimeError, match="call the module once"):
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            policy(images)
+
+
+def test_a_list_whose_table_is_pinned_gives_the_same_pictures(cuda, monkeypatch):
+    monkeypatch.setattr(lists, "_MOST_UNPINNED", 0)
+    images = [mixed(1, 3, size)[0] for size in ((9, 12), (11, 7))]
+    crop = ua.RandomResizedCrop(8, seed=0)
+    twin = copy.deepcopy(crop)
+    assert_same(crop(ua.collate(images).cuda()), twin(images))

@@ -40,8 +40,7 @@ def graphs(device: torch.device) -> Iterator[tuple[str, bool]]:
 
 def training(device: torch.device) -> Iterator[tuple[str, bool]]:
     """A ViT and a CNN learn which channel is brightest, with each precision that the GPU has."""
-    best = Runtime().chosen_precision(device)
-    runs = [("vit-64", best), ("wrn-10-1", "fp16" if device.type == "cuda" else best)]
+    runs = [("vit-64", Runtime().chosen_precision(device)), ("wrn-10-1", "fp16")]
     with tempfile.TemporaryDirectory() as folder:
         for number, image in enumerate(photo_crops(48, 3, (32, 32)) // 2):
             image[number % 3] += 120
