@@ -65,6 +65,24 @@ def test_without_triton_nothing_is_captured_and_the_row_says_so(monkeypatch):
     assert (ours.capturable, ours.note) == (False, "torch back end")
 
 
+def test_triton_is_refused_on_an_old_gpu_without_a_compiler_and_on_rocm(monkeypatch):
+    runtime = pytest.importorskip("triton.runtime")
+
+    def refusal(target):
+        driver = SimpleNamespace(active=SimpleNamespace(get_current_target=target))
+        monkeypatch.setattr(runtime, "driver", driver)
+        return devices._cuda_refusal.__wrapped__()
+
+    def no_compiler():
+        raise RuntimeError("Failed to find C compiler")
+
+    assert refusal(lambda: SimpleNamespace(arch=75)) is None
+    assert "7.5 or later, and this GPU has 7.0" in refusal(lambda: SimpleNamespace(arch=70))
+    assert "Failed to find C compiler" in refusal(no_compiler)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert "ROCm" in refusal(lambda: SimpleNamespace(arch="gfx942"))
+
+
 @pytest.mark.parametrize(("usable", "most"), [(2, 2), (208, 16)])
 def test_workers_are_the_usable_cores_with_a_cap(monkeypatch, usable, most):
     monkeypatch.setattr(os, "cpu_count", lambda: 208)

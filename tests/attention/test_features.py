@@ -152,3 +152,14 @@ def test_a_graph_draws_dropout_anew_and_gradients_repeat(cuda):
         runs.append([x.clone() for x in found])
     assert not torch.equal(runs[0][0], runs[1][0])
     assert all(map(torch.equal, runs[0], runs[2]))
+
+
+@pytest.mark.gpu
+def test_on_cuda_sdpa_takes_a_float32_bias_whose_finite_values_stay_finite(cuda):
+    q, k, v = torch.randn(3, 1, 1, 4, 16, device="cuda").half()
+    bias = torch.zeros(4, 4, device="cuda")
+    bias[0], bias[1] = torch.tensor([0, -1e9, -1e9, -1e9]), -torch.inf
+    bias[2] = torch.tensor([-torch.inf, -1e9, -torch.inf, -torch.inf])
+    out = ua.masked_attention(q, k, v, bias=bias, backend="torch")
+    expected = torch.stack([v[0, 0, 0], torch.zeros_like(v[0, 0, 0]), v[0, 0, 1]])
+    torch.testing.assert_close(out[0, 0, :3], expected)

@@ -60,7 +60,8 @@ def tensors_in(value):
 
 
 def on_gpu(tensor):
-    return hasattr(tensor.untyped_storage(), "is_on_gpu")
+    with torch._C.DisableTorchFunction():  # a lazy module's parameter would refuse
+        return hasattr(tensor.untyped_storage(), "is_on_gpu")
 
 
 def is_pinned(tensor):
