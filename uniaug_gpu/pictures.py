@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from uniaug_gpu.loading.decoding import decode
+from uniaug_gpu.loading.deep import WHOLE_RANGE
 from uniaug_gpu.loading.files import GREY_OR_RGB, Decoding, content_of
 from uniaug_gpu.reference import from_pillow, to_pillow
 
@@ -22,7 +23,8 @@ def photograph() -> Path:
 
 def read_picture(path: Path) -> Image.Image:
     """As `read_images` reads it, but grey if the file is."""
-    return to_pillow(decode(str(path), content_of(path), Decoding(GREY_OR_RGB, bits=16)).image)
+    decoding = Decoding(GREY_OR_RGB, WHOLE_RANGE)
+    return to_pillow(decode(str(path), content_of(path), decoding).image)
 
 
 def photo_crops(count: int, channels: int, size: tuple[int, int], seed: int = 0) -> torch.Tensor:

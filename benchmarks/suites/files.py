@@ -40,7 +40,7 @@ class _Files(NamedTuple):
     spread: float  # of each side about that size
     grain: float  # in levels
     full_chroma: float  # the share of files that are 4:4:4
-    count: int
+    distinct: int
     batch: dict[str, int]
 
 
@@ -51,7 +51,7 @@ PHONE = _Files("12 megapixels", (3024, 4032), 0.0, 3.0, 0.0, 16, {"cpu": 8, "cud
 
 def write_files(kind: _Files, folder: Path) -> list[str]:
     random, picture = np.random.default_rng(0), Image.open(photograph())
-    paths = [str(folder / f"{number}.jpg") for number in range(kind.count)]
+    paths = [str(folder / f"{number}.jpg") for number in range(kind.distinct)]
     for path in paths:
         height, width = (random.uniform(1 - kind.spread, 1 + kind.spread, 2) * kind.size).astype(
             int
@@ -133,7 +133,7 @@ class _Job:
         options: dict[str, Any] = {"device": self.device, "threads": threads, "max_side": max_side}
         if cached:
             options["cache"] = Path(self._folder.name, "cache")
-            for _ in ua.Loader(self._paths[: self.kind.count], None, self.batch, **options):
+            for _ in ua.Loader(self._paths[: self.kind.distinct], None, self.batch, **options):
                 pass
         loader = ua.Loader(self._paths, _steps(ua), self.batch, seed=0, **options)
         if self.device.type == "cpu" and max_side is None:

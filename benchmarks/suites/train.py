@@ -22,6 +22,7 @@ from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival
 from uniaug_gpu.benchmarks.rivals import with_torchvision
 from uniaug_gpu.experiments.data import Split
+from uniaug_gpu.experiments.data.framing import Reading
 from uniaug_gpu.experiments.data.subsets import Parts
 from uniaug_gpu.experiments.training import RunConfig, Runtime
 from uniaug_gpu.experiments.training.building import make_policy
@@ -50,7 +51,8 @@ class _Task:
     def session(self, config: RunConfig | None = None, **runtime: Any) -> Session:
         config, nothing = (config or self.config).resolved(), self.data.take(np.arange(0))
         parts, policy = Parts(self.data, nothing, nothing, ()), make_policy(config)
-        return Session(config, Runtime(**runtime), policy, parts, _CLASSES, self.device, Ranks())
+        data = parts, _CLASSES, Reading(self.data.images.shape[-1])
+        return Session(config, Runtime(**runtime), policy, *data, self.device, Ranks())
 
     def staged(self, session: Session) -> Iterator[None]:
         shape = _STAGED_STEPS, session.schedule.batch_size

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,6 @@ from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.experiments.training.identity import data_request
 
 COMPARISON = "comparison.json"  # which `compare` writes: its policies, in order, and their folders
-
-
-def _run_folders(root: Path) -> Iterator[Path]:
-    for place, folders, files in os.walk(root):
-        folders.sort()
-        if folder.CONFIG in files and {folder.METRICS, folder.RESULT, ".lock"} & set(files):
-            folders.clear()
-            yield Path(place)
 
 
 def _row(root: Path, place: Path) -> Record:
@@ -94,7 +84,7 @@ def _results(rows: list[Record], order: list[str]) -> Results:
 
 def read_arms(root: Path) -> list[Results]:
     """One `Results` for each set of runs that are scored on the same images, first arm first."""
-    rows = [_row(root, place) for place in _run_folders(root)]
+    rows = [_row(root, place) for place in folder.runs_under(root)]
     paths = {row["data_fingerprint"]: row["config"].data for row in reversed(rows)}
     groups = defaultdict[tuple[Any, ...], list[Record]](list)
     editions = defaultdict[str, list[str]](list)  # the contents that one path has had
@@ -103,7 +93,7 @@ def read_arms(root: Path) -> list[Results]:
         config = row["config"] = replace(row["config"], data=paths[row["data_fingerprint"]])
         seen = editions[repr(data_request(config))]
         seen += [row["data_fingerprint"]] * (row["data_fingerprint"] not in seen)
-        scored = config.label_column, config.val_samples, config.test_samples
+        scored = config.label_column, config.val_samples, config.test_samples, config.duplicates
         groups[config.data, seen.index(row["data_fingerprint"]), *scored].append(row)
     order = list(listed_policies(root))
     return [_results(own, order) for own in groups.values()]

@@ -16,12 +16,14 @@ from uniaug_gpu.experiments.reports.page import check_own_report, span
 from uniaug_gpu.experiments.reports.results import Measure
 from uniaug_gpu.experiments.studies import folder as study_folder
 from uniaug_gpu.experiments.studies.design import Cell
+from uniaug_gpu.experiments.training import scores
 from uniaug_gpu.markdown import Marked
 
 MARK = "ranking.csv"
 _COLUMNS = (
     *("val_accuracy", "val_balanced_accuracy", "test_accuracy", "test_balanced_accuracy"),
     *("train_accuracy", "train_samples", "val_samples", "test_samples", "epochs", "train_seconds"),
+    *("val_accuracy_with_duplicates", "test_accuracy_with_duplicates"),
 )
 _UNDECIDED = "cannot be told apart"
 
@@ -122,6 +124,27 @@ def _luck(ranking: Ranking) -> str:
     )
 
 
+def _account(page: Page, ranking: Ranking) -> None:
+    """Which images the scores leave out, and the scores with any duplicates."""
+    row = ranking.results.finished(ranking.ranked[0])[0]
+    result = row["result"]
+    held_out = " and ".join(scores.SPLIT_TITLES[split] for split in result["held_out"])
+    sentences = [f"The {held_out} images are held out from training."] if held_out else []
+    if account := list(scores.account(result)):
+        sentences += [*account, f"The folder {row['folder']} lists those files."]
+    if sentences:
+        page.text(" ".join(sentences))
+    splits = [split for split in scores.SPLIT_TITLES if result.get(f"{split}_duplicates")]
+    if splits and not result["duplicates_kept"]:
+        measures = [_percent(f"{split}_accuracy_with_duplicates") for split in splits]
+        header = [f"With duplicates: {scores.SPLIT_TITLES[split]}, %" for split in splits]
+        lines = [
+            (cell.arm, *(f"{ranking.mean(cell, measure):.1f}" for measure in measures))
+            for cell in ranking.ranked
+        ]
+        page.table(("Arm", *header), lines)
+
+
 def _section(page: Page, results: Results, number: int) -> None:
     ranking = Ranking(results)
     page.heading(2, results.runs[0].cell.data)
@@ -138,6 +161,7 @@ def _section(page: Page, results: Results, number: int) -> None:
     page.text(ranking.verdict())
     _table(page, ranking)
     page.text(_luck(ranking))
+    _account(page, ranking)
     _curves(page, ranking, f"curves-{number}")
 
 

@@ -71,7 +71,9 @@ def _prepare(
     check_scipy()
     check_own_report(root, report.MARK)
     runtime.chosen_device()
-    configs = {name: checked(config, runtime) for name, config in configs.items()}
+    runs = identity.in_grid(runs, root)
+    firsts = zip(configs, runs.values(), strict=False)  # the first seed's runs lead
+    configs = {name: checked(config, runtime) for name, config in firsts}
     data, checks = (
         identity.run_data(next(iter(configs.values())), runtime),
         identity.DataChecks(runtime),

@@ -10,7 +10,7 @@ from PIL import Image
 
 import uniaug_gpu as ua
 from uniaug_gpu.experiments.data import DataSet
-from uniaug_gpu.experiments.data.decoding import BITS
+from uniaug_gpu.experiments.data.decoding import loader_options
 from uniaug_gpu.experiments.data.subsets import balanced_order
 from uniaug_gpu.experiments.training import RunConfig
 from uniaug_gpu.experiments.training.building import make_policy
@@ -19,7 +19,6 @@ from uniaug_gpu.experiments.training.pipelines import (
     Pipelines,
     Statistics,
     own_pipeline,
-    stored_side,
 )
 from uniaug_gpu.generators import generators_kept
 
@@ -30,9 +29,13 @@ def contact_sheet(config: RunConfig, data: DataSet) -> Image.Image:
     """The classes take turns. Mixing is left out, since it is the same for every policy."""
     train, classes = data.splits["train"], len(data.classes)
     shown = train.take(balanced_order(train.labels, 0, np.flatnonzero(train.lost))[:_IMAGES])
-    images = (
-        ua.read_images(shown.images, bits=BITS) if shown.streams else torch.from_numpy(shown.images)
-    )
+    images: list[torch.Tensor] | torch.Tensor
+    if shown.streams:
+        options = loader_options(data.reading, 1, "cpu")
+        (pictures,) = ua.Loader(shown.images.tolist(), None, _IMAGES, **options)
+        images = data.reading.framed(pictures)
+    else:
+        images = torch.from_numpy(shown.images)
     plain = replace(config, mixup=0, cutmix=0)
     pipelines = Pipelines(plain, Statistics.of(train), train.streams, classes=classes)
     mean = pipelines.statistics.mean
@@ -41,6 +44,5 @@ def contact_sheet(config: RunConfig, data: DataSet) -> Image.Image:
         if isinstance(policy, PopulationBased):
             policy.go_to(1, 1, 0.5)  # the schedule's end
         if config.pipeline and policy is not None:
-            side = stored_side(config) if shown.streams else shown.images.shape[-1]
-            pipelines.check_own(policy, side, torch.device("cpu"))
+            pipelines.check_own(policy, data.reading.side, torch.device("cpu"))
         return ua.contact_sheet(pipelines.for_training(policy), images, _DRAWS)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from uniaug_gpu.experiments.data.storage import cache_folder, replacing, turn_to_make
+from uniaug_gpu.experiments.data.storage import cache_folder, remove_drafts, replacing, turn_to_make
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 Arrays = dict[str, Any]
 
 
@@ -37,15 +37,20 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
         np.savez(file, arrays=list(arrays), **arrays)
 
 
+def cache_path(key: tuple[object, ...] | str, version: int = CACHE_VERSION) -> Path:
+    digest = hashlib.sha256(str(key).encode()).hexdigest()
+    return cache_folder() / "decoded" / f"v{version}-{digest[:24]}.npz"
+
+
 def cached(key: tuple[object, ...], build: Callable[[], Arrays]) -> Arrays:
     """The arrays that `key` stands for. A cache that cannot be written only costs time."""
-    name = f"v{CACHE_VERSION}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.npz"
-    path = cache_folder() / "decoded" / name
+    path = cache_path(key)
     if arrays := read_arrays(path):
         return arrays
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # the write then fails too, and says why
             stack.enter_context(turn_to_make(path))
+            remove_drafts(path.parent, path.name)
         if arrays := read_arrays(path):
             return arrays
         arrays = {name: np.asarray(own) for name, own in build().items()}

@@ -82,7 +82,8 @@ def _listing(tree: Tree, names: list[str], classes: int) -> Listing:
 
     def images() -> Iterator[Stored]:
         for name, rows in zip(names, pixels, strict=True):
-            yield from ((name, row) for row in rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+            for row, image in enumerate(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)):
+                yield f"in {name}, row {row}", image
 
     return Listing(np.concatenate(labels).astype(np.int64), images)
 

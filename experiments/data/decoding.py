@@ -11,28 +11,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
+from uniaug_gpu.core.forms import MAX_SIDE
+from uniaug_gpu.experiments.data.framing import Reading
 from uniaug_gpu.experiments.data.splits import Stored
-from uniaug_gpu.loading.decoding import decode
-from uniaug_gpu.loading.files import Decoding, File, Unreadable, content_of
+from uniaug_gpu.experiments.data.survey import read_picture
+from uniaug_gpu.loading.files import Unreadable
 from uniaug_gpu.loading.loader import Loader
 
-BITS = 16  # of every 16-bit file
-_DRAFT_MARGIN = 4  # JPEG's own quick reduction stops this many times above the wanted side
 _IMAGES_A_WORKER = {"squares": 8, "whole": 2}  # in one batch. Whole photographs are large
 _MOST_LISTED = 1000
 
 
-def square(image: File | np.ndarray, side: int) -> np.ndarray:
-    """uint8 (side, side, 3): the largest centred square, resized."""
-    if not isinstance(image, np.ndarray):
-        decoding = Decoding(bits=BITS, least_side=_DRAFT_MARGIN * side)
-        image = decode("", content_of(image), decoding).image.numpy().transpose(1, 2, 0)
-    if image.shape[:2] == (side, side):
-        return image
-    return np.array(ImageOps.fit(Image.fromarray(image), (side, side), Image.Resampling.BICUBIC))
+def loader_options(reading: Reading, workers: int, device: torch.device | str) -> dict[str, Any]:
+    """For a `Loader` of samples that are in their order, and are this process's share already."""
+    order = {"threads": workers, "device": device, "seed": 0, "shard": False}
+    return order | {"bits": reading.window, "max_side": MAX_SIDE}
+
+
+def _square(image: str | bytes | np.ndarray, reading: Reading) -> np.ndarray | None:
+    return read_picture((image, None) if isinstance(image, str) else ("", image), reading).square
 
 
 class _NotingFaults(Loader):
@@ -46,31 +45,28 @@ class _NotingFaults(Loader):
 
 def decode_each(
     images: Iterable[Stored],
-    side: int | None,
+    reading: Reading,
+    pipeline: Callable[[list[Tensor]], Tensor],
     workers: int,
-    pipeline: Callable[..., Any] | None = None,
-    device: torch.device | str = "cpu",
+    device: torch.device,
 ) -> Generator[Tensor | str, None, None]:
-    """In order, each image as (3, H, W), or why it cannot be read. `side` makes it a `square`."""
+    """In order, each image through the pipeline, or why it cannot be read."""
     samples = (
         {"image": where if content is None else content, "__key__": where, "row": row}
         for row, (where, content) in enumerate(images)
     )
     loader = _NotingFaults(
         samples,
-        pipeline,
-        workers * _IMAGES_A_WORKER["squares" if side else "whole"],
-        device=device,
-        threads=workers,
-        seed=0,
-        shard=False,
-        bits=BITS,
-        decode=functools.partial(square, side=side) if side else None,
+        None,
+        workers * _IMAGES_A_WORKER["whole" if reading.streams else "squares"],
+        decode=None if reading.streams else functools.partial(_square, reading=reading),
+        **loader_options(reading, workers, device),
     )
     loader.faults, due = deque(), 0
     with contextlib.closing(iter(loader)) as batches:
         for batch in batches:
-            for row, image in zip(batch["row"].tolist(), batch["image"], strict=True):
+            pictures = reading.framed(batch["image"]) if reading.streams else batch["image"]
+            for row, image in zip(batch["row"].tolist(), pipeline(pictures), strict=True):
                 yield from (loader.faults.popleft() for _ in range(due, row))
                 yield image
                 due = row + 1
@@ -78,7 +74,7 @@ def decode_each(
 
 
 def report_unreadable(faults: Sequence[str], skip: bool) -> None:
-    """List all that `decode_each` could not read, in an error or, with `skip`, in a warning."""
+    """List all that could not be read, in an error or, with `skip`, in a warning."""
     lines = "".join(f"\n  {fault}" for fault in faults[:_MOST_LISTED])
     if len(faults) > _MOST_LISTED:
         lines += f"\n  and {len(faults) - _MOST_LISTED:,} more"

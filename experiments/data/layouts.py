@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import re
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from uniaug_gpu.experiments.data.splits import LeftOut
 from uniaug_gpu.loading.folders import SPLIT_NAMES
 
 LAYOUT = "Class folders are CLASS/IMAGE, or train/CLASS/IMAGE beside val and test"
+NO_SPLIT = "not in train, val or test"
 _NO_CLASSES = {"images", "imgs", "jpegimages", "annotations", "masks", "labels"}
 Classes = dict[str, list[str]]  # the images of each class
 
@@ -84,7 +85,7 @@ def _split_folders(root: Path, top: _Folder, inside: dict[str, _Folder]) -> dict
     return found
 
 
-def _warn_of_doubts(root: Path, inside: dict[str, _Folder]) -> None:
+def _check_are_classes(root: Path, inside: dict[str, _Folder]) -> None:
     """These folders are taken for classes, and may be something else."""
     shared = Counter(name for own in inside.values() for name in own.groups)
     repeated = sorted(name for name, count in shared.items() if 2 * count > len(inside) > 1)
@@ -97,15 +98,10 @@ def _warn_of_doubts(root: Path, inside: dict[str, _Folder]) -> None:
     else:
         return
     shown = ", ".join(list(inside)[:5])
-    warnings.warn(
-        f"the classes of {root} are taken to be {shown}, but {doubt}. {LAYOUT}", stacklevel=2
+    raise ValueError(
+        f"the classes of {root} would be {shown}, but {doubt}. {LAYOUT}. Give the folder that "
+        "holds the classes, or --as-is if these are the classes"
     )
-
-
-def _pass_over(root: Path, names: list[str], reason: str) -> None:
-    if names:
-        first = root / names[0]
-        warnings.warn(f"left out {len(names):,} image(s), such as {first}: {reason}", stacklevel=2)
 
 
 def _by_class(groups: dict[str, list[str]]) -> Classes:
@@ -115,22 +111,23 @@ def _by_class(groups: dict[str, list[str]]) -> Classes:
     return dict(found)
 
 
-def classes_by_split(root: Path, names: list[str], known: Collection[str]) -> dict[str, Classes]:
+def classes_by_split(
+    root: Path, names: list[str], known: Collection[str], as_is: bool
+) -> tuple[dict[str, Classes], list[LeftOut]]:
     """Folders with no splits are all "train". `known` are a trained model's classes, if any."""
     top = _opened(names, "", known)
     inside = {f: _opened(own, f"{top.prefix}{f}/", known) for f, own in top.groups.items()}
     are_classes = bool(known) and set(map(_spelling, inside)) <= set(known)
     folders = {} if are_classes else _split_folders(root, top, inside)
     loose, found = top.loose, {} if folders else {"train": _by_class(top.groups)}
-    if not folders and not known:
-        _warn_of_doubts(root, inside)
+    if not folders and not known and not as_is:
+        _check_are_classes(root, inside)
     if not known and "train" in folders:
         known = set(map(_spelling, inside[folders["train"]].groups))
     for split, folder in folders.items():
         own = _opened(top.groups[folder], f"{top.prefix}{folder}/", known)
         found[split], loose = _by_class(own.groups), loose + own.loose
-    if any(found.values()):
-        _pass_over(root, loose, "they are in no class folder")
-        for folder in sorted(top.groups.keys() - set(folders.values())) if folders else ():
-            _pass_over(root, top.groups[folder], "they are not under train, val or test")
-    return found
+    left_out = [LeftOut(str(root / name), "in no class folder") for name in loose]
+    for folder in sorted(top.groups.keys() - set(folders.values())) if folders else ():
+        left_out += [LeftOut(str(root / name), NO_SPLIT) for name in top.groups[folder]]
+    return found, left_out

@@ -4,36 +4,24 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import itertools
 import os
+import typing
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from uniaug_gpu.experiments.data import cifar, folders, parquet
+from uniaug_gpu.core import arguments
+from uniaug_gpu.experiments.data import building, cifar, folders, parquet
 from uniaug_gpu.experiments.data.cache import Arrays, cached
-from uniaug_gpu.experiments.data.decoding import decode_each, report_unreadable
+from uniaug_gpu.experiments.data.decoding import report_unreadable
 from uniaug_gpu.experiments.data.downloads import ARCHIVES, fetch
+from uniaug_gpu.experiments.data.framing import Framing, Reading
 from uniaug_gpu.experiments.data.manifest import mark
-from uniaug_gpu.experiments.data.splits import Catalogue, DataSet, Split
+from uniaug_gpu.experiments.data.splits import Catalogue, DataSet, Duplicate, LeftOut, Split
 from uniaug_gpu.experiments.data.trees import ARCHIVE_ENDINGS, Tree, list_files, unpack
-
-STREAM_ABOVE_BYTES = 4 << 30  # of decoded pixels; leaves a T4 and Colab's 12 GB room to train
-MOST_DECODED_BYTES = 64 << 30
-_IMAGES_TO_SIZE_BY = 100
-_SIDE_TO_CHECK = 8  # a JPEG is read to its end at any size, and quickest at the least
-
-
-@dataclass(frozen=True)
-class _Request:
-    side: int
-    enlarge: bool
-    stream: bool | None
-    label_column: str | None
 
 
 def locate(data: str | os.PathLike[str]) -> Path | None:
@@ -63,18 +51,22 @@ def _used(tree: Tree) -> list[str]:
 
 
 def _catalogue(
-    tree: Tree, label_column: str | None, known: Collection[str] = (), archives_left: int = 2
+    tree: Tree,
+    label_column: str | None,
+    as_is: bool,
+    known: Collection[str] = (),
+    archives_left: int = 2,
 ) -> Catalogue:
     used = _used(tree)
     if parquet.files(tree):
-        return parquet.catalogue(tree, label_column, bool(known))
+        return parquet.catalogue(tree, label_column, bool(known), as_is)
     if used[0].lower().endswith(ARCHIVE_ENDINGS):
         if len(used) > 1 or not archives_left:
             raise ValueError(f"{tree.root} holds {', '.join(used[:5])}: unpack it, or give one")
-        return _catalogue(unpack(tree, used[0]), label_column, known, archives_left - 1)
+        return _catalogue(unpack(tree, used[0]), label_column, as_is, known, archives_left - 1)
     if label_column is not None:
         raise ValueError(f"label_column is for Parquet files, and {tree.root} has none")
-    return cifar.catalogue(tree) if cifar.files(tree) else folders.catalogue(tree, known)
+    return cifar.catalogue(tree) if cifar.files(tree) else folders.catalogue(tree, known, as_is)
 
 
 def catalogue_to_score(
@@ -82,94 +74,58 @@ def catalogue_to_score(
 ) -> Catalogue:
     """Labelled images for a model of the `known` classes, whose Parquet labels were in `usual`."""
     tree = list_files(locate(data) or fetch(data, progress=progress))
-    return _catalogue(tree, label_column or (usual if parquet.files(tree) else None), known)
+    label_column = label_column or (usual if parquet.files(tree) else None)
+    return _catalogue(tree, label_column, as_is=False, known=known)
 
 
-def _read(
-    found: Catalogue, side: int, keeps: bool, workers: int, progress: bool
-) -> Iterator[tuple[str, np.ndarray, dict[int, str]]]:
-    """Each split's name, its readable images if it `keeps` them, and the other rows' faults."""
-    count = sum(len(listing.labels) for listing in found.listings.values())
-    what = "decoding" if keeps else "checking"
-    with tqdm(desc=what, total=count, unit=" images", disable=not progress) as bar:
-        for name, listing in sorted(found.listings.items()):
-            images = np.empty((len(listing.labels) * keeps, 3, side, side), np.uint8)
-            faults: dict[int, str] = {}
-            for row, image in enumerate(decode_each(listing.images(), side, workers)):
-                if isinstance(image, str):
-                    faults[row] = image
-                elif keeps:
-                    images[row - len(faults)] = image.numpy()
-                bar.update()
-            yield name, images[: len(listing.labels) - len(faults)], faults
+def by_reason(left_out: Iterable[LeftOut]) -> dict[str, list[str]]:
+    """The files that were left out. All that are unreadable count as one reason."""
+    files = defaultdict[str, list[str]](list)
+    for file, reason in left_out:
+        files[reason.partition(":")[0]].append(file)
+    return dict(files)
 
 
-def _side(found: Catalogue, request: _Request) -> int:
-    if request.enlarge:
-        return request.side
-    images = decode_each(found.listings["train"].images(), None, 1)
-    sides = (min(image.shape[1:]) for image in images if not isinstance(image, str))
-    return min(request.side, max(itertools.islice(sides, _IMAGES_TO_SIZE_BY), default=1))
+def warn_of(left_out: Iterable[LeftOut]) -> None:
+    for reason, files in by_reason(left_out).items():
+        if reason != building.UNREADABLE:
+            count = f"{len(files):,} file(s)"
+            warnings.warn(f"left out {count}, such as {files[0]}: {reason}", stacklevel=3)
 
 
-def _build(tree: Tree, request: _Request, workers: int, progress: bool) -> Arrays:
-    """What the cache keeps. Of data that streams, that is only which files cannot be read."""
-    found = _catalogue(tree, request.label_column)
-    train, side = found.listings["train"], _side(found, request)
-    if len(np.unique(train.labels)) < 2:
-        raise ValueError(f"the training images in {tree.root} are of fewer than two classes")
-    count = sum(len(listing.labels) for listing in found.listings.values())
-    size = 3 * side * side * count
-    large = size > STREAM_ABOVE_BYTES and train.paths is not None
-    streams = large if request.stream is None else request.stream
-    if streams and train.paths is None:
-        raise ValueError(f"only class folders on the disk can stream, and {tree.root} is not such")
-    if size > MOST_DECODED_BYTES and not streams:
-        raise ValueError(
-            f"{count:,} images of side {side} take {size >> 30} GiB, and the limit is "
-            f"{MOST_DECODED_BYTES >> 30}: lower image_size, or stream from class folders"
-        )
-    arrays: Arrays = {"classes": found.classes, "splits": sorted(found.listings), "unreadable": []}
-    digest, side = hashlib.sha256(), _SIDE_TO_CHECK if streams else side
-    for name, images, faults in _read(found, side, not streams, workers, progress):
-        arrays["unreadable"] += faults.values()
-        arrays[f"{name}_lost"] = np.array(list(faults), np.int64)
-        if not streams:
-            labels = np.delete(found.listings[name].labels, arrays[f"{name}_lost"])
-            arrays |= {f"{name}_images": images, f"{name}_labels": labels}
-            digest.update(name.encode() + labels.tobytes())
-            digest.update(images.data)
-    return arrays | {"streams": streams, "fingerprint": digest.hexdigest()}
-
-
-def _with_notes(build: Callable[[], Arrays]) -> Arrays:
-    """The warnings are kept too, since they hold for each use of the cache."""
-    with warnings.catch_warnings(record=True, action="default") as notes:
-        arrays = build()
-    return arrays | {"notes": [str(own.message) for own in notes if own.category is UserWarning]}
-
-
-def _streamed(found: Catalogue, arrays: Arrays) -> DataSet:
+def _streamed(catalogue: Catalogue, arrays: Arrays) -> tuple[dict[str, Split], str]:
     digest, splits = hashlib.sha256(), {}
-    for name, listing in sorted(found.listings.items()):
+    for name, listing in sorted(catalogue.listings.items()):
         for path in listing.paths or ():
             digest.update(mark(path))
         digest.update(name.encode() + listing.labels.tobytes())
-        splits[name] = Split(np.array(listing.paths, dtype=object), listing.labels)
-        splits[name].images[arrays[f"{name}_lost"]] = ""
-    return DataSet(found.classes, splits, digest.hexdigest())
+        paths = np.array(listing.paths, dtype=object)
+        paths[arrays[f"{name}_lost"]] = ""
+        splits[name] = Split(paths, listing.labels, arrays[f"{name}_digests"])
+    return splits, digest.hexdigest()
 
 
-def _data_set(arrays: Arrays, tree: Callable[[], Tree]) -> DataSet:
-    if arrays["streams"]:
-        return _streamed(_catalogue(tree(), None), arrays)
-    for note in arrays["notes"].tolist():
-        warnings.warn(note, stacklevel=3)
-    splits = {
-        name: Split(arrays[f"{name}_images"], arrays[f"{name}_labels"])
-        for name in arrays["splits"].tolist()
-    }
-    return DataSet(tuple(arrays["classes"].tolist()), splits, str(arrays["fingerprint"]))
+def _data_set(
+    arrays: Arrays, request: building.Request, catalogue: Callable[[], Catalogue]
+) -> DataSet:
+    side, streams, window = (arrays[name].tolist() for name in ("side", "streams", "window"))
+    if streams:
+        splits, fingerprint = _streamed(catalogue(), arrays)
+    else:
+        parts, fingerprint = ("images", "labels", "digests"), str(arrays["fingerprint"])
+        splits = {
+            name: Split(*(arrays[f"{name}_{part}"] for part in parts))
+            for name in arrays["splits"].tolist()
+        }
+    return DataSet(
+        tuple(arrays["classes"].tolist()),
+        splits,
+        fingerprint,
+        tuple(arrays["unreadable"].tolist()),
+        tuple(map(LeftOut._make, arrays["left_out"].tolist())),
+        tuple(map(Duplicate._make, arrays["duplicates"].tolist())),
+        Reading(side, request.framing, not request.enlarge, streams, tuple(window)),
+    )
 
 
 def load_data(
@@ -179,6 +135,9 @@ def load_data(
     enlarge: bool = True,
     stream: bool | None = None,
     label_column: str | None = None,
+    framing: Framing = "auto",
+    bits: int | None = None,
+    as_is: bool = False,
     progress: bool = True,
     skip_unreadable: bool = False,
     workers: int = 1,
@@ -187,23 +146,35 @@ def load_data(
 
     Args:
         data: "cifar10", "cifar100", "cinic10", or a path.
-        side: each image's largest centred square is resized to this.
-        enlarge: if False, `side` shrinks to the largest square among the first 100 images.
+        side: each picture is resized to a square of this.
+        enlarge: False is for models that crop from the square. `side` then shrinks to the size of
+            the first 100 images, and long pictures get a margin for the crop to cut.
         stream: whether to return paths in place of pixels. None does so for class folders whose
             pixels would take over 4 GiB.
         label_column: of Parquet files. By default "label", "fine_label" or "labels".
+        framing: "centre" keeps only each picture's largest centred square. "whole" gives every
+            picture the margin of a long one.
+        bits: the depth of 16-bit files. By default one scale is found from their values.
+        as_is: take folders for classes, and shards for all the data, even if they look otherwise.
         skip_unreadable: leave out the images that cannot be read, with a warning. Otherwise a
             ValueError lists them all.
         workers: threads that decode.
     """
-    request, path = _Request(side, enlarge, stream, label_column), locate(data)
-    tree = functools.cache(lambda: list_files(path or fetch(os.fspath(data), progress=progress)))
-    source = ARCHIVES[os.fspath(data)].digest if path is None else tree().stamp(_used(tree()))
-    build = functools.partial(_with_notes, lambda: _build(tree(), request, workers, progress))
-    arrays = cached((source, request), build)
-    found = replace(_data_set(arrays, tree), unreadable=tuple(arrays["unreadable"].tolist()))
-    report_unreadable(found.unreadable, skip_unreadable)
-    train = found.splits["train"]
+    arguments.one_of("framing", framing, typing.get_args(Framing))
+    request = building.Request(side, enlarge, stream, label_column, framing, bits, as_is)
+    name, path = os.fspath(data), locate(data)
+    tree = functools.cache(lambda: list_files(path or fetch(name, progress=progress)))
+    catalogue = functools.cache(lambda: _catalogue(tree(), label_column, as_is))
+    source = ARCHIVES[name].digest if path is None else tree().stamp(_used(tree()))
+
+    def build() -> Arrays:
+        earlier = building.from_version_2(source, request) if path is None else None
+        return building.build(earlier or catalogue(), request, data, workers, progress)
+
+    loaded = _data_set(cached((source, request), build), request, catalogue)
+    warn_of(loaded.left_out)
+    report_unreadable(loaded.unreadable, skip_unreadable)
+    train = loaded.splits["train"]
     if len(np.unique(train.labels[~train.lost])) < 2:
         raise ValueError(f"the readable training images in {data} are of fewer than two classes")
-    return found
+    return loaded

@@ -7,14 +7,14 @@ import functools
 import json
 import posixpath
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from uniaug_gpu.experiments.data.splits import Catalogue, Listing, Stored
+from uniaug_gpu.experiments.data.layouts import NO_SPLIT
+from uniaug_gpu.experiments.data.splits import Catalogue, LeftOut, Listing, Stored
 from uniaug_gpu.experiments.data.trees import Tree
 from uniaug_gpu.loading.folders import SPLIT_NAMES
 
@@ -46,25 +46,31 @@ def _opened(tree: Tree, name: str) -> Iterator[Any]:
         raise ValueError(f"{path} is not a whole Parquet file: {error}") from None
 
 
-def _by_split(tree: Tree, scoring: bool) -> dict[str, list[str]]:
+def _by_split(tree: Tree, scoring: bool, as_is: bool) -> tuple[dict[str, list[str]], list[LeftOut]]:
     """The last word of a file's path that names a split decides. A file alone is for training."""
     names, groups = files(tree), defaultdict(list)
     for name in names:
         words = [word for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES]
         groups[SPLIT_NAMES[words[-1]] if words and len(names) > 1 else ""].append(name)
-    unnamed = groups.pop("", [])
+    unnamed, left_out = groups.pop("", []), []
     if not groups:
         groups["train"] = unnamed
     elif "train" not in groups and not scoring:
         raise ValueError(f"no Parquet file in {tree.root} has 'train' in its name")
-    elif unnamed:
-        warnings.warn(f"left out {', '.join(unnamed)}: not train, val or test", stacklevel=2)
+    else:
+        left_out += [LeftOut(str(tree.root / name), NO_SPLIT) for name in unnamed]
     for own in groups.values():
         if len(places := sorted({posixpath.dirname(name) or "." for name in own})) > 1:
             raise ValueError(f"{tree.root} has several data sets, in {', '.join(places)}: give one")
         if (shards := re.search(r"-of-(\d+)", own[0])) and int(shards[1]) > len(own):
-            warnings.warn(f"only {len(own)} of the shards of {own[0]} are here", stacklevel=2)
-    return groups
+            count = f"only {len(own)} of the {int(shards[1])} shards"
+            if not (as_is or scoring):
+                raise ValueError(
+                    f"{count} of {tree.root / own[0]} are here. Get the others, or give --as-is to "
+                    "go on with part of the data"
+                )
+            left_out.append(LeftOut(f"the rest of {tree.root / own[0]}", f"{count} are here"))
+    return groups, left_out
 
 
 def _column(file: Any, wanted: tuple[str, ...], what: str, where: object) -> str:
@@ -102,9 +108,10 @@ def _images(tree: Tree, names: list[str]) -> Iterator[Stored]:
                 yield f"in {path}, row {row}", content
 
 
-def catalogue(tree: Tree, label_column: str | None, scoring: bool = False) -> Catalogue:
+def catalogue(tree: Tree, label_column: str | None, scoring: bool, as_is: bool) -> Catalogue:
     """Data that is only for `scoring` needs no training split."""
-    groups, labels, named = _by_split(tree, scoring), defaultdict[str, list[Any]](list), set()
+    groups, left_out = _by_split(tree, scoring, as_is)
+    labels, named = defaultdict[str, list[Any]](list), set()
     for split, names in groups.items():
         for name in names:
             own, classes = _labels(tree, name, label_column)
@@ -123,7 +130,7 @@ def catalogue(tree: Tree, label_column: str | None, scoring: bool = False) -> Ca
     for split, names in groups.items():
         strange = set(labels[split]) - set(numbers)
         if split != "train" and set(labels[split]) <= strange & {_UNLABELLED}:
-            warnings.warn(f"left out {', '.join(names)}: no row has a label", stacklevel=2)
+            left_out += [LeftOut(str(tree.root / name), "no row has a label") for name in names]
         elif strange:
             raise ValueError(
                 f"the {split} split in {tree.root} has the label {min(strange, key=str)!r}, "
@@ -132,4 +139,4 @@ def catalogue(tree: Tree, label_column: str | None, scoring: bool = False) -> Ca
         else:
             numbered = np.array([numbers[label] for label in labels[split]], np.int64)
             listings[split] = Listing(numbered, functools.partial(_images, tree, names))
-    return Catalogue(shown, listings)
+    return Catalogue(shown, listings, left_out)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +22,12 @@ def beside(path: Path, suffix: str) -> Path:
     return path.with_name(path.name + suffix)
 
 
+def remove_drafts(folder: Path, name: str = "") -> None:
+    """Of the files whose names start so. Kills leave them, and the caller must hold their lock."""
+    for draft in folder.glob(f"{glob.escape(name)}*.part"):
+        draft.unlink(missing_ok=True)
+
+
 def turn_to_make(path: Path) -> FileLock:
     """A lock under which one process makes a file while others wait for it."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,9 +38,9 @@ def turn_to_make(path: Path) -> FileLock:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` once it is all on the disk.
 
-    The caller holds a lock, so the draft has a fixed name and kills leave no heap of drafts.
+    Each writer has a draft of its own, so of two at once, the later one's file stays.
     """
-    draft = beside(path, ".part")
+    draft = beside(path, f".{uuid.uuid4().hex[:8]}.part")
     try:
         with draft.open("wb") as file:
             yield file

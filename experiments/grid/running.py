@@ -17,7 +17,7 @@ from uniaug_gpu.experiments.grid.on_ray import run_on_ray
 from uniaug_gpu.experiments.grid.spec import named
 from uniaug_gpu.experiments.training import RunConfig, Runtime
 from uniaug_gpu.experiments.training.fields import check_fields
-from uniaug_gpu.experiments.training.identity import DataChecks
+from uniaug_gpu.experiments.training.identity import DataChecks, in_grid
 from uniaug_gpu.experiments.training.ranks import several_processes
 
 
@@ -102,7 +102,7 @@ def run_grid(
     launch, runtime, root = launch or Launch(), runtime or Runtime(), Path(out).expanduser()
     if several_processes():
         raise ValueError("a grid does not run under torchrun: use shards or Ray")
-    own = launch.own(runs)
+    own = in_grid(launch.own(runs), root)
     root.mkdir(parents=True, exist_ok=True)
     outcomes = earlier_outcomes(own, root, runtime)
     waiting = {name: config for name, config in own.items() if name not in outcomes}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from uniaug_gpu.experiments.data import load_data
 from uniaug_gpu.experiments.data.storage import replacing
-from uniaug_gpu.experiments.data.subsets import divide
 from uniaug_gpu.experiments.studies.design import Run
-from uniaug_gpu.experiments.training import load_trained
+from uniaug_gpu.experiments.training import Runtime, identity, load_trained
 from uniaug_gpu.experiments.training.folder import Record
 from uniaug_gpu.models import ViT
 from uniaug_gpu.pictures import photo_crops, photograph, read_picture
@@ -39,8 +38,8 @@ def observe(run: Run, folder: Path, data: str, pictures: Path) -> Record:
     config, trained = run.config, load_trained(folder)
     model = trained.model
     assert isinstance(model, ViT)
-    counts = {"samples": config.samples, "val": config.val_samples, "test": config.test_samples}
-    test = divide(load_data(data, progress=False), **counts, seed=0).test
+    loaded = identity.run_data(replace(trained.config, data=data), Runtime(progress=False))
+    test = identity.run_parts(trained.config, loaded).test
     if test.streams:
         return {}
     images = torch.from_numpy(test.images[:AVERAGED_IMAGES])

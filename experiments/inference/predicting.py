@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
-import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -14,10 +12,10 @@ from typing import NamedTuple
 import torch
 from tqdm.auto import tqdm
 
+import uniaug_gpu as ua
 from uniaug_gpu.experiments.data.decoding import decode_each
 from uniaug_gpu.experiments.data.splits import Stored
-from uniaug_gpu.experiments.data.storage import replacing
-from uniaug_gpu.experiments.reports.page import csv_field
+from uniaug_gpu.experiments.data.tables import new_table
 from uniaug_gpu.experiments.training import Runtime, Trained
 from uniaug_gpu.loading.folders import IMAGE_ENDINGS, walk
 
@@ -47,9 +45,8 @@ def classify(
 
     named, stored = itertools.tee(images)
     bar = tqdm(desc="classifying", total=count, unit=" images", disable=not progress)
-    decoding = decode_each(
-        stored, trained.side, Runtime().chosen_workers(), trained.prepare, device
-    )
+    steps = ua.Compose(list(trained.prepare.transforms)).eval()
+    decoding = decode_each(stored, trained.reading, steps, Runtime().chosen_workers(), device)
     with bar, contextlib.closing(decoding) as decoded:
         each = zip((path for path, _ in named), decoded, strict=True)
         while batch := list(itertools.islice(each, size)):
@@ -88,26 +85,20 @@ def write_predictions(
 ) -> tuple[int, int]:
     """Write a CSV file, and return how many images it has and how many could not be read.
 
-    An earlier file is replaced only by a whole one with at least one row.
+    An earlier file is replaced only if it has our columns, by a whole one with a row or more.
     """
     path, rows, faults = Path(out).expanduser(), 0, 0
     if path.suffix.lower() != ".csv" or path.is_dir():
         raise ValueError(f"out must be a file that ends in .csv, got {path}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        writer = csv.writer(text)
-        writer.writerow(("path", "class", "probability"))
+    with new_table(path, ("path", "class", "probability")) as add:
         for own in predictions:
             if own.fault is None:
-                writer.writerow(
-                    (csv_field(own.path), csv_field(own.label), f"{own.probability:.6f}")
-                )
+                add((own.path, own.label, f"{own.probability:.6f}"))
                 rows += 1
             else:
                 on_fault(own.fault)
                 faults += 1
-        text.detach()
         if not rows:
             raise ValueError(f"none of the {faults:,} image(s) can be read")
     return rows, faults

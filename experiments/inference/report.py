@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from uniaug_gpu.experiments.inference.evaluating import Evaluation
 from uniaug_gpu.experiments.reports import Page
+from uniaug_gpu.experiments.training.scores import printable
+from uniaug_gpu.markdown import Marked
 
 MARK = "confusions.csv"
 _MOST_PLOTTED = 20
@@ -33,8 +35,8 @@ def confusion_plot(found: Evaluation) -> Figure:
     figure = Figure((4.5 + 0.3 * len(classes),) * 2, layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    labels = [n if len(n) <= _LONGEST_LABEL else n[: _LONGEST_LABEL - 1] + "…" for n in classes]
-    labels = [own.encode(errors="replace").decode() for own in labels]
+    names = map(printable, classes)
+    labels = [n if len(n) <= _LONGEST_LABEL else n[: _LONGEST_LABEL - 1] + "…" for n in names]
     axes.set_xticks(range(len(classes)), labels, rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(classes)), labels, parse_math=False)
     axes.set(xlabel="predicted class", ylabel="true class")
@@ -51,6 +53,9 @@ def write_evaluation(found: Evaluation, run: Path, out: Path) -> Path:
         f"The accuracy is {found.accuracy:.2%} on {found.samples:,} images. The balanced accuracy, "
         f"which is the mean over the classes that have images, is {found.balanced_accuracy:.2%}."
     )
+    if sentences := " ".join(found.account()):
+        page.text(sentences)
+    page.text(Marked("[images.csv](images.csv) says what became of each image."))
     caption = "Each row has one class's images, by what the model took them for."
     if len(each) > _MOST_PLOTTED:
         caption += f" These are the {_MOST_PLOTTED} most confused classes, and {MARK} has all."
@@ -64,4 +69,6 @@ def write_evaluation(found: Evaluation, run: Path, out: Path) -> Path:
         page.record("classes", **{"class": name}, **own)
     for (true, predicted), count in sorted(found.confusions.items()):
         page.record("confusions", true=true, predicted=predicted, images=count)
+    for image in found.images:
+        page.record("images", **image._asdict())
     return page.save()

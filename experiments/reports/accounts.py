@@ -9,6 +9,7 @@ from uniaug_gpu.experiments.reports.estimates import LEAST_SEEDS
 from uniaug_gpu.experiments.reports.page import Page
 from uniaug_gpu.experiments.reports.results import Results, hardware, loss, training_seconds
 from uniaug_gpu.experiments.studies.design import Setup
+from uniaug_gpu.experiments.training.scores import account
 from uniaug_gpu.markdown import Marked
 
 _PRESETS = {
@@ -42,6 +43,13 @@ def opening(page: Page, setup: Setup, results: Results) -> None:
         page.table(
             ("Hardware", "torch", "Runs", "Minutes of training, at median epoch speeds"), lines
         )
+    accounts = {
+        row["settings"]["data"]: sentences
+        for row in results.rows.values()
+        if (sentences := " ".join(account(row["result"])))
+    }
+    for data, sentences in accounts.items():
+        page.text(f"In {data}: {sentences}")
 
 
 def _record(page: Page, results: Results) -> None:

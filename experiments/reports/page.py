@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 from matplotlib.figure import Figure
 
+from uniaug_gpu.experiments.data import tables
 from uniaug_gpu.experiments.data.storage import replacing
 from uniaug_gpu.experiments.reports.claims import Check, Claim
 from uniaug_gpu.experiments.reports.figures import as_png
 from uniaug_gpu.markdown import Marked, plain, table
 
 _MOST_CHECKS_SHOWN = 6
-
-
-def csv_field(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.8g}"
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
 def span(value: float, low: float, high: float, digits: int = 1) -> str:
@@ -115,11 +106,11 @@ class Page:
 
     def save(self) -> Path:
         for name, records in self._records.items():
-            text = io.StringIO()
-            writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows({k: csv_field(v) for k, v in record.items()} for record in records)
-            self._files[f"{name}.csv"] = text.getvalue().encode(errors="backslashreplace")
+            header = list(records[0])
+            if not (self.out / "report.md").exists():  # an earlier report's may lack a column
+                tables.check_replaceable(self.out / f"{name}.csv", header)
+            rows = ([record.get(column) for column in header] for record in records)
+            self._files[f"{name}.csv"] = tables.line(header) + b"".join(map(tables.line, rows))
         self._files["report.md"] = ("\n\n".join(self._blocks) + "\n").encode(
             errors="backslashreplace"
         )

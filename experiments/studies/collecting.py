@@ -10,13 +10,15 @@ from uniaug_gpu.experiments.studies.design import Run, Setup, Study
 from uniaug_gpu.experiments.studies.sources import Sources
 from uniaug_gpu.experiments.training import folder as run_folder
 from uniaug_gpu.experiments.training.folder import Record
+from uniaug_gpu.experiments.training.identity import as_begun
 
 
 def _row(run: Run, place: Path) -> Record | None:
     if (result := run_folder.read_result(place)) is None:
         return None
     named = {"data": run.config.data, "policy_file": run.config.policy_file}
-    if replace(run_folder.read_config(place), **named) != run.config.resolved():  # type: ignore[arg-type]
+    wanted = as_begun(run.config, place).resolved()
+    if replace(run_folder.read_config(place), **named) != wanted:  # type: ignore[arg-type]
         raise ValueError(f"{place} holds a run with other settings than this preset's")
     stored = run_folder.read_record(place / run_folder.CONFIG) or {}
     return {

@@ -47,6 +47,7 @@ class Setup:
     """What study.json holds. `policies` maps "DATA/METHOD" to a digest of that policy.
 
     `crop_first` marks a folder whose ImageNet runs began with the crop before the policy.
+    `version_1_data` names the data sets whose runs began with version 1 of config.json.
     """
 
     study: str
@@ -55,6 +56,7 @@ class Setup:
     choose: Choice = "published"
     policies: Mapping[str, str] = field(default_factory=dict)
     crop_first: bool = False
+    version_1_data: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def _merged(out: Path, stored: Setup | None, wanted: Setup) -> Setup:
             raise ValueError(f"{out} has another policy for {name}: choose another folder")
     data = tuple(dict.fromkeys(stored.data + wanted.data))
     policies = {**stored.policies, **wanted.policies}
-    return replace(wanted, data=data, policies=policies, crop_first=stored.crop_first)
+    return replace(stored, data=data, policies=policies, choose=wanted.choose)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class OpenStudy:
             or (run.name in rows and self.sources.data.get(run.cell.data) not in (None, *ARCHIVES))
         }
         for name, run in needed.items():
-            config = replace(run.config, data=self.sources.data[name]).resolved()
+            config = self.sources.on_data(run).resolved()
             found = identity.run_data(config, runtime)
             earlier = {
                 r["data_fingerprint"] for r in rows.values() if r["settings"]["data"] == name
@@ -124,6 +124,7 @@ def open_study(
     data: Sequence[str | os.PathLike[str]] = (),
     policy_files: Sequence[str] = (),
     choose: Choice | None = None,
+    as_is: bool = False,
 ) -> OpenStudy:
     """Check a study's arguments against its folder. Nothing is written until `.run()`.
 
@@ -133,6 +134,7 @@ def open_study(
         policy_files: for uniform-augment, each is DATA/faa=PATH or DATA/pba=PATH.
         choose: for inductive-bias, the masks of experiment 3. By default as in the folder, or else
             "published".
+        as_is: as in `RunConfig`.
     """
     study, path = catalog.find(name), Path(out).expanduser()
     arguments.one_of("preset", preset, typing.get_args(Preset))
@@ -163,4 +165,5 @@ def open_study(
         if key.partition("/")[0] not in setup.data:
             raise ValueError(f"the policy file {key} is for data that was not given")
     study.plan(setup, {})
+    given = replace(given, version_1_data=setup.version_1_data, as_is=as_is)
     return OpenStudy(path, study, setup, given)

@@ -14,7 +14,7 @@ from pathlib import Path
 import uniaug_gpu as ua
 from uniaug_gpu.experiments.data.loading import locate
 from uniaug_gpu.experiments.studies.design import SCHEDULE, Run
-from uniaug_gpu.experiments.training import RunConfig
+from uniaug_gpu.experiments.training import RunConfig, recipes
 from uniaug_gpu.experiments.training.pba import read_schedule
 
 _TITLES = {
@@ -97,6 +97,8 @@ def policy_digest(path: str, method: str, magnitudes: Mapping[str, str]) -> str:
 class Sources:
     data: Mapping[str, str] = field(default_factory=dict)
     policies: Mapping[str, str] = field(default_factory=dict)
+    version_1_data: tuple[str, ...] = ()
+    as_is: bool = False
 
     def lacking(self, run: Run) -> str | None:
         """Why the run cannot start here, if it cannot."""
@@ -106,6 +108,14 @@ class Sources:
             return "its policy file was not given"
         return None
 
+    def on_data(self, run: Run) -> RunConfig:
+        """The run with its data's path. A published data set is treated as in the papers."""
+        config = replace(run.config, data=self.data[run.cell.data])
+        if run.cell.data in self.version_1_data:
+            return config.with_defaults(recipes.VERSION_1_DATA)
+        config = replace(config, as_is=self.as_is or None)
+        return config.with_defaults(recipes.AS_PUBLISHED) if run.cell.data in _TITLES else config
+
     def located(self, run: Run) -> RunConfig:
         policy = self.policies.get(run.config.policy_file or "")
-        return replace(run.config, data=self.data[run.cell.data], policy_file=policy)
+        return replace(self.on_data(run), policy_file=policy)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+from uniaug_gpu.experiments.data.framing import Framing
 from uniaug_gpu.experiments.training import recipes
 from uniaug_gpu.experiments.training.fields import (
     NameOrFunction,
@@ -59,6 +61,17 @@ class Settings:
     """Of Parquet files. By default label, fine_label or labels."""
     stream: Switch = None
     """Read class folders batch by batch. By default, if their pixels would take over 4 GiB."""
+    framing: Framing | None = None
+    """auto trains on whole pictures, and scores the long ones with no crop. whole scores all so.
+    centre uses only each picture's centre square."""
+    duplicates: Literal["apart", "keep"] | None = None
+    """apart scores no picture that is in an earlier split too. keep, the default for the named
+    data sets, splits and scores the files as they come."""
+    bits: int | None = None
+    """The depth that 16-bit files really use, such as 12. By default their values give a scale."""
+    as_is: Switch = None
+    """Go on with folders that may be no classes, or with missing shards. Labels then come from
+    folders alone, and not from a val_annotations.txt."""
 
     epochs: int | None = None
     """Passes over the training images."""
@@ -165,6 +178,8 @@ class RunConfig(Settings):
         if self.pretrained and (self.family != "timm" or self.init_from):
             other = "a run with init_from" if self.init_from else f"model={self.model!r}"
             raise ValueError(f"pretrained is for timm/NAME, and does not apply to {other}")
+        if self.bits is not None and not 8 <= self.bits <= 16:
+            raise ValueError(f"bits must be from 8 to 16, got {self.bits}")
         if self.label_smoothing >= 1:
             raise ValueError(f"label_smoothing must be below 1, got {self.label_smoothing}")
         for name, alpha in {"mixup": self.mixup, "cutmix": self.cutmix}.items():
@@ -213,5 +228,9 @@ class RunConfig(Settings):
         found["subset_seed"] = self.seed
         if self.steps is not None:
             del found["epochs"]
-        unset = {name: value for name, value in found.items() if getattr(self, name) is None}
+        return self.with_defaults(found)
+
+    def with_defaults(self, settings: Mapping[str, Any]) -> Self:
+        """With these settings, wherever it has None."""
+        unset = {name: value for name, value in settings.items() if getattr(self, name) is None}
         return replace(self, **unset)

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 import uniaug_gpu as ua
 from uniaug_gpu.experiments.data import Split
-from uniaug_gpu.experiments.data.decoding import BITS
+from uniaug_gpu.experiments.data.decoding import loader_options
+from uniaug_gpu.experiments.data.framing import Reading
 from uniaug_gpu.experiments.training.learner import Batch
 from uniaug_gpu.experiments.training.pipelines import Pipelines
 from uniaug_gpu.experiments.training.ranks import Ranks
@@ -29,21 +30,14 @@ def epoch_rows(count: int, seed: int, epoch: int, batch_size: int, ranks: Ranks)
     return order[: count - count % whole].reshape(-1, ranks.count, batch_size)[:, ranks.rank]
 
 
-def _loader(
-    split: Split, pipeline: ua.Compose | None, batch_size: int, workers: int, device: torch.device
-) -> ua.Loader:
-    """For a streamed split in its own order, which is already this process's share."""
+def _streamed(
+    split: Split, reading: Reading, batch_size: int, workers: int, device: torch.device
+) -> Generator[tuple[list[Tensor], Tensor], None, None]:
     samples = list(zip(split.images.tolist(), split.labels.tolist(), strict=True))
-    return ua.Loader(
-        samples,
-        pipeline,
-        batch_size,
-        device=device,
-        threads=workers,
-        seed=0,
-        shard=False,
-        bits=BITS,
-    )
+    loader = ua.Loader(samples, None, batch_size, **loader_options(reading, workers, device))
+    with contextlib.closing(iter(loader)) as batches:
+        for images, labels in batches:
+            yield reading.framed(images), labels
 
 
 class ResidentFeed:
@@ -108,20 +102,21 @@ class StreamedFeed:
         split: Split,
         pipelines: Pipelines,
         policy: nn.Module | None,
+        reading: Reading,
         workers: int,
         device: torch.device,
     ) -> None:
         if pipelines.config.fixed_copies or pipelines.config.originals:
             raise ValueError("fixed_copies and originals need data that does not stream")
         self.pipeline = pipelines.for_training(policy)
-        self._split, self._workers, self._device = split, workers, device
+        self._split, self._reading, self._workers, self._device = split, reading, workers, device
         self._current: tuple[list[Tensor], Tensor]
 
     def stage(self, rows: np.ndarray, epoch: int) -> Generator[None, None, None]:
         """The pipeline runs in `batch`, where the user's code draws from the run's generators."""
         chosen = self._split.take(rows.ravel() % len(self._split))
-        loader = _loader(chosen, None, rows.shape[1], self._workers, self._device)
-        with contextlib.closing(iter(loader)) as batches:
+        batches = _streamed(chosen, self._reading, rows.shape[1], self._workers, self._device)
+        with contextlib.closing(batches):
             for current in batches:
                 self._current = current
                 yield
@@ -136,6 +131,7 @@ class ScoredFeed:
 
     split: Split
     pipeline: ua.Compose
+    reading: Reading
     batch_size: int
     workers: int
     device: torch.device
@@ -146,9 +142,10 @@ class ScoredFeed:
 
     def __iter__(self) -> Iterator[Batch]:
         if self.split.streams and len(self.split):
-            yield from _loader(
-                self.split, self.pipeline, self.batch_size, self.workers, self.device
+            batches = _streamed(
+                self.split, self.reading, self.batch_size, self.workers, self.device
             )
+            yield from ((self.pipeline(images), labels) for images, labels in batches)
             return
         labels = torch.from_numpy(self.split.labels).to(self.device)
         for first in range(0, len(labels), self.batch_size):

@@ -15,16 +15,18 @@ from typing import Any
 import filelock
 import torch
 
-from uniaug_gpu.experiments.data.storage import replacing
+from uniaug_gpu.experiments.data.storage import remove_drafts, replacing
 from uniaug_gpu.experiments.training import recipes
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.fields import check_names
 from uniaug_gpu.experiments.training.own_code import Code
 
-RUN_VERSION = 1  # of config.json, metrics.jsonl and result.json
-CHECKPOINT_VERSION = 1
+RUN_VERSION = 1  # of metrics.jsonl and result.json
+CONFIG_VERSION = 2
+CHECKPOINT_VERSION = 2
 CONFIG, METRICS, CHECKPOINT, RESULT = "config.json", "metrics.jsonl", "checkpoint.pt", "result.json"
 MANIFEST, CURVES, TENSORBOARD = "files.npz", "curves.png", "tensorboard"
+LEFT_OUT, DUPLICATES = "left_out.csv", "duplicates.csv"
 Folder = str | os.PathLike[str]
 Record = dict[str, Any]
 
@@ -50,7 +52,7 @@ def _parse(path: Path, text: bytes) -> Record:
         record = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-    return _known(path, record, RUN_VERSION)
+    return _known(path, record, CONFIG_VERSION if path.name == CONFIG else RUN_VERSION)
 
 
 def read_record(path: Path) -> Record | None:
@@ -112,6 +114,8 @@ def read_config(folder: Folder) -> RunConfig:
         raise FileNotFoundError(f"{path.parent} holds no run: there is no {CONFIG} in it")
     try:
         check_names(RunConfig, settings := dict(record["config"]))
+        if record["version"] == 1:
+            settings = recipes.VERSION_1_DATA | settings
         if recipes.names_code(settings.get("model")):
             settings["model"] = Code(settings["model"])
         if settings.get("pipeline") is not None:
@@ -121,6 +125,14 @@ def read_config(folder: Folder) -> RunConfig:
         raise ValueError(
             f"{path} does not hold a config that this release reads: {error}"
         ) from None
+
+
+def runs_under(root: Path) -> Iterator[Path]:
+    for place, folders, files in os.walk(root):
+        folders.sort()
+        if CONFIG in files and {METRICS, RESULT, ".lock"} & set(files):
+            folders.clear()
+            yield Path(place)
 
 
 def write_checkpoint(folder: Path, state: Record) -> None:
@@ -162,6 +174,7 @@ def claimed(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InUse(f"another process is training in {folder}") from None
     try:
+        remove_drafts(folder)
         yield
     finally:
         lock.release()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ import torch
 
 from uniaug_gpu.experiments.data import DataSet, load_data
 from uniaug_gpu.experiments.data.manifest import as_first_listed
-from uniaug_gpu.experiments.training import building, folder, own_code, pipelines
+from uniaug_gpu.experiments.data.subsets import NO_DIGESTS, Parts, divide
+from uniaug_gpu.experiments.training import building, folder, own_code, pipelines, recipes
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.folder import CHECKPOINT, CONFIG, METRICS, RESULT, Record
 from uniaug_gpu.experiments.training.runtime import Runtime
@@ -23,15 +26,53 @@ from uniaug_gpu.generators import generators_kept
 _CODE = ("model", "pipeline")
 
 
+def as_begun(config: RunConfig, out: Path) -> RunConfig:
+    """The run in `out` goes on treating its data as it did, where the config does not say how."""
+    if not (out / CONFIG).exists():
+        return config
+    stored = folder.read_config(out)
+    return config.with_defaults({name: getattr(stored, name) for name in recipes.VERSION_1_DATA})
+
+
+def in_grid(runs: Mapping[str, RunConfig], root: Path) -> dict[str, RunConfig]:
+    """A new run beside ones of version 1 treats their data as they do, so that all compare."""
+    of_version_1, configs = set(), {}
+    for place in folder.runs_under(root):
+        with contextlib.suppress(ValueError, OSError):  # that run's own attempt will report it
+            if (folder.read_record(place / CONFIG) or {})["version"] == 1:
+                of_version_1.add(Path(folder.read_config(place).data).name)
+    for name, config in runs.items():
+        configs[name] = config
+        if (root / name / CONFIG).exists():
+            with contextlib.suppress(ValueError, OSError):
+                configs[name] = as_begun(config, root / name)
+        elif Path(config.data).name in of_version_1:
+            configs[name] = config.with_defaults(recipes.VERSION_1_DATA)
+    return configs
+
+
 def data_request(config: RunConfig) -> dict[str, Any]:
     """The arguments of `load_data` that a resolved config decides."""
     sizes = {"side": pipelines.stored_side(config), "enlarge": not pipelines.resizes_crops(config)}
-    return {name: getattr(config, name) for name in ("data", "stream", "label_column")} | sizes
+    names = "data", "stream", "label_column", "framing", "bits", "as_is"
+    return {name: getattr(config, name) for name in names} | sizes
 
 
 def run_data(config: RunConfig, runtime: Runtime) -> DataSet:
     how: Any = {"progress": runtime.progress, "skip_unreadable": runtime.skip_unreadable}
     return load_data(**data_request(config), **how, workers=runtime.chosen_workers())
+
+
+def run_parts(config: RunConfig, data: DataSet, learnt: np.ndarray = NO_DIGESTS) -> Parts:
+    return divide(
+        data,
+        samples=config.samples,
+        val=config.val_samples,
+        test=config.test_samples,
+        seed=config.subset_seed or 0,
+        keeps_duplicates=config.duplicates == "keep",
+        learnt=learnt,
+    )
 
 
 def as_it_began(out: Path, data: DataSet, skip_unreadable: bool) -> DataSet | None:

@@ -11,13 +11,16 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tqdm.auto import tqdm
 
 from uniaug_gpu.experiments.data import DataSet
-from uniaug_gpu.experiments.data.loading import locate
+from uniaug_gpu.experiments.data.loading import by_reason, locate
 from uniaug_gpu.experiments.data.manifest import write_manifest
-from uniaug_gpu.experiments.data.subsets import divide, warn_of_imbalance
+from uniaug_gpu.experiments.data.splits import Duplicate, LeftOut
+from uniaug_gpu.experiments.data.subsets import NO_DIGESTS, warn_of_imbalance
+from uniaug_gpu.experiments.data.tables import write_table
 from uniaug_gpu.experiments.training import building, curves, folder, identity, machine
 from uniaug_gpu.experiments.training.config import RunConfig
 from uniaug_gpu.experiments.training.feeds import epoch_rows
@@ -59,9 +62,10 @@ class _Loop:
         out: Path,
         stored: Record | None,
         run_id: str | None,
+        of_data: Record,
     ) -> None:
         self.session, self.runtime, self.out = session, runtime, out
-        self.owner = {"run_id": run_id}
+        self.owner, self.of_data = {"run_id": run_id}, of_data
         self.schedule, self.ranks, self.done = session.schedule, session.ranks, _Progress()
         if stored is not None:
             session.load_state_dict(stored)
@@ -174,16 +178,19 @@ class _Loop:
     def result(self) -> Record:
         session, metrics, parts = self.session, self.done.metrics, self.session.parts
         rates = [row["images_per_second"] for row in metrics]
+        scores = self._score("test") | self._score("val")
+        for split in ("val", "test"):
+            scores |= session.score_duplicates(split, scores[f"{split}_accuracy"])
         return {
             **self.owner,
-            **self._score("test"),
-            **self._score("val"),
+            **scores,
             **{name: metrics[-1][name] for name in ("train_loss", "train_accuracy")},
             "epochs": len(metrics),
             "steps": self.done.step,
             "batch_size": self.whole_batch,
             **{f"{name}_samples": len(getattr(parts, name)) for name in ("train", "val", "test")},
             "held_out": parts.held_out,
+            **self.of_data,
             "streamed": parts.train.streams,
             "parameters": session.parameters,
             "seconds": time.perf_counter() - self.began_at,
@@ -206,8 +213,6 @@ def _figures(row: Record) -> str:
 
 def checked(config: RunConfig, runtime: Runtime) -> RunConfig:
     """The resolved config, or an error that does not wait for the data."""
-    if not isinstance(config, RunConfig):
-        raise TypeError(f"config must be a RunConfig, got {config!r:.80}")
     config = config.resolved()
     if config.local_heads and config.heads and config.local_heads > config.heads:
         raise ValueError(f"local_heads={config.local_heads}, and a layer has {config.heads} heads")
@@ -231,12 +236,37 @@ def _data(config: RunConfig, out: Path, runtime: Runtime, ranks: Ranks) -> DataS
     return ranks.on_first(lambda: identity.as_it_began(out, data, runtime.skip_unreadable)) or data
 
 
+def _of_data(config: RunConfig, data: DataSet) -> Record:
+    """What the result says of the data as a whole."""
+    left_out = {reason: len(files) for reason, files in by_reason(data.left_out).items()}
+    lost = sum(int(split.lost.sum()) for split in data.splits.values())
+    if lost > len(data.unreadable):
+        left_out["gone since the run began"] = lost - len(data.unreadable)
+    return {
+        "duplicates": len(data.duplicates),
+        "duplicates_kept": config.duplicates == "keep",
+        "left_out": left_out,
+        "window": data.reading.window,
+    }
+
+
+def _learnt_before(stored: Record | None, origin: Record | None) -> np.ndarray:
+    """The digests of the pictures that the first weights were trained on, if those say."""
+    digests = (origin or {}).get("digests")
+    return digests["before" if stored else "train"].numpy() if digests else NO_DIGESTS
+
+
 def _begin(out: Path, record: Record, data: DataSet) -> str | None:
     """Write down what the run is, and return its id."""
-    is_new, run_id = not (out / folder.CONFIG).exists(), identity.run_id(out, record)
-    if data.splits["train"].streams and (is_new or not (out / folder.MANIFEST).exists()):
+    stored, run_id = folder.read_record(out / folder.CONFIG), identity.run_id(out, record)
+    if data.splits["train"].streams and not (stored and (out / folder.MANIFEST).exists()):
         write_manifest(out / folder.MANIFEST, data)
-    folder.write_record(out / folder.CONFIG, record | {"run_id": run_id})
+    if data.left_out:
+        write_table(out / folder.LEFT_OUT, LeftOut._fields, data.left_out)
+    if data.duplicates:
+        write_table(out / folder.DUPLICATES, Duplicate._fields, data.duplicates)
+    version = stored["version"] if stored else folder.CONFIG_VERSION
+    folder.write_record(out / folder.CONFIG, record | {"version": version, "run_id": run_id})
     return run_id
 
 
@@ -251,21 +281,16 @@ def _opened(
     ranks.on_first(lambda: identity.check_same_run(out, record))
     if finished := ranks.on_first(lambda: folder.read_result(out)):
         return finished
-    parts = divide(
-        data,
-        samples=config.samples,
-        val=config.val_samples,
-        test=config.test_samples,
-        seed=config.subset_seed or 0,
-    )
-    ranks.on_first(lambda: warn_of_imbalance(parts, data.classes))
     stored = ranks.on_first(lambda: folder.read_checkpoint(out))
     origin = stored and stored | {"classes": data.classes}  # a folder may have been renamed
     if stored is None and config.init_from:
         origin = ranks.on_first(lambda: identity.first_weights(config))
-    policy = building.make_policy(config)
-    session = Session(config, runtime, policy, parts, data.classes, device, ranks, origin)
-    return _Loop(session, runtime, out, stored, ranks.on_first(lambda: _begin(out, record, data)))
+    parts = identity.run_parts(config, data, _learnt_before(stored, origin))
+    ranks.on_first(lambda: warn_of_imbalance(parts, data.classes))
+    policy, classes = building.make_policy(config), data.classes
+    session = Session(config, runtime, policy, parts, classes, data.reading, device, ranks, origin)
+    run_id = ranks.on_first(lambda: _begin(out, record, data))
+    return _Loop(session, runtime, out, stored, run_id, _of_data(config, data))
 
 
 def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = None) -> Record:
@@ -281,7 +306,9 @@ def train(config: RunConfig, out: folder.Folder, *, runtime: Runtime | None = No
         Diverged: the loss became NaN or infinite.
     """
     runtime, path = runtime or Runtime(), Path(out).expanduser()
-    config, device = checked(config, runtime), runtime.chosen_device()
+    if not isinstance(config, RunConfig):
+        raise TypeError(f"config must be a RunConfig, got {config!r:.80}")
+    config, device = checked(identity.as_begun(config, path), runtime), runtime.chosen_device()
     with contextlib.ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))

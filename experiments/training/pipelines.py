@@ -62,13 +62,17 @@ def stored_side(config: RunConfig) -> int:
     return round(config.image_size * 8 / 7) if resizes_crops(config) else config.image_size
 
 
-def _centre(config: RunConfig, streams: bool) -> list[nn.Module]:
+def _to_size(config: RunConfig, streams: bool, any_shape: bool) -> list[nn.Module]:
     """The steps that bring an image to the model's size with nothing left to chance."""
     assert config.image_size is not None
-    whole = ua.RandomResizedCrop(stored_side(config), interpolation="bicubic").eval()
+    side = stored_side(config)
+    whole: nn.Module = ua.RandomResizedCrop(side, interpolation="bicubic").eval()
+    crops_pictures = config.framing == "centre" or (streams and resizes_crops(config))
+    if any_shape and not crops_pictures:
+        whole = ua.Resize((side, side), interpolation="bicubic")
     if resizes_crops(config):
         return [whole, ua.CenterCrop(config.image_size)]
-    return [whole] if streams else []
+    return [whole] if any_shape else []
 
 
 def own_pipeline(config: RunConfig, classes: int) -> ua.Compose:
@@ -109,7 +113,7 @@ class Pipelines:
         config, size = self.config, self.config.image_size
         assert size is not None
         resized = config.crop and resizes_crops(config)
-        steps = _centre(config, self.streams)
+        steps = _to_size(config, self.streams, any_shape=self.streams)
         if resized:
             scale = _LEAST_CROP[config.family], 1.0
             steps = [ua.RandomResizedCrop(size, scale=scale, interpolation="bicubic")]
@@ -123,7 +127,7 @@ class Pipelines:
 
     def _before_own(self, own: nn.Module) -> list[nn.Module]:
         resizes = any(isinstance(step, (ua.RandomResizedCrop, ua.Resize)) for step in own.modules())
-        return [] if resizes else _centre(self.config, self.streams)
+        return [] if resizes else _to_size(self.config, self.streams, any_shape=self.streams)
 
     def _mixing(self) -> list[nn.Module]:
         alphas = (ua.MixUp, self.config.mixup), (ua.CutMix, self.config.cutmix)
@@ -141,8 +145,9 @@ class Pipelines:
         steps += [ua.Cutout(config.cutout)] if config.cutout else []
         return ua.Compose(steps + self._mixing(), seed=config.seed, backend=self.backend)
 
-    def for_scoring(self) -> ua.Compose:
-        steps = [*_centre(self.config, self.streams), self._normalize()]
+    def for_scoring(self, any_shape: bool = False) -> ua.Compose:
+        """With `any_shape` it also takes images that are not the run's stored squares."""
+        steps = [*_to_size(self.config, self.streams, any_shape or self.streams), self._normalize()]
         return ua.Compose(steps, backend=self.backend).eval()
 
     def check_own(self, own: nn.Module, side: int, device: torch.device) -> None:

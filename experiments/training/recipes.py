@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from uniaug_gpu import SubPolicies
+from uniaug_gpu.experiments.data.downloads import ARCHIVES
 from uniaug_gpu.experiments.training.pba import SEARCH_EPOCHS
 from uniaug_gpu.models import of_timm
 from uniaug_gpu.models.names import parse_name
@@ -47,6 +48,9 @@ _MODELS: dict[str, dict[str, Any]] = {
     "resnet-200": {"batch_size": 64, "lr": 0.025},
 }
 WRN_NORM_MOMENTUM = 0.9
+# How the papers treat their data, and how the runs with version 1 of config.json treated any.
+AS_PUBLISHED = {"framing": "centre", "duplicates": "keep"}
+VERSION_1_DATA = AS_PUBLISHED | {"bits": 16, "as_is": True}
 VIT_ONLY = (*(name for name in _FAMILIES["vit"] if name not in _SMALL_CNN), "patch_size")
 
 _ANY_POLICY = {"interpolation": "nearest", "policy_first": False}
@@ -91,6 +95,8 @@ def defaults(config: Any) -> dict[str, Any]:
     kind = family(config.model)
     found = _FAMILIES[kind] | _MODELS.get(config.model, {}) | POLICY_OPTIONS[config.policy]
     found |= _of_timm(config) if kind == "timm" else {}
+    found |= {"framing": "auto", "as_is": False}
+    found["duplicates"] = "keep" if config.data in ARCHIVES else "apart"
     size = config.image_size or found["image_size"]
     found["cutout"] = found["cutout"] * size // found["image_size"]
     if config.pipeline is not None:
@@ -98,9 +104,8 @@ def defaults(config: Any) -> dict[str, Any]:
     if kind == "vit":
         found["patch_size"] = 4 if size <= 64 else 8 if size <= 128 else 16
     if config.policy == "file" and config.policy_file and config.magnitudes is None:
-        SubPolicies(
-            Path(config.policy_file).expanduser()
-        )  # raises if they look like levels or bins
+        # This raises if they look like levels or bins.
+        SubPolicies(Path(config.policy_file).expanduser())
     if config.policy == "auto":
         found["auto_policy"] = "imagenet" if kind in ("resnet", "timm") else "cifar10"
     return found

@@ -11,6 +11,7 @@ from torch import nn
 from uniaug_gpu.attention.choice import uses_triton
 from uniaug_gpu.backends.select import resolve
 from uniaug_gpu.experiments.data import Split
+from uniaug_gpu.experiments.data.framing import Reading
 from uniaug_gpu.experiments.data.subsets import Parts
 from uniaug_gpu.experiments.training import building, scores
 from uniaug_gpu.experiments.training.config import RunConfig
@@ -30,7 +31,6 @@ from uniaug_gpu.experiments.training.pipelines import (
     Pipelines,
     Statistics,
     own_pipeline,
-    stored_side,
 )
 from uniaug_gpu.experiments.training.ranks import Ranks
 from uniaug_gpu.experiments.training.runtime import DTYPES, Runtime
@@ -71,12 +71,13 @@ class Session:
         policy: nn.Module | None,
         parts: Parts,
         classes: tuple[str, ...],
+        reading: Reading,
         device: torch.device,
         ranks: Ranks,
         origin: Record | None = None,
     ) -> None:
         self.config, self.parts, self.classes = config, parts, classes
-        self.device, self.ranks = device, ranks
+        self.reading, self.device, self.ranks = reading, device, ranks
         self.schedule = Schedule.of(config, len(parts.train), ranks.count)
         self.seed(config.seed)
         if config.pipeline:
@@ -86,16 +87,15 @@ class Session:
             policy = building.make_policy(config, self.statistics.mean)
         self._policy = policy
         on_gpu, streams = device.type == "cuda", parts.train.streams
-        self.side = None if streams else parts.train.images.shape[-1]
         precision, workers = runtime.chosen_precision(device), runtime.chosen_workers()
         dtype, last = DTYPES[precision], takes_channels_last(config, device)
         form = dtype, last, runtime.backend, len(classes)
         pipelines = Pipelines(config, self.statistics, streams, *form)
         if config.pipeline and policy is not None:
-            pipelines.check_own(policy, self.side or stored_side(config), device)
+            pipelines.check_own(policy, reading.side, device)
         self.feed: ResidentFeed | StreamedFeed
         if streams:
-            self.feed = StreamedFeed(parts.train, pipelines, policy, workers, device)
+            self.feed = StreamedFeed(parts.train, pipelines, policy, reading, workers, device)
         else:
             size = self.schedule.batch_size
             self.feed = ResidentFeed(parts.train, pipelines, policy, size, device)
@@ -103,9 +103,10 @@ class Session:
         def scored(split: Split) -> ScoredFeed:
             own = split.take(np.arange(ranks.rank, len(split), ranks.count))
             size = (config.batch_size or 1) * (_SCORING_FACTOR if on_gpu and not streams else 1)
-            return ScoredFeed(own, pipelines.for_scoring(), size, workers, device)
+            return ScoredFeed(own, pipelines.for_scoring(), reading, size, workers, device)
 
         self._scored = {"val": scored(parts.val), "test": scored(parts.test)}
+        self._seen = {name: scored(split) for name, split in parts.seen.items()}
         model = self._model(runtime.attention_backend, origin)
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         augmentation, attention = resolve(runtime.backend, device.type), runtime.attention_backend
@@ -178,6 +179,15 @@ class Session:
             found = [*means, scores.balanced_accuracy(each), each]
         return {f"{split}_{name}": value for name, value in zip(names, found, strict=True)}
 
+    def score_duplicates(self, split: str, accuracy: float | None) -> Record:
+        """How many of a split's images are in an earlier one, and the accuracy with them."""
+        seen, others = len(self.parts.seen[split]), len(getattr(self.parts, split))
+        if seen and self.config.duplicates == "apart":
+            sums = self.learner.score(self._seen[split], len(self.classes))
+            _, _, *right = self.ranks.total(sums)
+            accuracy = (sum(right) + (accuracy or 0) * others) / (seen + others)
+        return {f"{split}_duplicates": seen, f"{split}_accuracy_with_duplicates": accuracy}
+
     def is_finite(self) -> bool:
         tensors = filter(torch.is_tensor, self.learner.model.state_dict().values())
         weights = [weight for weight in tensors if weight.is_floating_point()]
@@ -194,7 +204,9 @@ class Session:
             "classes": self.classes,
             "mean": self.statistics.mean,
             "std": self.statistics.std,
-            "side": self.side,
+            "side": None if self.reading.streams else self.reading.side,
+            "window": self.reading.window,
+            "digests": {name: torch.from_numpy(own) for name, own in self.parts.digests.items()},
         }
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:

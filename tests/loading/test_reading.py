@@ -90,8 +90,8 @@ def test_16_bits_keep_their_signal_or_are_refused(form):
         with pytest.raises(ValueError, match=f"number 0: .* bits={bits - 1}"):
             read(file_of(narrow))
         assert np.array_equal(read(file_of(narrow), bits=bits), expected)
-    with pytest.warns(UserWarning, match="nearly black"):
-        assert not read(file_of(levels), bits=16).any()
+    assert not read(file_of(levels), bits=16).any()
+    assert np.array_equal(read(file_of(levels + 9000), bits=(9000, 9255)), levels)
 
 
 @pytest.mark.parametrize("form", FORMS)

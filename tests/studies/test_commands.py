@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from support.process import ROOT
-from support.training import class_folders, table
+from support.training import class_folders, put, table
 from uniaug_gpu.cli import main
 from uniaug_gpu.experiments.inductive_bias import runs as vit_runs
 from uniaug_gpu.experiments.studies import cost, folder, open_study, write_report
@@ -161,6 +161,24 @@ def test_only_new_imagenet_runs_have_the_policy_first(data, out, invented, undra
     assert firsts == {("imagenet", arm) for arm in ("uniform", "auto", "rand") if not is_old}
     order = "the resized crop, then the policy" if is_old else "the policy, then the resized crop"
     assert order in write_report(out).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_stored", "is_published"),
+    [("cifar10", False, True), ("shapes", False, False), ("shapes", True, True)],
+)
+def test_published_data_and_stored_studies_keep_their_splits(
+    data, out, undrawn, name, is_stored, is_published
+):
+    if is_stored:
+        setup = {"version": 1, "study": "uniform-augment", "preset": "quick", "data": [name]}
+        put(
+            out / "study.json", json.dumps(setup | {"choose": "published", "policies": {}}).encode()
+        )
+    opened = open_study("uniform-augment", out, preset="quick", data=[f"{name}={data}"])
+    config = opened.sources.located(opened.study.plan(opened.setup, {})[0]).resolved()
+    expected = ("centre", "keep") if is_published else ("auto", "apart")
+    assert (config.framing, config.duplicates) == expected
 
 
 def test_a_list_trains_and_writes_nothing(study, out, capsys, monkeypatch):

@@ -29,7 +29,7 @@ def invented(out, name, accuracies, fingerprint="0", **settings):
         record = {"config": dataclasses.asdict(config), "contents": {}, "processes": 1}
         folder.write_record(place / "config.json", record | {"data_fingerprint": fingerprint})
         scores = {"val_accuracy": accuracy / 100, "test_accuracy": 1 - accuracy / 100}
-        folder.write_record(place / "result.json", scores | {"val_samples": 200})
+        folder.write_record(place / "result.json", scores | {"val_samples": 200, "held_out": []})
         folder.write_metrics(place, [scores | {"epoch": 1, "train_loss": 1.0}])
 
 

@@ -19,6 +19,7 @@ from support.training import (
     outcome,
     pictures,
     put,
+    table,
     tiny,
 )
 from uniaug_gpu.experiments.data import load_data
@@ -93,7 +94,13 @@ def test_deleting_files_that_were_skipped_changes_nothing(own, tmp_path, monkeyp
     for name in BAD:
         (own / name).unlink()
     train(config, tmp_path / "broken", runtime=CPU)
-    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+    broken, whole = outcome(tmp_path / "broken"), outcome(tmp_path / "whole")
+    assert whole[0].pop("left_out") == {"unreadable": 4}
+    assert broken[0].pop("left_out") == {"gone since the run began": 4}
+    assert broken == whole
+    assert {row["file"] for row in table(tmp_path / "whole/left_out.csv")} == {
+        str(own / name) for name in BAD
+    }
 
 
 @pytest.mark.parametrize(
@@ -115,7 +122,10 @@ def test_imbalance_is_said_and_each_class_is_scored(tmp_path, capsys):
     for name, count in {"many": 75, "rare": 2, "some": 25, "few": 10}.items():
         for number in range(count):  # all alike, so the largest class always wins
             put(tmp_path / "data" / name / f"{number}.png", encoded(np.zeros((8, 8), np.uint8)))
-    assert command(tmp_path / "data", tmp_path / "out", epochs=1, policy="none") == 0
+    assert (
+        command(tmp_path / "data", tmp_path / "out", epochs=1, policy="none", duplicates="keep")
+        == 0
+    )
     printed, result = capsys.readouterr(), read_result(tmp_path / "out")
     assert (
         "the classes are imbalanced: 'many' has 60 training images and 'rare' has 2" in printed.err

@@ -10,11 +10,15 @@ import pytest
 from PIL import Image
 
 from support.training import CLASSES, class_folders, encoded, pictures, put
-from uniaug_gpu.experiments.data import decoding, load_data, loading, trees
+from uniaug_gpu.experiments.data import building, load_data, survey, trees
 from uniaug_gpu.experiments.data.cache import read_arrays, write_arrays
-from uniaug_gpu.experiments.data.decoding import decode
+from uniaug_gpu.experiments.data.framing import Reading
 
 GREY = np.full((8, 8, 3), 7, np.uint8)
+
+
+def decode(content, framing="auto"):
+    return survey.read_picture(("x", content), Reading(8, framing)).square.transpose(2, 0, 1)
 
 
 def load(path, **options):
@@ -129,7 +133,7 @@ def test_unlabelled_test_images_are_left_out_aloud(root, place):
     shutil.rmtree(root / "test")
     put(root / place / "1.png", encoded(GREY))
     for _ in ("decoded", "cached"):
-        with pytest.warns(UserWarning, match=r"1\.png: they are in no class folder"):
+        with pytest.warns(UserWarning, match=r"1\.png: in no class folder"):
             assert sorted(load(root).splits) == ["train", "val"]
 
 
@@ -143,24 +147,53 @@ def laid_out(root, folders):
     ("folders", "classes", "splits", "warning"),
     [
         ("train/a/images train/b/images val/images test/images", "a b", "train", "left out 2"),
-        ("Training/a Training/b Test/a test-multiple_fruits", "a b", "test train", "not under"),
-        ("seg_train/a seg_train/b seg_test/a seg_test/b seg_pred", "a b", "test train", "not und"),
+        ("Training/a Training/b Test/a test-multiple_fruits", "a b", "test train", "not in train"),
+        (
+            "seg_train/a seg_train/b seg_test/a seg_test/b seg_pred",
+            "a b",
+            "test train",
+            "not in train",
+        ),
         ("cars_train/a cars_train/b cars_test", "a b", "train", "in no class folder"),
         ("train/a train/b val/a", "a b", "train val", None),
         ("bullet_train test_tube zebra", "bullet_train test_tube zebra", "train", None),
         ("bullet_train/images test_tube/images", "bullet_train test_tube", "train", None),
         ("cats/tabby cats/black dogs/pug dogs/husky", "cats dogs", "train", None),
-        ("color/a color/b grey/a grey/b", "color grey", "train", r"same folders \(a, b\)"),
-        ("my_train/a my_train/b single", "my_train single", "train", "my_train may be no class"),
-        ("images annotations/trimaps", "annotations images", "train", "may be no class"),
     ],
 )
-def test_splits_are_told_from_classes_or_the_doubt_is_said(
-    tmp_path, recwarn, folders, classes, splits, warning
-):
+def test_splits_are_told_from_classes(tmp_path, recwarn, folders, classes, splits, warning):
     data = load(laid_out(tmp_path, folders))
     assert (list(data.classes), sorted(data.splits)) == (classes.split(), splits.split())
     assert [bool(re.search(warning, str(own.message))) for own in recwarn] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "doubt"),
+    [
+        ("color/a color/b grey/a grey/b", "color grey", r"same folders \(a, b\)"),
+        ("my_train/a my_train/b single", "my_train single", "my_train may be no class"),
+        ("images annotations/trimaps", "annotations images", "may be no class"),
+    ],
+)
+def test_folders_that_may_be_no_classes_need_a_flag(tmp_path, folders, classes, doubt):
+    assert list(load(laid_out(tmp_path, folders), as_is=True).classes) == classes.split()
+    with pytest.raises(ValueError, match=f"{doubt}.* --as-is"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n\r\n")])
+def test_tiny_imagenets_validation_images_get_their_labels(root, start, end):
+    clean, lines = load(root), []
+    for file in list(root.glob("val/*/*")):
+        put(root / "val/images" / file.name, file.read_bytes())
+        lines.append(f"{file.name}\t{file.parent.name}\t0\t32\t44\t62{end}")
+        file.unlink()
+    annotations = put(root / "val/val_annotations.txt", "".join([start, *lines]).encode())
+    assert load(root).fingerprint == clean.fingerprint
+    assert load(shutil.make_archive(root, "zip", root)).fingerprint == clean.fingerprint
+    annotations.write_text("000.png\n")
+    with pytest.raises(ValueError, match=r"val_annotations\.txt, line 1"):
+        load(root)
 
 
 @pytest.mark.parametrize(
@@ -196,14 +229,14 @@ def test_duplicates_are_kept(root):
     ],
 )
 def test_any_size_and_mode_becomes_rgb(image, kind, level):
-    assert np.array_equal(decode(("x", encoded(image, kind)), 8), np.full((3, 8, 8), level))
+    assert np.array_equal(decode(encoded(image, kind)), np.full((3, 8, 8), level))
 
 
 def test_a_photo_is_turned_upright_and_its_centre_kept():
     upright, note = pictures(1)[0][0], Image.Exif()
     note[274] = 6
     wide = np.pad(upright, ((0, 0), (4, 4), (0, 0)))
-    found = decode(("x", encoded(np.rot90(wide).copy(), exif=note)), 8)
+    found = decode(encoded(np.rot90(wide).copy(), exif=note), "centre")
     assert np.array_equal(found, upright.transpose(2, 0, 1))
 
 
@@ -242,7 +275,7 @@ def test_a_cut_off_archive_is_refused(root, kind, kept):
 
 
 def test_size_limits_are_stated(root, monkeypatch):
-    monkeypatch.setattr(loading, "MOST_DECODED_BYTES", 1000)
+    monkeypatch.setattr(building, "MOST_DECODED_BYTES", 1000)
     with pytest.raises(ValueError, match="lower image_size"):
         load(root)
     monkeypatch.setattr(trees, "MOST_ARCHIVE_BYTES", 1000)
@@ -251,7 +284,7 @@ def test_size_limits_are_stated(root, monkeypatch):
 
 
 def test_large_folders_stream_and_archives_cannot(root, monkeypatch):
-    monkeypatch.setattr(loading, "STREAM_ABOVE_BYTES", 18 * 8 * 8 * 3)
+    monkeypatch.setattr(building, "STREAM_ABOVE_BYTES", 18 * 8 * 8 * 3)
     assert not load(root).splits["train"].streams
     assert load(root, side=9).splits["train"].streams
     assert not load(root, side=9, stream=False).splits["train"].streams
@@ -260,8 +293,8 @@ def test_large_folders_stream_and_archives_cannot(root, monkeypatch):
 
 
 def test_images_are_decoded_once_until_a_file_changes_or_the_cache_does(root, cache, monkeypatch):
-    decoded = []
-    monkeypatch.setattr(decoding, "decode", lambda *given: decoded.append(1) or decode(*given))
+    decoded, read = [], survey.read_picture
+    monkeypatch.setattr(survey, "read_picture", lambda *given: decoded.append(1) or read(*given))
     first, again = load(root), load(root)
     assert len(decoded) == 18
     assert (again.classes, again.fingerprint) == (first.classes, first.fingerprint)

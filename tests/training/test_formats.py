@@ -18,6 +18,7 @@ import pytest
 
 from support.training import CLASSES, encoded, pictures, put
 from uniaug_gpu.experiments.data import cifar, downloads, load_data
+from uniaug_gpu.experiments.data.cache import write_arrays
 
 IMAGES, LABELS = pictures(12, 32)
 PLANES = IMAGES.transpose(0, 3, 1, 2)
@@ -137,12 +138,14 @@ def test_one_parquet_file_is_all_for_training_and_its_labels_may_be_any(tmp_path
         assert np.array_equal(data.splits["train"].labels, LABELS)
 
 
-def test_missing_shards_and_secret_labels_are_pointed_out(tmp_path):
+def test_missing_shards_are_refused_and_secret_labels_are_pointed_out(tmp_path):
     parquet(tmp_path / "train-00000-of-00003.parquet", slice(10))
     parquet(tmp_path / "test.parquet", slice(2), labels=[-1, -1])
-    with pytest.warns(UserWarning, match="only 1 of the shards"):
+    with pytest.raises(ValueError, match=r"only 1 of the 3 shards .* --as-is"):
+        load(tmp_path)
+    with pytest.warns(UserWarning, match="only 1 of the 3 shards"):
         with pytest.warns(UserWarning, match=r"test\.parquet: no row has a label"):
-            assert list(load(tmp_path).splits) == ["train"]
+            assert list(load(tmp_path, as_is=True).splits) == ["train"]
 
 
 @pytest.mark.parametrize(
@@ -219,6 +222,19 @@ def test_a_name_downloads_once_with_a_progress_bar(server, cache, capsys, name):
     (cache / file).unlink()
     assert_is_the_sample(load(name))
     assert server.requests == [(f"/{file}", None)]
+
+
+def test_a_download_in_version_2_of_the_cache_opens_without_its_archive(cache):
+    images = np.random.default_rng(0).integers(0, 256, (4, 3, 32, 32), np.uint8)
+    images[3] = images[0]
+    arrays = {"version": 2, "classes": ["a", "b"], "splits": ["train"], "streams": False}
+    arrays |= {"train_images": images, "train_labels": np.array([0, 1, 1, 0])}
+    path = cache / "decoded/v2-858ae6268137471be8a4d7a0.npz"
+    path.parent.mkdir()
+    write_arrays(path, arrays)
+    data = load("cifar10")
+    assert np.array_equal(data.splits["train"].images, images)
+    assert (data.classes, len(data.duplicates)) == (("a", "b"), 1)
 
 
 @pytest.mark.parametrize("then", [None, "no ranges"])

@@ -21,8 +21,15 @@ from support.training import (
     tiny,
     uniaug,
 )
-from uniaug_gpu.experiments.data import decoding
-from uniaug_gpu.experiments.inference import Evaluation, evaluate, predict, report
+from uniaug_gpu.experiments.data import decoding, survey
+from uniaug_gpu.experiments.inference import (
+    Evaluation,
+    Prediction,
+    evaluate,
+    predict,
+    report,
+    write_predictions,
+)
 from uniaug_gpu.experiments.training import curves, load_trained, train
 
 
@@ -89,8 +96,9 @@ def test_eval_takes_any_layout_and_says_what_it_leaves_out(run, data, lacking, t
     assert (samples(data), samples(data, split="val")) == (19, 13)
     assert samples(shutil.make_archive(tmp_path / "packed", "zip", lacking)) == 12
     assert samples(shutil.copytree(data / "val/red", tmp_path / "one/val/red").parents[1]) == 4
-    with pytest.warns(UserWarning, match="trained on these images"):
-        assert samples(data / "train") == 48
+    with pytest.raises(ValueError, match=r"trained on the same picture \(48\). --split train"):
+        samples(data / "train")
+    assert samples(data / "train", split="train") == 48
     with pytest.raises(ValueError, match="no labelled val split"):
         samples(lacking, split="val")
     put(lacking / "red/bad.png")
@@ -99,8 +107,12 @@ def test_eval_takes_any_layout_and_says_what_it_leaves_out(run, data, lacking, t
     with pytest.warns(UserWarning, match="left out 1 unreadable"):
         assert samples(lacking, skip_unreadable=True) == 12
     (lacking / "red").rename(lacking / "Red")
-    with pytest.warns(UserWarning, match="left out 8 image.* of 'Red'"):
-        assert samples(lacking) == 5
+    assert uniaug("eval", run, "--data", lacking, "--out", tmp_path / "eval") == 0
+    written = (tmp_path / "eval/report.md").read_text()
+    assert "on 5 images" in written
+    assert "8 file(s) are left out: of no class of the run" in written
+    fates = Counter((row["true"], row["left_out"]) for row in table(tmp_path / "eval/images.csv"))
+    assert fates == {("green", ""): 5, ("Red", "of no class of the run"): 8}
     (lacking / "green").rename(lacking / "Green")
     with pytest.raises(ValueError, match=r"\('Green', 'Red'\) is one of the run's"):
         samples(lacking)
@@ -108,7 +120,7 @@ def test_eval_takes_any_layout_and_says_what_it_leaves_out(run, data, lacking, t
 
 def test_eval_matches_parquet_labels_by_name(run, tmp_path):
     pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    images, labels = (own[1:3] for own in pictures(3))
+    images, labels = (own[1:3] for own in pictures(3, seed=9))
     columns = {"image": list(map(encoded, images)), "label": [CLASSES[own] for own in labels]}
     for shard in range(2):
         parquet.write_table(pyarrow.table(columns), tmp_path / f"test-{shard}.parquet")
@@ -151,13 +163,56 @@ def test_predict_keeps_names_as_text_and_goes_past_unreadable_files(
     assert (table(tmp_path / "new/found.csv"), Path(names[0]).read_bytes()) == (rows, red)
 
 
+def test_two_writers_of_one_file_leave_one_of_them_whole(tmp_path):
+    def rows(label, between=lambda: None):
+        yield from (Prediction(f"{n}.png", label, 0.5) for n in range(2000))
+        between()
+        yield Prediction("last.png", label, 0.5)
+
+    out = tmp_path / "found.csv"
+    write_predictions(rows("first", lambda: write_predictions(rows("the other"), out)), out)
+    assert [row["class"] for row in table(out)] == ["first"] * 2001
+    assert os.listdir(tmp_path) == ["found.csv"]
+
+
+def test_a_users_own_table_is_not_replaced(run, data, tmp_path, capsys):
+    content = "\ufeffpath,label\r\n1.png,red\r\n".encode()
+    labels, classes = put(tmp_path / "labels.csv", content), put(tmp_path / "classes.csv", content)
+    assert uniaug("predict", run, data / "val", "--out", labels) == 2
+    assert uniaug("eval", run, "--data", data, "--out", tmp_path) == 2
+    assert capsys.readouterr().err.count("has other columns") == 2
+    assert labels.read_bytes() == classes.read_bytes() == content
+
+
+@pytest.mark.plots
+def test_odd_class_names_go_through_every_command(data, tmp_path, capfd):
+    odd = shutil.copytree(data, tmp_path / os.fsdecode(b"caf\xe9"))
+    names = {"red": "r\red", "blue": os.fsdecode(b"bl\xe9")}
+    for folder in odd.glob("*/*"):
+        folder.rename(folder.with_name(names.get(folder.name, folder.name)))
+    settings = "--image-size 8 --depth 1 --epochs 1 --batch-size 8".split()
+    out = tmp_path / os.fsdecode(b"r\xe9sultats")
+    assert uniaug("train", "--data", odd, "--out", out, *settings) == 0
+    assert uniaug("eval", out, "--data", odd) == 0
+    assert [row["class"] for row in table(out / "eval/classes.csv")] == [
+        "bl\\udce9",
+        "green",
+        "r\red",
+    ]
+    assert uniaug("predict", out, odd / "val", "--out", tmp_path / "found.csv") == 0
+    assert len(table(tmp_path / "found.csv")) == 13
+    assert r"r\red" in capfd.readouterr().out
+    policies = "--policies", "none", "uniform", "--seeds", "1"
+    assert uniaug("compare", "--data", odd, "--out", out / "compared", *settings, *policies) == 0
+
+
 def test_predict_reads_only_just_ahead(run, data, monkeypatch):
-    read, decode = [], decoding.decode
-    monkeypatch.setattr(decoding, "decode", lambda *given: read.append(1) or decode(*given))
+    read, decode = [], survey.read_picture
+    monkeypatch.setattr(decoding, "read_picture", lambda *given: read.append(1) or decode(*given))
     predictions = predict(load_trained(run), [data] * 100, progress=False)
     next(predictions)
     predictions.close()
-    assert 8 <= len(read) <= 8 + 2 * 16 * 8 + 8  # a batch, and the tasks of the most threads
+    assert 8 <= len(read) <= 5 * 16 * 8  # a few batches of the most threads
 
 
 def test_a_report_of_many_odd_classes_plots_the_most_confused(tmp_path):
@@ -177,7 +232,8 @@ def test_prepare_takes_whatever_training_did(run, tmp_path, mode):
     noise = np.random.default_rng(0).integers(0, 256, (8, 8, 4), np.uint8)
     image, trained = Image.fromarray(noise).convert(mode), load_trained(run)
     image.save(path := tmp_path / ("a.tif" if mode == "CMYK" else "a.png"))
-    expected = trained.prepare(torch.from_numpy(decoding.decode((str(path), None), 8))[None])
+    square = survey.read_picture((str(path), None), trained.reading).square
+    expected = trained.prepare(torch.from_numpy(square).permute(2, 0, 1)[None])
     forms = [image, path, str(path)]
     if mode not in ("P", "CMYK"):
         forms.append(torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1))

@@ -140,7 +140,7 @@ def test_kills_change_nothing_and_only_a_live_process_holds_a_folder(data, tmp_p
     finally:
         from_family(process, lambda member: [member.kill()] if member.pid != process.pid else [])
         process.communicate(timeout=60)
-    assert (killed / "result.json.part").exists()
+    assert list(killed.glob("result.json.*.part"))
     train(config, tmp_path / "whole", runtime=CPU)
     for out, epochs in ((killed, 3), (held, 1)):
         assert train(config, out, runtime=CPU)["resumed_from_epoch"] == epochs

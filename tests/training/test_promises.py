@@ -72,7 +72,7 @@ def test_the_examples_of_own_code_and_of_predicting_run(data, tmp_path, monkeypa
     )
     code = "".join(re.findall("```python\n(.*?)```", "".join(pages), re.DOTALL))
     names = {"__name__": "example"}
-    with pytest.warns(UserWarning, match="trained on these images"):
-        exec(code.replace('"runs/first"', '"runs/mine", model=network'), names)
+    exec(code.replace('"runs/first"', '"runs/mine", model=network'), names)
     assert names["logits"].shape == (1, 3)
-    assert capsys.readouterr().out.count("photos") == names["scores"].samples == 48
+    assert capsys.readouterr().out.count("photos") == len(names["scores"].images) == 48
+    assert names["scores"].samples == 8

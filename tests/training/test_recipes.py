@@ -52,7 +52,8 @@ def test_the_steps_around_the_policy_follow_the_recipe_and_can_each_be_switched(
     assert steps(policy="none", flip=True, cutout=4) == "HorizontalFlip Normalize Cutout"
     assert steps(model="wrn-40-2") == "UniformAugment Crop HorizontalFlip Normalize Cutout"
     assert steps(model="wrn-40-2", crop=False, flip=False, cutout=0) == "UniformAugment Normalize"
-    assert steps(True, policy="rand", crop=True) == "ResizedCrop RandAugment Crop Normalize"
+    assert steps(True, policy="rand", crop=True) == "Resize RandAugment Crop Normalize"
+    assert steps(True, policy="none", framing="centre") == "ResizedCrop Normalize"
     assert steps(True, model="resnet-50") == (
         "ResizedCrop UniformAugment HorizontalFlip ColorJitter PCALighting Normalize"
     )

@@ -30,3 +30,7 @@ def shaken(images):
 def pipeline(image_size):
     crop = ua.RandomResizedCrop(image_size, scale=(0.5, 1.0))
     return ua.Compose([crop, ua.RandomHorizontalFlip(), ua.Normalize(0.5, 0.25), shaken], seed=9)
+
+
+def Linear(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(num_classes))

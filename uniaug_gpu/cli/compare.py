@@ -9,6 +9,7 @@ from pathlib import Path
 import tyro
 
 from uniaug_gpu.cli.terminal import attended
+from uniaug_gpu.cli.train import ShortFlags
 from uniaug_gpu.experiments.comparison import compare, report
 from uniaug_gpu.experiments.comparison.running import POLICIES
 from uniaug_gpu.experiments.grid import Launch
@@ -28,7 +29,7 @@ class Shared(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(ShortFlags):
     """Train each policy with several seeds, and rank them. The same command resumes."""
 
     out: Path
@@ -44,9 +45,8 @@ class Options:
 
 
 def _compare(options: Options) -> int:
-    settings = {
-        k: own for k, own in vars(options.shared).items() if k not in ("policy", "pipeline")
-    }
+    settings = dict(vars(options.applied_to(options.shared)))
+    del settings["policy"], settings["pipeline"]
     outcomes = compare(
         options.out,
         policies=options.policies,

@@ -20,7 +20,8 @@ class Options(OfRun):
     data: str
     """Any data that `uniaug train` takes. Its classes are matched to the run's by name."""
     split: Literal["train", "val", "test"] | None = None
-    """By default test, or else val, or else all the images."""
+    """By default test, or else val, or else all the images, less those that the run trained on.
+    train scores those."""
     out: Path | None = None
     """The folder for the report and the plot. By default RUN/eval."""
     label_column: str | None = None
@@ -42,7 +43,7 @@ def _eval(options: Options) -> int:
     )
     where = f" of the {found.split} split" if found.split else ""
     print(f"accuracy {found.accuracy:.2%} on {found.samples:,} images{where}")
-    print(*scores.summary(found.by_class), sep="\n")
+    print(*found.account(), *scores.summary(found.by_class), sep="\n")
     print(f"see {report.write_evaluation(found, options.run, out)} for the confusions")
     return 0
 

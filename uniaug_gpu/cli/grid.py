@@ -10,7 +10,7 @@ import tyro
 from uniaug_gpu.cli.terminal import attended
 from uniaug_gpu.experiments.grid import Launch, read_grid, run_grid
 from uniaug_gpu.experiments.grid.running import earlier_outcomes, summary
-from uniaug_gpu.experiments.training import RunConfig, Runtime
+from uniaug_gpu.experiments.training import RunConfig, Runtime, identity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,8 @@ def _grid(options: Options) -> int:
     configs = read_grid(options.file)
     own, varying = options.launch.own(configs), _varying(configs)
     if options.list:
-        found = earlier_outcomes(own, options.out.expanduser(), options.runtime).values()
+        root = options.out.expanduser()
+        found = earlier_outcomes(identity.in_grid(own, root), root, options.runtime).values()
         outcomes = [replace(one, status="finished") if one.result else one for one in found]
     else:
         outcomes = run_grid(configs, options.out, launch=options.launch, runtime=options.runtime)

@@ -42,6 +42,8 @@ class Options:
     policy_file: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
     """uniform-augment: DATA/faa=PATH adds Fast AutoAugment's sub-policies, and DATA/pba=PATH a
     schedule of PBA's; may be repeated."""
+    as_is: bool = False
+    """Go on with folders that may be no classes, or with missing shards."""
     launch: tyro.conf.OmitArgPrefixes[Launch] = field(default_factory=Launch)
     runtime: tyro.conf.OmitArgPrefixes[Runtime] = RUNTIME
 
@@ -87,6 +89,7 @@ def _study(options: Options) -> int:
         data=options.data,
         policy_files=options.policy_file,
         choose=options.choose,
+        as_is=options.as_is,
     )
     if options.list:
         return _list(opened, options)

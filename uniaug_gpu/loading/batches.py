@@ -53,7 +53,7 @@ def _is_file(value: Any) -> bool:
 
 
 def _for_masks(decoding: Decoding) -> Decoding:
-    return dataclasses.replace(decoding, mode=LABELS, bits=None)
+    return dataclasses.replace(decoding, mode=LABELS, window=None)
 
 
 def files_of(sample: Sample, decoding: Decoding) -> Iterator[tuple[File, Decoding]]:

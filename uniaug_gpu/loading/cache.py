@@ -109,7 +109,7 @@ class Cache:
 
     def _entry(self, file: File, decoding: Decoding) -> _Entry:
         """A file that has changed keeps its entry's path, so its new pixels replace the old."""
-        settings = f"{decoding.mode} {decoding.bits} {decoding.max_side} ".encode()
+        settings = f"{decoding.mode} {decoding.window} {decoding.max_side} ".encode()
         if isinstance(file, (str, os.PathLike)):
             try:
                 status = os.stat(file)

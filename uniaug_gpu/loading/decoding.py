@@ -63,10 +63,17 @@ def as_pixels(decoded: Decoded, decoding: Decoding, memory: Allocate) -> Pixels:
     return Pixels(torch.from_numpy(array.transpose(2, 0, 1)), size)
 
 
+def decode_as_stored(
+    name: str, content: bytes, decoding: Decoding, memory: Allocate = SHARED_POOL.empty
+) -> Decoded:
+    """Raises `Unreadable`."""
+    header = jpegs.header_of(content)
+    decoded = header and jpegs.decode(content, header, decoding, memory)
+    return decoded or with_pillow.decode(name, content, decoding)
+
+
 def decode(
     name: str, content: bytes, decoding: Decoding, memory: Allocate = SHARED_POOL.empty
 ) -> Pixels:
     """Raises `Unreadable`."""
-    header = jpegs.header_of(content)
-    decoded = header and jpegs.decode(content, header, decoding, memory)
-    return as_pixels(decoded or with_pillow.decode(name, content, decoding), decoding, memory)
+    return as_pixels(decode_as_stored(name, content, decoding, memory), decoding, memory)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import io
 import re
 import sys
-import warnings
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from uniaug_gpu.images.converting import is_16_bit_grey
+from uniaug_gpu.loading.files import Window
 
+WHOLE_RANGE = 0, 65535
 _WIDE_COLOUR = re.compile(r";16[BLN]|, 65535\)")  # in the arguments of Pillow's decoders
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _NARROW_LEVEL = 64  # of 255, below which all of a 14-bit sensor's values stay
-_DARK_LEVEL = 16  # the same for 12 bits
 _HOT_SHARE = 0.001  # of the pixels, which may be stuck at any value
 _SIGNED = (2,)  # as TIFF's tag gives it
 
@@ -51,18 +52,31 @@ def values_of(image: Image.Image, content: bytes) -> np.ndarray:
     return np.atleast_3d(np.array(image)).astype(np.int16 if is_signed else np.uint16)
 
 
-def _brightest(values: np.ndarray) -> int:
-    """Of (H, W, C) values, leaving out alpha and a few hot pixels."""
-    each = values[..., :3].max(2).ravel()
-    rank = max(0, len(each) - 1 - max(1, int(_HOT_SHARE * len(each))))
-    return int(np.partition(each, rank)[rank])
+def span(values: np.ndarray) -> Window:
+    """The least and the greatest of (H, W, C) values, leaving out alpha and a few stuck pixels."""
+    count = values.shape[0] * values.shape[1]
+    stuck = min(max(1, int(_HOT_SHARE * count)), (count - 1) // 2)
+    darkest = np.partition(values[..., :3].min(2).ravel(), stuck)[stuck]
+    brightest = np.partition(values[..., :3].max(2).ravel(), -1 - stuck)[-1 - stuck]
+    return int(darkest), int(brightest)
+
+
+def was_widened(values: np.ndarray) -> bool:
+    """Whether they were made from 8 bits, so that their high bytes hold everything."""
+    high, low = np.divmod(values[..., :3], 256)
+    return bool((low == high).all() or not low.any())
+
+
+def in_window(values: Any, window: Window) -> Any:
+    """An array's or a tensor's int32 values as levels from 0 to 255."""
+    black, white = window
+    return ((values - black) * 256 // (white - black + 1)).clip(0, 255)
 
 
 def _check_signal_is_kept(values: np.ndarray) -> None:
-    high, low = np.divmod(values[..., :3], 256)
-    if (low == high).all() or not low.any():  # it was widened from 8 bits
+    if was_widened(values):
         return
-    top = _brightest(values)
+    top = span(values)[1]
     raise ValueError(
         f"its 16-bit values stay below {top + 1:,} of 65,535, so 8 bits would keep only "
         f"{top // 256 + 1} grey level(s). Pass bits= with the sensor's depth, such as "
@@ -70,23 +84,17 @@ def _check_signal_is_kept(values: np.ndarray) -> None:
     )
 
 
-def with_8_bits(image: Image.Image, content: bytes, bits: int | None) -> Image.Image:
-    """Values above `bits` bits become white. With no `bits`, a narrow file is refused."""
+def with_8_bits(image: Image.Image, content: bytes, window: Window | None) -> Image.Image:
+    """Values outside the window become black or white. With none, a narrow file is refused."""
+    if window == WHOLE_RANGE:
+        return image
     if is_16_bit_grey(image):
         levels = (values_of(image, content).clip(0) >> 8).astype(np.uint8)
     else:
         levels = np.array(image)
-    if bits is None:
-        if _brightest(levels) < _NARROW_LEVEL:
+    if window is None:
+        if span(levels)[1] < _NARROW_LEVEL:
             _check_signal_is_kept(values_of(image, content).clip(0))
-    elif bits < 16:
-        scaled = values_of(image, content)[..., :3].clip(0) >> (bits - 8)
-        levels[..., :3] = scaled.clip(max=255)
-        return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-    elif levels[..., :3].max() < _DARK_LEVEL:
-        warnings.warn(  # with no name, so that a data set of them warns once
-            "a 16-bit image has no value above 4,095 of 65,535, so it is read as nearly black. "
-            "Scale such files to the full range, or save them with 8 bits",
-            stacklevel=2,
-        )
-    return image
+        return image
+    levels[..., :3] = in_window(values_of(image, content)[..., :3].astype(np.int32), window)
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

@@ -14,13 +14,12 @@ from uniaug_gpu.core import arguments
 from uniaug_gpu.core.forms import MAX_SIDE, Size
 
 File = str | os.PathLike[str] | bytes | bytearray | memoryview | Tensor
+Window = tuple[int, int]  # the 16-bit values that become black and white
 RGB, UNCHANGED = "rgb", "unchanged"
 GREY_OR_RGB = "grey or rgb"  # as it is meant to be seen, with one band if that is enough
 LABELS = "labels"  # unchanged, and never blended
 MOST_PIXELS = MAX_SIDE**2
-_FILTER_MARGIN = (
-    1.5  # JPEG's own reduction aliases, so a resize does at least this much of the work
-)
+_FILTER_MARGIN = 1.5  # JPEG's own reduction aliases, so a resize does at least this much
 
 
 class Unreadable(ValueError):
@@ -54,24 +53,31 @@ def content_of(file: File) -> bytes:
         raise Unreadable(str(file), error.strerror) from None
 
 
+def window_of(bits: int | Window) -> Window:
+    if not isinstance(bits, (tuple, list)):
+        return 0, (1 << arguments.integer("bits", bits, 8, 16)) - 1
+    if len(bits) != 2:
+        raise ValueError(f"bits must be a depth, or the values of black and white, got {bits}")
+    black = arguments.integer("the black of bits", bits[0], -32768, 65534)
+    return black, arguments.integer("the white of bits", bits[1], black + 1, 65535)
+
+
 @dataclass(frozen=True)
 class Decoding:
     mode: str = RGB
-    bits: int | None = None  # that a 16-bit file really uses
+    window: Window | None = None
     max_side: int | None = None  # a larger image is shrunk to it
     least_side: int | None = None  # a JPEG may come out smaller, down to this
 
     @classmethod
-    def checked(cls, mode: str, bits: int | None, max_side: int | None = None) -> Decoding:
+    def checked(cls, mode: str, bits: int | Window | None, max_side: int | None = None) -> Decoding:
         """From a user's arguments."""
         mode = arguments.one_of("mode", mode, (RGB, UNCHANGED))
-        if bits is not None:
-            bits = arguments.integer("bits", bits, 8, 16)
-            if mode == UNCHANGED:
-                raise ValueError('bits scales values to 8 bits, and mode="unchanged" keeps them')
+        if bits is not None and mode == UNCHANGED:
+            raise ValueError('bits scales values to 8 bits, and mode="unchanged" keeps them')
         if max_side is not None:
             max_side = arguments.integer("max_side", max_side, 1, MAX_SIDE)
-        return cls(mode, bits, max_side)
+        return cls(mode, None if bits is None else window_of(bits), max_side)
 
     @property
     def keeps_values(self) -> bool:
@@ -102,6 +108,7 @@ class Decoded(NamedTuple):
     reduction: int = 1
     orientation: int = 1  # as EXIF numbers it
     is_palette: bool = False  # so that its values are indices
+    has_16_bits: bool = False  # in the file
 
 
 class Pixels(NamedTuple):

@@ -22,7 +22,7 @@ from uniaug_gpu.loading import to_gpu
 from uniaug_gpu.loading.batches import files_of, put_together
 from uniaug_gpu.loading.cache import Cache
 from uniaug_gpu.loading.epochs import Epoch, SeededPipeline
-from uniaug_gpu.loading.files import Decoding, Unreadable
+from uniaug_gpu.loading.files import Decoding, Unreadable, Window
 from uniaug_gpu.loading.order import Order, Position
 from uniaug_gpu.loading.reading import Reader
 from uniaug_gpu.loading.samples import Sample
@@ -97,7 +97,7 @@ class Loader:
         skip_unreadable: bool = False,
         shard: bool | None = None,
         mode: str = "rgb",
-        bits: int | None = None,
+        bits: int | Window | None = None,
         decode: Callable[[Any], Any] | None = None,
         ignore_index: float | None = None,
         flip_pairs: Sequence[tuple[int, int]] | None = None,

@@ -20,6 +20,7 @@ from uniaug_gpu.loading.files import (
     File,
     Pixels,
     Unreadable,
+    Window,
     content_of,
     is_content,
     is_path,
@@ -34,14 +35,15 @@ class Reader:
     ) -> None:
         self.decoding, self.device, self._cache = decoding, device, cache
         self.memory = to_gpu.pinned_empty if device.type == "cuda" else pool.empty
-        needs_pixels_here = cache is not None or decoding.mode != RGB or decoding.max_side
+        needs_pixels_here = cache is not None or decoding.mode != RGB
         self._uses_nvjpeg = not needs_pixels_here and to_gpu.jpeg_decoder(device) == "nvjpeg"
 
     def _decode(self, file: File, name: str, decoding: Decoding) -> Pixels:
         content = content_of(file)
         if self._uses_nvjpeg and decoding.mode == RGB:
             header = jpegs.header_of(content)
-            if header and jpegs.suits_nvjpeg(content, header):
+            keeps_size = header and decoding.size_for(header.size) == header.size
+            if header and keeps_size and jpegs.suits_nvjpeg(content, header):
                 return Pixels(torch.frombuffer(bytearray(content), dtype=torch.uint8), header.size)
         return decode(name, content, decoding, self.memory)
 
@@ -91,7 +93,7 @@ def read_images(
     device: torch.device | str = "cpu",
     *,
     mode: str = "rgb",
-    bits: int | None = None,
+    bits: int | Window | None = None,
 ) -> list[Tensor]:
     """Upright uint8 RGB images, each (3, H, W) at its own size, which any pipeline takes.
 
@@ -100,8 +102,8 @@ def read_images(
             They are read on as many threads as torch has.
         device: a GPU with a hardware decoder, such as an A100, decodes plain JPEGs itself.
         mode: "unchanged" keeps each file's own bands and dtype, and a palette's indices.
-        bits: how many bits the 16-bit files really use, such as 12. Without it, a file that would
-            lose its signal in 8 bits is an error.
+        bits: how many bits the 16-bit files really use, such as 12, or the two values that become
+            black and white. Without it, a file that would lose its signal in 8 bits is an error.
     """
     if isinstance(files, (str, bytes, os.PathLike)):
         raise TypeError(

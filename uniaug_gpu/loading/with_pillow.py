@@ -54,11 +54,11 @@ def _decode(content: bytes, decoding: Decoding) -> Decoded:
         _check_all_bands_are_read(image)
         array = deep.values_of(image, content) if is_deep else as_array(image, decoding)
     else:
-        shown = deep.with_8_bits(image, content, decoding.bits) if is_deep else image
+        shown = deep.with_8_bits(image, content, decoding.window) if is_deep else image
         array = as_array(shown, decoding)
     if reduction == 1:
         size = image.height, image.width
-    return Decoded(array, size, reduction, orientation, image.mode in ("P", "1"))
+    return Decoded(array, size, reduction, orientation, image.mode in ("P", "1"), is_deep)
 
 
 def decode(name: str, content: bytes, decoding: Decoding) -> Decoded:
