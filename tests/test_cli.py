@@ -14,6 +14,7 @@ import uniaug_gpu as ua
 from support.process import ROOT, python
 from uniaug_gpu.cli import check, check_full, check_gpu, main
 from uniaug_gpu.pictures import photograph, read_picture
+from uniaug_gpu.reference import from_pillow
 
 
 def test_the_default_demo_repeats(tmp_path, capsys):
@@ -131,7 +132,9 @@ def test_the_full_check_goes_on_after_failures_and_writes_one_page(tmp_path, mon
 
 def test_the_checks_for_a_gpu_can_fail(monkeypatch):
     cpu = torch.device("cpu")
-    assert [passed for _, passed in check_gpu.jpegs(cpu)] == [False, True]  # Pillow decoded them
+    assert [passed for _, passed in check_gpu.jpegs(cpu)] == [True]
+    monkeypatch.setattr(check_gpu, "from_pillow", lambda image: from_pillow(image) ^ 1)
+    assert [passed for _, passed in check_gpu.jpegs(cpu)] == [False]
     frozen = contextlib.nullcontext(SimpleNamespace(replay=lambda: None))  # its draw never changes
     monkeypatch.setattr(check_gpu, "capturing", lambda: frozen)
     assert [passed for _, passed in check_gpu.graphs(cpu)] == [False, False]
@@ -145,7 +148,7 @@ def test_the_checks_for_a_gpu_pass(cuda, tmp_path, monkeypatch):
         cuda.use_quick_kernels()
         cuda.decode_jpegs()
     results = [*check_gpu.graphs(gpu), *check_gpu.training(gpu), *check_gpu.jpegs(gpu)]
-    assert [passed for _, passed in results] == [True] * 6
+    assert [passed for _, passed in results] == [True] * 5
     assert sum("captured steps" in name for name, _ in results) == 2
 
 

@@ -27,8 +27,8 @@ def _madvise() -> Callable[[int, int, int], int]:
     return kind(("madvise", ctypes.CDLL(None)))
 
 
-def _new_block(nbytes: int) -> Tensor:
-    """Large ones ask for huge pages, as numpy's arrays do."""
+def new_block(nbytes: int) -> Tensor:
+    """A flat uint8 tensor. Large ones ask for huge pages, as numpy's arrays do."""
     block = torch.empty(nbytes, dtype=torch.uint8, device="cpu")
     if sys.platform == "linux" and nbytes >= 2 * _HUGE_PAGE:
         first, end = -(-block.data_ptr() // _HUGE_PAGE), (block.data_ptr() + nbytes) // _HUGE_PAGE
@@ -70,20 +70,20 @@ class MemoryPool:
         with contextlib.suppress(IndexError):
             return self._idle[size].pop()
         self._make_room(size)
-        return _new_block(size)
+        return new_block(size)
 
-    def empty(self, nbytes: int) -> Tensor:
-        """A flat uint8 tensor."""
+    def empty(self, nbytes: int, *, size_recurs: bool = False) -> Tensor:
+        """A flat uint8 tensor. Unless its size recurs, its block is a little larger."""
         if nbytes < _LEAST_BLOCK:
             return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
-        block = self._block(_block_size(nbytes))
+        block = self._block(nbytes if size_recurs else _block_size(nbytes))
         lease = block.numpy()  # the tensor's storage holds it, and so does every view of that
         weakref.finalize(lease, self._keep, block).atexit = False
         return torch.from_numpy(lease[:nbytes])
 
     def empty_like(self, template: Tensor) -> Tensor:
         """With the shape, dtype and strides of a dense tensor, which may be on the meta device."""
-        storage = self.empty(template.nbytes).untyped_storage()
+        storage = self.empty(template.nbytes, size_recurs=True).untyped_storage()
         result = torch.empty(0, dtype=template.dtype, device="cpu")
         return result.set_(storage, 0, template.shape, template.stride())
 

@@ -236,7 +236,7 @@ def training_case(kind: _Files, batch: int, device: torch.device) -> Case:
 
 
 def cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    for kind in [IMAGENET._replace(count=8)] if quick else [IMAGENET, PHONE]:
+    for kind in [IMAGENET._replace(distinct=8)] if quick else [IMAGENET, PHONE]:
         job = _Job(kind, 8 if quick else kind.batch[device.type], device)
         name = f"JPEG files of {kind.name}"
         yield Case("files", name, job.work.shape, torch.uint8, list(job.rivals()))

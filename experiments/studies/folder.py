@@ -68,7 +68,8 @@ def read_setup(out: Path) -> Setup | None:
         if not record["data"] or not all(isinstance(name, str) for name in record["data"]):
             raise ValueError("data must list names")
         record.setdefault("crop_first", "imagenet" in record["data"])  # as the first release did
-        record["version_1_data"] = tuple(record.setdefault("version_1_data", record["data"]))
+        record.setdefault("version_1_data", record["data"])
+        record["version_1_data"] = tuple(record["version_1_data"])
         return Setup(**record)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None

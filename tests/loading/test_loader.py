@@ -284,6 +284,8 @@ INTERRUPTED = """
 import os, signal, sys, threading, time, uniaug_gpu as ua
 from PIL import Image
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
 def decode(file):
     if file == "30":
         os.kill(os.getpid(), signal.SIGINT)

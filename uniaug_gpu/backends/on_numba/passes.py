@@ -18,7 +18,7 @@ from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan, seed_and_call
 from uniaug_gpu.core.forms import Form, split
 from uniaug_gpu.core.layout import Node, list_rules
 from uniaug_gpu.core.steps import Mix
-from uniaug_gpu.host_memory import SHARED_POOL
+from uniaug_gpu.host_memory import SHARED_POOL, new_block
 from uniaug_gpu.kernels.common.launching import note
 from uniaug_gpu.kernels.common.threads import thread_count
 from uniaug_gpu.kernels.cpu import draw as draw_kernel
@@ -76,14 +76,8 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
     return ops, values
 
 
-def _memory(nbytes: int) -> Tensor:
-    if nbytes < _LEAST_REUSED:
-        return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
-    return SHARED_POOL.empty(nbytes)
-
-
 def _new_batch(form: Form, count: int) -> Tensor:
-    if count * form.channels * math.prod(form.known_size) * form.dtype.itemsize < _LEAST_REUSED:
+    if count * form.channels * math.prod(form.size or ()) * form.dtype.itemsize < _LEAST_REUSED:
         return form.empty((count,), "cpu")
     return SHARED_POOL.empty_like(form.empty((count,), "meta"))
 
@@ -135,15 +129,16 @@ class _Run:
             pixels, most_threads = int(each.sum()), min(batch, int(-(-each.sum() // each.max())))
         if staged is not None and form.size is None:
             starts = np.append(0, staged[-1].prod(1).cumsum()) * form.channels * form.dtype.itemsize
-            out = _memory(int(starts[-1])).view(form.dtype)
+            out = new_block(int(starts[-1])).view(form.dtype)
             flat_sizes = staged[-1].ravel().tolist()
             result: Images = split(out, form.channels, flat_sizes, form.channels_last)
         else:
             result = out = _new_batch(form, batch)
         values = max(out.numel(), form.channels * pixels // 4)
-        threads = max(1, min(thread_count(), most_threads, values // _VALUES_A_THREAD))
+        useful_threads = min(most_threads, values // _VALUES_A_THREAD)
+        threads = min(thread_count(), useful_threads) if useful_threads > 1 else 1
         thread_bytes = 2 * image_bytes + work_bytes
-        scratch = _memory(threads * thread_bytes)
+        scratch = torch.empty(threads * thread_bytes, dtype=torch.uint8, device="cpu")
         counter, index = ctypes.c_int64(), None if work.rows is None else work.rows.long()
         job = Job(
             counter=ctypes.addressof(counter),
