@@ -168,6 +168,11 @@ def _name(sample: Any, image: Any, number: int) -> str:
 
 
 def taken_apart(sample: Any, number: int) -> Sample:
+    # The commonest two take a tenth of a cached image's time if they are searched like the rest.
+    if type(sample) is str:
+        return Sample(sample, {IMAGE: sample}, {IMAGE: ()}, None)
+    if type(sample) is tuple and tuple(map(type, sample)) == (str, int):
+        return Sample(sample[0], {IMAGE: sample[0]}, {IMAGE: (0,)}, (None, sample[1]))
     leaves = list(_leaves(sample))
     if (image_path := _image_path(leaves)) is None:
         raise TypeError(
