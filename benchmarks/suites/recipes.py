@@ -8,7 +8,7 @@ import io
 import random
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,9 @@ class _Job:
 
     @functools.cached_property
     def _expected(self) -> list[Tensor]:
-        return self._run(self.recipe.ours(), self.work.data[0], self.labels)
+        """Before any mixing. A rival mixes a batch by one draw, which sets all of its contrast."""
+        unmixed = replace(self.recipe, mixes=False).ours()
+        return self._run(unmixed, self.work.data[0], self.labels)
 
     def _checked(self, name: str, run: Callable[[Any], list[Tensor]], batches: list[Any]) -> Call:
         for found, expected in zip(run(batches[0]), self._expected, strict=True):
@@ -119,16 +121,19 @@ class _Job:
             own = ua.read_images(given, self.device) if self.recipe.from_files else given
             return self._run(module, own, labels)
 
-        return self._checked("uniaug", run, self._batches(lambda image: image))
+        batches = self._batches(lambda image: image)
+        return lambda count: run(batches[count % len(batches)])
 
     def _one_by_one(self, name: str, views: list[Any], pillow: bool, mix: Any) -> Call:
         def run(images: list[Any]) -> list[Tensor]:
             if self.recipe.from_files:
                 images = [Image.open(io.BytesIO(own)).convert("RGB") for own in images]
-            out = [torch.stack([view(image) for image in images]).to(self.device) for view in views]
-            return [mix(out[0], self.labels.to(self.device))[0]] if self.recipe.mixes else out
+            return [torch.stack(list(map(view, images))).to(self.device) for view in views]
 
-        return self._checked(name, run, self._batches(to_pillow if pillow else lambda image: image))
+        call = self._checked(name, run, self._batches(to_pillow if pillow else lambda image: image))
+        if self.recipe.mixes:
+            return lambda count: [mix(call(count)[0], self.labels.to(self.device))[0]]
+        return call
 
     def torchvision(self, pillow: bool) -> Call:
         return self._one_by_one(
