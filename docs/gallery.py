@@ -41,9 +41,8 @@ def examples(folder: Path) -> None:
 
 def speed_ups(file: Path) -> None:
     """From the committed benchmark rows. Each rival counts with its quickest variant."""
-    files = (
-        DOCS.parent / f"benchmarks/results/{name}-cpu.jsonl" for name in ("recipes", "targets")
-    )
+    suites = "files", "recipes", "targets"
+    files = (DOCS.parent / f"benchmarks/results/{name}-cpu.jsonl" for name in suites)
     cases: dict[str, list[Row]] = {}
     for row in (row for own in files for row in read_rows(own) if row.median_us):
         cases.setdefault(row.case, []).append(row)

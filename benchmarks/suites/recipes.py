@@ -8,7 +8,7 @@ import io
 import random
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,8 @@ class _Job:
     @functools.cached_property
     def _expected(self) -> list[Tensor]:
         """Before any mixing. A rival mixes a batch by one draw, which sets all of its contrast."""
-        unmixed = replace(self.recipe, mixes=False).ours()
+        ours = self.recipe.ours()
+        unmixed = ours.transforms[0] if self.recipe.mixes else ours
         return self._run(unmixed, self.work.data[0], self.labels)
 
     def _checked(self, name: str, run: Callable[[Any], list[Tensor]], batches: list[Any]) -> Call:
