@@ -5,7 +5,7 @@ from uniaug_gpu.attention.call import masked_attention
 from uniaug_gpu.attention.sdpa import scaled_dot_product_attention
 from uniaug_gpu.core.spaces import RANGES, CustomOp
 from uniaug_gpu.images.lists import ImageList
-from uniaug_gpu.inputs.points import visible
+from uniaug_gpu.inputs.points import boxes_of, visible
 from uniaug_gpu.interop.of_timm import create_transform
 from uniaug_gpu.interop.of_torchvision import from_torchvision
 from uniaug_gpu.loading.collating import collate
@@ -26,6 +26,7 @@ __all__ = [
     "Loader",
     "Plan",
     "apply",
+    "boxes_of",
     "chosen_backend",
     "collate",
     "contact_sheet",

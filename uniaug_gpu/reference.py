@@ -156,8 +156,11 @@ def _window(step: steps.Window, planes: np.ndarray, row: Sequence[Any], fill: An
     return planes
 
 
-def _box_and_size(op: Sequence[Any], step: steps.Resample, size: Any) -> tuple[int, ...]:
+def _box_and_size(row: Sequence[Any], step: steps.Resample, size: Any) -> tuple[int, ...]:
     """What is resized, and to what."""
+    op = row[0]
+    if isinstance(step, steps.Rescale):
+        return 0, 0, *size, int(row[1][1]), int(row[1][2])
     if op[0] == "scaled_crop":
         return 0, 0, *size, int(op[3]), int(op[4])
     return *map(int, op[1:]), *resized(step.rule, *size)
@@ -194,7 +197,7 @@ def _warped(
         picture = Image.fromarray(plane)
         how = {"interpolation": _FILTERS[sampling], "fill": outside}
         if name == "rotate":
-            picture = functional.rotate(picture, own[0], center=centre, **how)
+            picture = functional.rotate(picture, own[0], expand=bool(rest), center=centre, **how)
         elif name == "affine":
             shift = rest or [0, 0]
             picture = functional.affine(
@@ -208,9 +211,9 @@ def _warped(
 
 
 def _resized(
-    planes: np.ndarray, op: Sequence[Any], step: steps.Resample, sampling: int, fill: Any
+    planes: np.ndarray, row: Sequence[Any], step: steps.Resample, sampling: int, fill: Any
 ) -> np.ndarray:
-    top, left, height, width, tall, wide = _box_and_size(op, step, planes.shape[1:])
+    top, left, height, width, tall, wide = _box_and_size(row, step, planes.shape[1:])
     sizes = [(wide, tall)]
     if _OLDER_PILLOW:  # it is led through Pillow 13's order
         down_first = goes_down_first((height, width), (tall, wide))
@@ -221,7 +224,7 @@ def _resized(
         for size in sizes:
             picture = picture.resize(size, _FILTERS[sampling])
         found.append(np.array(picture))
-    return _kept(np.stack(found), op, step, fill)
+    return _kept(np.stack(found), row[0], step, fill)
 
 
 def _blurred(planes: np.ndarray, sigma: float, radii: tuple[int, int]) -> np.ndarray:
@@ -285,7 +288,7 @@ def pillow_step(
             planes = _window(step, planes, row, step.fill)
         case steps.Resample():
             sampling = step.filters[OPS[row[0][0]].code]
-            planes = _resized(planes, row[0], step, sampling, step.fill)
+            planes = _resized(planes, row, step, sampling, step.fill)
         case steps.Warp():
             planes = _warped(planes, row, step, step.sampling, step.fill)
         case steps.LevelOps():
@@ -315,6 +318,9 @@ def pillow_step(
             for _, *offsets in row:
                 planes = planes + np.reshape(offsets, (3, 1, 1)) * top
             planes = np.floor(planes + 0.5).clip(0, 255) if top == 255 else planes
+        case steps.Permute():
+            for _, *keys in row:
+                planes = planes[np.argsort(keys[: len(planes)], kind="stable")]
         case steps.Normalize():
             mean, std = (np.reshape(own, (-1, 1, 1)) for own in (step.mean, step.std))
             planes, dtype = (planes / top - mean) / std, _result_dtype(step, dtype)
@@ -343,7 +349,7 @@ def pillow_labels(
     if isinstance(step, steps.Window):
         planes = _window(step, planes, row, ignore)
     elif isinstance(step, steps.Resample):
-        planes = _resized(planes, row[0], step, codes.NEAREST, ignore)
+        planes = _resized(planes, row, step, codes.NEAREST, ignore)
     elif isinstance(step, steps.Warp):
         planes = _warped(planes, row, step, codes.NEAREST, ignore)
     for op in (

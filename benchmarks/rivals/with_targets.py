@@ -45,6 +45,29 @@ def in_torchvision(task: str, side: int) -> v2.Compose:
     return v2.Compose(steps[task])
 
 
+def preset(name: str, side: int = 1024) -> v2.Compose:
+    """A training preset of torchvision's detection references, for tensors. `lsj` crops with
+    `RandomCrop`, where theirs has a class of its own."""
+    fill = {tv_tensors.Mask: 0, "others": (123, 117, 104)}
+    steps: dict[str, list[Any]] = {
+        "hflip": [],
+        "lsj": [v2.ScaleJitter((side, side)), v2.RandomCrop(side, pad_if_needed=True, fill=fill)],
+        "multiscale": [
+            v2.RandomShortestSize([side * n // 32 for n in range(15, 26)], side * 13 // 10)
+        ],
+        "ssd": [v2.RandomPhotometricDistort(), v2.RandomZoomOut(fill), v2.RandomIoUCrop()],
+        "ssdlite": [v2.RandomIoUCrop()],
+    }
+    ending = [
+        v2.RandomHorizontalFlip(),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.ConvertBoundingBoxFormat("XYXY"),
+        v2.SanitizeBoundingBoxes(),
+        v2.ToPureTensor(),
+    ]
+    return v2.Compose([v2.ToImage(), *steps[name], *ending])
+
+
 def in_albumentations(A: Any, task: str, side: int) -> Any:
     shear = {"x": (-2, 2), "y": (0, 0)}
     affine = A.Affine(

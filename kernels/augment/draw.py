@@ -4,76 +4,16 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment.affine import cos_sin
+from uniaug_gpu.kernels.augment.spelling import spelt
 from uniaug_gpu.kernels.common import codes, samplers
-from uniaug_gpu.kernels.common.intrinsics import builtin
 from uniaug_gpu.kernels.common.launching import launch_exact
-from uniaug_gpu.kernels.formulas import draws, vocabulary
+from uniaug_gpu.kernels.formulas import draws
 
 BLOCK = 64
 
 
-@triton.jit
-def _shares(philox: tl.tuple, slot: tl.tensor, block: tl.tensor) -> tl.tuple:
-    seed, call, image = philox
-    zero = tl.zeros_like(image)
-    low, high = zero + call.to(tl.uint32), zero + (call >> 32).to(tl.uint32)
-    bits = tl.philox(seed, image, zero + (samplers.BLOCKS * slot + block).to(tl.uint32), low, high)
-    uniform: tl.tuple = ()
-    for entry in tl.static_range(4):
-        uniform += (bits[entry].to(tl.float64) * 2.0**-32,)
-    return uniform
-
-
-@triton.jit
-def _rint(value: tl.tensor) -> tl.tensor:
-    """For less than 2^51 either way. Beside 1.5 * 2^52, a float64 has no bits for a fraction."""
-    return (value + 6755399441055744.0) - 6755399441055744.0
-
-
-@triton.jit
-def _to_int(value: tl.tensor) -> tl.tensor:
-    return value.to(tl.int32)
-
-
-@triton.jit
-def _per_image(philox: tl.tuple, value: tl.tensor) -> tl.tensor:
-    return tl.broadcast_to(tl.cast(value, tl.float64), philox[2].shape)
-
-
-@triton.jit
-def _holds_for_any(condition: tl.tensor) -> tl.tensor:
-    return tl.max(condition.to(tl.int32), 0) == 1
-
-
-@triton.jit
-def _may_hold(condition: tl.tensor) -> bool:
-    """To look would take a barrier, and some image of a block nearly always says yes."""
-    return True
-
-
-_WORDS = {
-    "where": builtin("where"),
-    "minimum": builtin("minimum"),
-    "maximum": builtin("maximum"),
-    "absolute": builtin("abs"),
-    "floor": builtin("floor"),
-    "sqrt": builtin("sqrt"),
-    "exp": builtin("exp"),
-    "log": builtin("log"),
-    "rint": _rint,
-    "cos_sin": cos_sin,
-    "to_int": _to_int,
-    "load": builtin("load"),
-    "shares": _shares,
-    "per_image": _per_image,
-    "holds_for_any": _holds_for_any,
-    "may_hold": _may_hold,
-}
-# The compiler looks up annotations among the globals, and the interpreter wants `tl` there.
-_TYPES = dict.fromkeys([*vocabulary.TYPES, "Drawn", "Any"], tl.tensor)
-_draws = vocabulary.bind(draws, {**_WORDS, **_TYPES, "tl": tl}, triton.jit)
-_sample, _gates_are_open = _draws.sample, _draws.gates_are_open
+_draws = spelt(draws)
+_sample, _gates_are_open, _per_image = _draws.sample, _draws.gates_are_open, _draws.per_image
 
 
 @triton.jit

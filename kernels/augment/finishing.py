@@ -1,6 +1,7 @@
 """The store that every kernel ends in. It pads, lights, converts, normalises and erases.
 
 A `place` is (flat index, x, y, pixels an image, where the last view shows the image).
+`EARLY` picks a recipe's `early` in place of its `finish`: Triton 3.6 cannot pass either by itself.
 """
 
 import triton
@@ -34,9 +35,10 @@ def deviates(noise_ptr: tl.tensor, keys: tl.tuple, places: tl.tensor, mask: tl.t
 
 
 @triton.jit
-def read(plan: tl.tuple, FINISH: tl.constexpr) -> tl.tuple:
+def read(plan: tl.tuple, RECIPE: tl.constexpr, EARLY: tl.constexpr) -> tl.tuple:
     """What an image drew: lighting's three offsets, then each erased box as (top, left, height,
     width). `plan` points at the finish's slots."""
+    FINISH: tl.constexpr = RECIPE.early if EARLY else RECIPE.finish
     ops_ptr, values_ptr = plan
     drawn: tl.tuple = ()
     for channel in tl.static_range(3):
@@ -86,10 +88,11 @@ def finished(
     noise_ptr: tl.tensor,
     CHANNEL: tl.constexpr,
     DTYPE: tl.constexpr,
-    FINISH: tl.constexpr,
     RECIPE: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> tl.tensor:
     """One channel of an image of `DTYPE`, as float32 or levels, by `recipe.FinishNumbers`."""
+    FINISH: tl.constexpr = RECIPE.early if EARLY else RECIPE.finish
     if FINISH.lighting:
         if DTYPE == tl.uint8:
             value = clamp(value + tl.floor(drawn[CHANNEL] * 255.0 + 0.5), 0.0, 255.0)
@@ -125,9 +128,7 @@ def store_channel(
     if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
         padding = of_channel(numbers.after_fill, CHANNEL, RECIPE)
         value = tl.where(shown, value, padding.to(value.dtype))
-    value = finished(
-        value, place, drawn, numbers.finish, noise_ptr, CHANNEL, DTYPE, RECIPE.finish, RECIPE
-    )
+    value = finished(value, place, drawn, numbers.finish, noise_ptr, CHANNEL, DTYPE, RECIPE, False)
     if RECIPE.channels_last and RECIPE.planes > 1:
         out_ptr += RECIPE.planes * flat.to(tl.int64)
     elif RECIPE.channels_last:

@@ -243,7 +243,7 @@ def one_program_kernel(
         from_x, from_y, shown = geometry.through(after, out_x, out_y, size, RECIPE.after.padding)
         result = tl.gather(image, tl.where(shown, from_y * width + from_x, 0), 0)
     out_ptr += number * RECIPE.channels * out_pixels
-    drawn = finishing.read(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
+    drawn = finishing.read(memory.plan_from(plan, RECIPE.after.slots), RECIPE, False)
     dtype: tl.constexpr = images_ptr.dtype.element_ty
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         stored = memory.stored(result, channel, dtype, out_ptr, RECIPE)

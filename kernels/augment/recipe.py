@@ -38,9 +38,11 @@ class Reader(NamedTuple):
     slots: int = 0
     axis: int = 0  # of a blur's launch
     clips: bool = False  # of noise
-    op: int = codes.SKIP  # these three are a warp's
+    op: int = codes.SKIP  # the rest are a warp's
+    more_op: int = codes.SKIP
     sampling: int = codes.NEAREST
     centre: tuple[float, ...] = ()
+    mode: int = codes.CONSTANT
 
 
 class Finish(NamedTuple):
@@ -116,5 +118,5 @@ class Move(NamedTuple):
     kind: int  # a crop's padding, or one of the kinds below
 
 
-MOVE_OP, MOVE_RESIZED, MOVE_SCALED, MOVE_WARP = -1, -2, -3, -4
+MOVE_OP, MOVE_RESIZED, MOVE_SCALED, MOVE_WARP = -1, -2, -3, -4  # the last, less its padding
 MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)  # the fields' places in a table of them

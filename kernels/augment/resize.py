@@ -111,7 +111,7 @@ def resize_kernel(
     x_sign, left, y_sign, top = geometry.window(
         plan, (out_height, out_width), size, RECIPE.after.slots, RECIPE.after.crop
     )
-    drawn = finishing.read(memory.plan_from(plan, RECIPE.after.slots), RECIPE.finish)
+    drawn = finishing.read(memory.plan_from(plan, RECIPE.after.slots), RECIPE, False)
 
     x = strip * COLUMNS + tl.arange(0, COLUMNS)
     column = x_sign * x + left

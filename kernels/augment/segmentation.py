@@ -149,12 +149,14 @@ def segmentation_kernel(
         op, own_ptr = tl.load(ops_ptr + slot), values_ptr + slot * codes.VALUES
         tall, wide = _size_before(move_ptr, sizes_ptr, batch, number)
         kind = tl.load(move_ptr + recipe.MOVE.kind)
-        if kind == recipe.MOVE_WARP:
+        if kind <= recipe.MOVE_WARP:
             if warps_ptr is not None:
                 warp_rows -= batch
-                x, y = warp.nearest(
-                    warps_ptr + (warp_rows + number) * warp_pitch, x, y, (tall, wide), WARP
-                )
+                row_ptr = warps_ptr + (warp_rows + number) * warp_pitch
+                x, y = warp.nearest(row_ptr, x, y, (tall, wide), WARP)
+                if kind != recipe.MOVE_WARP:
+                    x = warp.bordered(x, wide, recipe.MOVE_WARP - kind)
+                    y = warp.bordered(y, tall, recipe.MOVE_WARP - kind)
         elif (kind == recipe.MOVE_RESIZED) | (kind == recipe.MOVE_SCALED):
             if places_ptr is not None:
                 place_rows -= batch

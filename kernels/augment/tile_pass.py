@@ -273,7 +273,7 @@ def run(
         )
         place = flat, flat - y * out_size[1], y, out_size[2], shown
         finish_slot = first_op + count + RECIPE.after.slots
-        drawn = finishing.read(memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE.finish)
+        drawn = finishing.read(memory.plan_from((ops_ptr, values_ptr), finish_slot), RECIPE, False)
         for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
             lanes: tl.tuple = ()
             for lane in tl.static_range(4):

@@ -132,7 +132,7 @@ def view_kernel(
     elif READER.kind == recipe.NOISE:
         values = view_reads.noisy(values, plan, noise_ptr, numbers, read, size, RECIPE)
     out_ptr = memory.result_at(out_ptr, before, size[2], RECIPE)
-    drawn = finishing.read(memory.plan_from(after, RECIPE.after.slots), RECIPE.finish)
+    drawn = finishing.read(memory.plan_from(after, RECIPE.after.slots), RECIPE, False)
     for channel in tl.static_range(C):
         if DTYPE == tl.uint8:
             value = memory.stored(values[channel].to(tl.int32), 0, DTYPE, out_ptr, RECIPE)

@@ -58,12 +58,12 @@ def finished_early(
     out = values
     if values[0].dtype != DTYPE:
         place, numbers, noise_ptr = early
-        drawn = finishing.read(plan, RECIPE.early)
+        drawn = finishing.read(plan, RECIPE, True)
         out = ()
         for channel in tl.static_range(len(values)):
             level = byte_plus_2_23(values[channel].to(tl.int32), 0) - 8388608.0
             value = finishing.finished(
-                level, place, drawn, numbers, noise_ptr, channel, tl.uint8, RECIPE.early, RECIPE
+                level, place, drawn, numbers, noise_ptr, channel, tl.uint8, RECIPE, True
             )
             out += (memory.narrow(value, DTYPE),)
     return out

@@ -10,14 +10,15 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import finishing, geometry, memory
-from uniaug_gpu.kernels.augment.affine import cos_sin
 from uniaug_gpu.kernels.augment.colour import clamp
 from uniaug_gpu.kernels.augment.geometry import within
 from uniaug_gpu.kernels.augment.recipe import Reader
+from uniaug_gpu.kernels.augment.spelling import spelt
 from uniaug_gpu.kernels.common import codes, matrices
 from uniaug_gpu.kernels.common.intrinsics import jitted, load
 from uniaug_gpu.kernels.common.launching import launch_exact
 from uniaug_gpu.kernels.common.matrices import MATRIX_BITS, PART_BITS
+from uniaug_gpu.kernels.formulas import maps
 
 EXACT, FIXED, MODE, PLACES = (tl.constexpr(n) for n in (0, 8, 14, 16))  # the fields
 AFFINE, SCALES, PROJECTS = (tl.constexpr(n) for n in range(3))  # the modes
@@ -26,9 +27,8 @@ _DROPPED = tl.constexpr(MATRIX_BITS - PART_BITS)
 # From a position to the same from the first pixel's centre, rounded to the bits that are kept.
 _BACK = tl.constexpr((1 << MATRIX_BITS - 1) - (1 << _DROPPED.value - 1))
 _DOUBT = tl.constexpr(1 << 16)  # fixed point strays less far than this from float64
-_RADIAN = tl.constexpr(0.017453292519943295)
-_about, _sheared = jitted(matrices.about), jitted(matrices.sheared)
-_projected, _cubic_rise = jitted(matrices.projected), jitted(matrices.cubic_rise)
+_FAR = tl.constexpr(1.0 * codes.MOST_OUTSIDE)
+_warp_matrix, _cubic_rise = spelt(maps).warp_matrix, jitted(matrices.cubic_rise)
 
 
 @triton.jit
@@ -43,33 +43,21 @@ def _values(plan: tl.tuple, SLOT: tl.constexpr, OP: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _matrix(plan: tl.tuple, tall: tl.tensor, wide: tl.tensor, READER: tl.constexpr) -> tl.tuple:
-    own, zero = _values(plan, 0, READER.op), tl.full([], 0, tl.float64)
-    centre = wide * 0.5, tall * 0.5
+    """Its entries, and then the height and the width of the result."""
+    zero = tl.full([], 0, tl.float64)
+    more, centre, result = (zero, zero, zero, zero), (wide * 0.5, tall * 0.5), (tall, wide)
     if len(READER.centre):
-        centre = (
-            tl.full([], READER.centre[0], tl.float64),
-            tl.full([], READER.centre[1], tl.float64),
-        )
-    if READER.op == codes.TOP_CORNERS:
-        exact = _projected(own + _values(plan, 1, codes.BOTTOM_CORNERS), tall, wide)
-        found: tl.tuple = ()
-        for entry in tl.static_range(8):  # torchvision keeps these in float32
-            found += (exact[entry].to(tl.float32).to(tl.float64),)
-    elif READER.op == codes.ROTATE:
-        a, b = cos_sin((own[0] - tl.floor(own[0] / 360.0) * 360.0) * -_RADIAN)
-        a, b = tl.floor(a * 1e15 + 0.5) / 1e15, tl.floor(b * 1e15 + 0.5) / 1e15
-        found = _about((a, b, -b, a), centre, (zero, zero)) + (zero, zero)  # noqa: RUF005
-    else:
-        angle, along_x, along_y = own[0] * _RADIAN, cos_sin(own[2] * _RADIAN), own[3] * _RADIAN
-        scale = tl.minimum(tl.maximum(own[1], zero + 1e-4), zero + 1e4)
-        turn, tilted = cos_sin(angle), cos_sin(angle - along_y)
-        linear = _sheared(turn, tilted, along_x[1] / along_x[0], cos_sin(along_y)[0], scale)
-        found = _about(linear, centre, _values(plan, 1, codes.SHIFT)) + (zero, zero)  # noqa: RUF005
+        centre = zero + READER.centre[0], zero + READER.centre[1]
+    if READER.more_op:
+        more = _values(plan, 1, READER.more_op)
+    if READER.more_op == codes.SIZE:
+        result = more[0], more[1]
+    drawn = _warp_matrix(READER.op, _values(plan, 0, READER.op), more, centre, (tall, wide))
     out: tl.tuple = ()
     for entry in tl.static_range(8):
         identity = zero + (1.0 if entry % 4 == 0 else 0.0)
-        out += (tl.where(tl.load(plan[0]) == READER.op, found[entry], identity),)
-    return out
+        out += (tl.where(tl.load(plan[0]) == READER.op, drawn[entry], identity),)
+    return out + result
 
 
 @triton.jit
@@ -85,7 +73,7 @@ def _add_up(places_ptr: tl.tensor, step: tl.tensor, start: tl.tensor, side: tl.t
     """Where a map only scales, Pillow adds its way along, and the sums' last bits decide ties."""
     position = start + step * 0.5
     for at in range(side):
-        tl.store(places_ptr + at, tl.floor(clamp(position, -1.0, 65536.0)).to(tl.int64))
+        tl.store(places_ptr + at, tl.floor(clamp(position, -_FAR, _FAR)).to(tl.int64))
         position += step
 
 
@@ -127,7 +115,7 @@ def matrix_kernel(
     matrix, row_ptr = _matrix(plan, tall, wide, READER), table_ptr + (start + number) * pitch
     for entry in tl.static_range(8):
         tl.store(row_ptr + EXACT + entry, matrix[entry].to(tl.int64, bitcast=True))
-    a, b, c, d, e, f, _, _ = matrix
+    a, b, c, d, e, f, _, _, tall, wide = matrix
     mode, grain = tl.full([], AFFINE, tl.int64), tl.full([], 1, tl.int64)
     if READER.op == codes.TOP_CORNERS:
         mode = tl.where(tl.load(plan[0]) == codes.TOP_CORNERS, PROJECTS, mode)
@@ -197,11 +185,8 @@ def nearest(
     if OP is None or OP == codes.TOP_CORNERS:
         if tl.load(row_ptr + MODE) == PROJECTS:
             exact = _exact(row_ptr, x, y, True)
-            inside = _is_inside(exact, size)
-            u, v = (
-                tl.where(inside, exact[0], -1.0).to(tl.int32),
-                tl.where(inside, exact[1], -1.0).to(tl.int32),
-            )
+            u = tl.floor(clamp(exact[0], -_FAR, _FAR)).to(tl.int32)
+            v = tl.floor(clamp(exact[1], -_FAR, _FAR)).to(tl.int32)
     return u, v
 
 
@@ -227,24 +212,32 @@ def _between_pixels(
     if OP == codes.TOP_CORNERS:
         if tl.load(row_ptr + MODE) == PROJECTS:
             exact = _exact(row_ptr, x, y, True)
-            inside, back = (
-                _is_inside(exact, size),
-                tl.full([], _BACK / _PIXEL, tl.float64),
-            )
-            u = tl.floor(tl.where(inside, exact[0] - back, 0.0) * _PIXEL).to(tl.int64)
-            v = tl.floor(tl.where(inside, exact[1] - back, 0.0) * _PIXEL).to(tl.int64)
+            inside, back = _is_inside(exact, size), tl.full([], _BACK / _PIXEL, tl.float64)
+            u = tl.floor((clamp(exact[0], -_FAR, _FAR) - back) * _PIXEL).to(tl.int64)
+            v = tl.floor((clamp(exact[1], -_FAR, _FAR) - back) * _PIXEL).to(tl.int64)
     elif tl.max((across[1] | down[1]).to(tl.int32), 0) > 0:
         inside = _is_inside(_exact(row_ptr, x, y, False), size)
     return u, v, inside
 
 
 @triton.jit
-def _taps(position: tl.tensor, side: tl.tensor, flip: tl.tuple, TAPS: tl.constexpr) -> tl.tuple:
+def bordered(pixel: tl.tensor, side: tl.tensor, mode: tl.tensor) -> tl.tensor:
+    """Bring a pixel into the image, through its repeated or reflected border."""
+    near = tl.minimum(tl.maximum(pixel, -codes.MOST_OUTSIDE), codes.MOST_OUTSIDE)
+    return geometry.pad(near, side, mode)
+
+
+@triton.jit
+def _taps(position: tl.tensor, side: tl.tensor, flip: tl.tuple, READER: tl.constexpr) -> tl.tuple:
     """The pixels around a position, through a flip's (sign, offset), and its part of the way."""
     pixel = (position >> _BITS).to(tl.int32)
     places: tl.tuple = ()
-    for tap in tl.static_range(TAPS):
-        place = tl.minimum(tl.maximum(pixel + (tap + 1 - TAPS // 2), 0), side - 1)
+    for tap in tl.static_range(tl.constexpr(READER.sampling)):
+        place = pixel + (tap + 1 - READER.sampling // 2)
+        if READER.mode == codes.CONSTANT:
+            place = tl.minimum(tl.maximum(place, 0), side - 1)
+        else:
+            place = bordered(place, side, READER.mode)
         places += (flip[0] * place + flip[1],)
     part = (position.to(tl.uint32) >> _DROPPED).to(tl.int32) | 0x3F800000
     return places, part.to(tl.float32, bitcast=True) - 1.0
@@ -291,6 +284,8 @@ def warped(
     flips = geometry.window(plan, size, size, RECIPE.before.slots, -1)
     if READER.sampling == codes.NEAREST:
         u, v = nearest(row_ptr, x, y, size, READER.op)
+        if READER.mode != codes.CONSTANT:
+            u, v = bordered(u, size[1], READER.mode), bordered(v, size[0], READER.mode)
         inside = within(u, size[1]) & within(v, size[0])
         u, v = (
             tl.where(inside, flips[0] * u + flips[1], 0),
@@ -298,8 +293,8 @@ def warped(
         )
     else:
         u, v, inside = _between_pixels(row_ptr, x, y, size, READER.op)
-        columns, across = _taps(u, size[1], flips[:2], READER.sampling)
-        lines, down = _taps(v, size[0], flips[2:], READER.sampling)
+        columns, across = _taps(u, size[1], flips[:2], READER)
+        lines, down = _taps(v, size[0], flips[2:], READER)
     out: tl.tuple = ()
     for channel in tl.static_range(tl.constexpr(RECIPE.channels)):
         plane_ptr = source[0] + channel * tl.cast(source[1][0], tl.int64)
@@ -315,7 +310,9 @@ def warped(
             value = _between(rows, down, dtype.is_floating())
             if dtype == tl.uint8 and READER.sampling == codes.CUBIC:
                 value = tl.minimum(tl.maximum(value, 0.0), 255.0)
-        out += (tl.where(inside, value, finishing.of_channel(fill, channel, RECIPE)),)
+        if READER.mode == codes.CONSTANT:
+            value = tl.where(inside, value, finishing.of_channel(fill, channel, RECIPE))
+        out += (value,)
     return out
 
 

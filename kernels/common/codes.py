@@ -96,6 +96,9 @@ SHIFT = _row(34, "shift", Trait.NONE, *(Value(f"{axis} in pixels", -65536, 65536
 _POINTS = [Value(f"{axis} of a corner", -65536, 65536) for axis in "xyxy"]
 TOP_CORNERS = _row(35, "top_corners", Trait.NONE, *_POINTS)  # of a perspective: left, then right
 BOTTOM_CORNERS = _row(36, "bottom_corners", Trait.NONE, *_POINTS)  # right, then left
+SIZE = _row(37, "size", Trait.NONE, Value("height", 1, 65536), Value("width", 1, 65536))  # drawn
+PERMUTE = _row(38, "permute_channels", Trait.NONE, *[Value("key", 0, 1)] * VALUES)
+MOSAIC = _row(39, "mosaic", Trait.NONE, *(Value(share, 0, 1) for share in _SHARES[1:]))
 
 
 def _having(trait: Trait) -> frozenset[int]:
@@ -124,4 +127,6 @@ BLUR_BITS, FLOAT_BLUR_BITS = 16, 24  # in a blur's weights
 NEAREST, LINEAR, CUBIC = 0, 2, 4  # filters, by the pixels that they weigh when they do not reduce
 FLAT, BY_CHANNEL, BY_VALUE = 0, 1, 2  # an erased box has a fill, or so many normal deviates
 
-CONSTANT, EDGE, REFLECT, SYMMETRIC = 0, 1, 2, 3  # what a crop finds outside the image
+CONSTANT, EDGE, REFLECT, SYMMETRIC = 0, 1, 2, 3  # what lies outside the image
+MIRRORS = frozenset((REFLECT, SYMMETRIC))
+MOST_OUTSIDE = 1 << 20  # pixels. A warp's border is followed this far

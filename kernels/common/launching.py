@@ -6,6 +6,7 @@ keep a `Launch` for each form of input, and later calls go straight to its binar
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -103,6 +104,21 @@ def launch_exact(
         return
     launch(**tensors)
     note((launch, tensors))
+
+
+@functools.lru_cache(256)
+def _kept(kernel: Any, grid: tuple[int, ...], form: tuple[Any, ...]) -> Launch:
+    return Launch(kernel, grid, {"num_warps": 1, "enable_fp_fusion": False})
+
+
+def launch_kept(kernel: Any, grid: tuple[int, ...], **arguments: Any) -> None:
+    """Launch one warp a program, for work that no tape holds. Later launches go straight to the
+    binary, so it must be specialised on nothing but its tensors' dtypes and which are None."""
+    form: list[Any] = [
+        (value.dtype, value.device) if isinstance(value, Tensor) else type(value)
+        for value in arguments.values()
+    ]
+    _kept(kernel, grid, tuple(form))(**arguments)
 
 
 def note(launch: object) -> None:

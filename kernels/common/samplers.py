@@ -37,6 +37,9 @@ class Gate(NamedTuple):
     depth: int  # of the containers within that one
     low: float
     high: float
+    # Or the container draws a number for each of `steps`, and it is the rank of that of `step`.
+    steps: int = 0
+    step: int = 0
 
 
 class Choice(NamedTuple):
@@ -75,6 +78,7 @@ class Box(NamedTuple):
     margin_x: int
     height: int
     width: int
+    corner: int = 0  # 1 to 4 put it into one, in reading order
 
 
 class Area(NamedTuple):

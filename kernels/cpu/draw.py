@@ -4,62 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
 
-import numpy as np
-from numba import boolean, float32, float64, int32, int64, njit, uint64
-from numba.extending import intrinsic, register_jitable
+from numba import float32, float64, int32, int64, njit
 
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.samplers import HEADER
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
-from uniaug_gpu.kernels.cpu.memory import Span, span
+from uniaug_gpu.kernels.cpu.memory import span
 from uniaug_gpu.kernels.cpu.records import DRAW
+from uniaug_gpu.kernels.cpu.spelling import WORDS
 from uniaug_gpu.kernels.formulas import draws, vocabulary
-
-Philox = tuple[int, int, int]  # the seed, the call and the image
-_LOW, _UNIT = 0xFFFFFFFF, 2.0**-32
-
-
-# As `inlined`, but compiled once, and not again for each constant `block`.
-@register_jitable(forceinline=True, no_cfunc_wrapper=True, _nrt=False)
-def _shares(philox: Philox, slot: int, block: int) -> tuple[float, float, float, float]:
-    """Four numbers that are uniform on [0, 1), from Philox 4x32-10."""
-    seed, call, image = philox
-    a, b, c, d = image & _LOW, samplers.BLOCKS * slot + block, call & _LOW, call >> 32 & _LOW
-    low_key, high_key = seed & _LOW, seed >> 32 & _LOW
-    for _ in range(10):
-        first, second = uint64(c) * uint64(0xCD9E8D57), uint64(a) * uint64(0xD2511F53)
-        a, c = int64(first >> uint64(32)) ^ b ^ low_key, int64(second >> uint64(32)) ^ d ^ high_key
-        b, d = int64(first) & _LOW, int64(second) & _LOW
-        low_key, high_key = (low_key + 0x9E3779B9) & _LOW, (high_key + 0xBB67AE85) & _LOW
-    return a * _UNIT, b * _UNIT, c * _UNIT, d * _UNIT
-
-
-@inlined
-def _cos_sin(angle: float) -> tuple[float, float]:
-    return math.cos(angle), math.sin(angle)
-
-
-@inlined
-def _load(pointer: Span) -> float:
-    return pointer[0]
-
-
-# Numba would compile a function again for each constant that it is called with. An intrinsic is
-# only an instruction or two in its caller.
-@intrinsic
-def _where(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    kind = typing.unify_types(if_true, if_false)
-    return kind(boolean, kind, kind), lambda context, builder, _, values: builder.select(*values)
-
-
-@intrinsic
-def _per_image(typing: Any, philox: Any, value: Any) -> Any:
-    return float64(philox, float64), lambda context, builder, _, values: values[1]
 
 
 def _jit(function: FunctionType) -> object:
@@ -69,25 +25,7 @@ def _jit(function: FunctionType) -> object:
     return inlined(function)
 
 
-_WORDS = {
-    "where": _where,
-    "minimum": min,
-    "maximum": max,
-    "absolute": abs,
-    "floor": np.floor,
-    "sqrt": math.sqrt,
-    "exp": math.exp,
-    "log": math.log,
-    "rint": np.rint,
-    "cos_sin": _cos_sin,
-    "to_int": int,
-    "load": _load,
-    "shares": _shares,
-    "per_image": _per_image,
-    "holds_for_any": bool,
-    "may_hold": bool,
-}
-_draws = vocabulary.bind(draws, _WORDS, _jit)
+_draws = vocabulary.bind(draws, WORDS, _jit)
 _sample, _gates_are_open = _draws.sample, _draws.gates_are_open
 
 

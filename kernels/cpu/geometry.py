@@ -104,7 +104,7 @@ def store_kernel(source: Span, target: Span, task: Task) -> None:
 
 
 @inlined
-def _padded(position: int, size: int, padding: int) -> int:
+def padded(position: int, size: int, padding: int) -> int:
     """Bring a position into the image, by as many reflections as `padding` asks for."""
     if 0 <= position < size:
         return position
@@ -130,7 +130,7 @@ def crop_kernel(source: Span, target: Span, task: Task) -> None:
         for y in range(task.out_height):
             if padding == codes.CONSTANT and not 0 <= top + y < task.height:
                 continue
-            row, from_y = plane + y * task.out_width, _padded(top + y, task.height, padding)
+            row, from_y = plane + y * task.out_width, padded(top + y, task.height, padding)
             line = source + (channel * task.stride_c + from_y * task.stride_y)
             _copy_row(
                 row + first, line + (left + first) * task.stride_x, end - first, task.stride_x
@@ -138,7 +138,7 @@ def crop_kernel(source: Span, target: Span, task: Task) -> None:
             if padding != codes.CONSTANT:
                 for outer in range(task.out_width - (end - first)):
                     x = outer if outer < first else outer + end - first
-                    row[x] = line[_padded(left + x, task.width, padding) * task.stride_x]
+                    row[x] = line[padded(left + x, task.width, padding) * task.stride_x]
 
 
 def flip_kernel(source: Span, target: Span, task: Task) -> None:

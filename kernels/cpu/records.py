@@ -132,6 +132,39 @@ class Draw(NamedTuple):
     first_slot: int
 
 
+class Mapping(NamedTuple):
+    """What `points.py` makes a table of maps from."""
+
+    moves: int
+    move_count: int
+    sizes: int
+    sizes_length: int
+    ops: int
+    values: int
+    batch: int
+    slots: int
+    out: int
+
+
+class Moving(NamedTuple):
+    """Boxes or keypoints, as float64, that `points.py` takes through a table."""
+
+    maps: int
+    rows_of_maps: int
+    move_count: int  # the maps in each row
+    given: int
+    out: int
+    groups: int
+    each: int  # the objects in a group
+    numbers: int  # of an object: 2, 4 or 8
+    rows: int
+    order: int
+    twins: int  # the length of the order
+    polygon: int
+    clips: int
+    least_share: float
+
+
 def numba_type(kind: Any) -> types.Type:
     if kind in (int, float):
         return types.int64 if kind is int else types.float64
@@ -148,7 +181,9 @@ def _layout(kind: Any) -> str:
 
 
 IMAGE, STAGE, TASK, JOB, DRAW = map(numba_type, (Image, Stage, Task, Job, Draw))
+MAPPING, MOVING = map(numba_type, (Mapping, Moving))
 # Each takes a record's numbers, and gives the bytes that a kernel reads it from.
 pack_image, pack_stage, pack_job, pack_draw = (
     struct.Struct(_layout(kind)).pack for kind in (Image, Stage, Job, Draw)
 )
+pack_mapping, pack_moving = (struct.Struct(_layout(kind)).pack for kind in (Mapping, Moving))

@@ -7,7 +7,6 @@ that its length is a constant. Only the loop that fetches taps is scalar.
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,17 +15,21 @@ from numba import float32, float64, int32, int64, uint32
 from uniaug_gpu.kernels.common import codes, matrices
 from uniaug_gpu.kernels.common.matrices import MATRIX_BITS, MOST_START, MOST_STEP, PART_BITS
 from uniaug_gpu.kernels.cpu.compiling import inlined
+from uniaug_gpu.kernels.cpu.geometry import padded
 from uniaug_gpu.kernels.cpu.memory import Span, copy, item_bytes, span, span_like, viewed
 from uniaug_gpu.kernels.cpu.records import Task
+from uniaug_gpu.kernels.cpu.spelling import WORDS
 from uniaug_gpu.kernels.cpu.values import decoded, is_float, sampled
 from uniaug_gpu.kernels.cpu.vectors import in_word
+from uniaug_gpu.kernels.formulas import maps as formulas
+from uniaug_gpu.kernels.formulas import vocabulary
 
 _WIDE, _TALL = 32, 16
 _TILE = _WIDE * _TALL
 _OUTSIDE, _CLEAR, _EDGE = range(3)  # where a sample's taps lie
-_DROPPED, _RADIAN = MATRIX_BITS - PART_BITS, math.pi / 180
-_about, _sheared = inlined(matrices.about), inlined(matrices.sheared)
-_projected, _cubic_rise = inlined(matrices.projected), inlined(matrices.cubic_rise)
+_DROPPED = MATRIX_BITS - PART_BITS
+_warp_matrix = vocabulary.bind(formulas, WORDS, inlined).warp_matrix
+_cubic_rise = inlined(matrices.cubic_rise)
 Box = tuple[int, int, int, int]  # a tile's top, left, height and width in the result
 Maps = tuple[tuple[float, ...], tuple[int, ...]]
 
@@ -66,40 +69,16 @@ def _tile(task: Task) -> Tile:
 
 
 @inlined
-def _narrowed(four: Any) -> tuple[float, ...]:
-    return (
-        float32(four[0]) + 0.0,
-        float32(four[1]) + 0.0,
-        float32(four[2]) + 0.0,
-        float32(four[3]) + 0.0,
-    )
-
-
-@inlined
 def _matrix(task: Task) -> tuple[float, ...]:
-    own, centre = task.values, task.settings.centre
-    centre = centre if centre[0] == centre[0] else (task.width / 2, task.height / 2)
-    if task.op == codes.TOP_CORNERS:
-        exact = _projected(own + task.more, float64(task.height), float64(task.width))
-        return _narrowed(exact[:4]) + _narrowed(exact[4:])  # torchvision keeps these in float32
-    if task.op == codes.ROTATE:
-        angle = -((own[0] - np.floor(own[0] / 360) * 360) * _RADIAN)
-        a, b = np.floor(math.cos(angle) * 1e15 + 0.5), np.floor(math.sin(angle) * 1e15 + 0.5)
-        linear = a / 1e15, b / 1e15, -b / 1e15, a / 1e15
-    else:
-        angle, along_x, along_y = own[0] * _RADIAN, own[2] * _RADIAN, own[3] * _RADIAN
-        turn = math.cos(angle), math.sin(angle)
-        tilted = math.cos(angle - along_y), math.sin(angle - along_y)
-        scale = min(max(own[1], 1e-4), 1e4)
-        linear = _sheared(turn, tilted, math.tan(along_x), math.cos(along_y), scale)
-    a, b, c, d, e, f = _about(linear, centre, task.more)
-    return a, b, c, d, e, f, 0.0, 0.0
+    size, centre = (float64(task.height), float64(task.width)), task.settings.centre
+    centre = centre if centre[0] == centre[0] else (size[1] / 2, size[0] / 2)
+    return _warp_matrix(task.op, task.values, task.more, centre, size)
 
 
 @inlined
 def _reaches(across: float, down: float, start: float, task: Task) -> bool:
     """Whether Pillow's 16 whole bits hold one coordinate of all four corners."""
-    right, below = task.width * across, task.height * down
+    right, below = task.out_width * across, task.out_height * down
     far = max(abs(right + below + start), abs(below + start), abs(right + start))
     return max(far, abs(start)) < 32768
 
@@ -167,6 +146,8 @@ def _exact(matrix: tuple[float, ...], box: Box, at: int, task: Task) -> tuple[fl
 @inlined
 def _split(position: float, taps: int) -> tuple[int, float]:
     """A perspective's coordinate as its first tap and its part."""
+    most = codes.MOST_OUTSIDE
+    position = min(position, most) if position > -most else -most
     position -= 0.0 if taps == 1 else 0.5 - 2.0 ** -(PART_BITS + 1)
     pixel = np.floor(position)
     part = float32(int32((position - pixel) * 2.0**PART_BITS)) * float32(2.0**-PART_BITS)
@@ -187,24 +168,26 @@ def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[in
     matrix, (a, b, c, d, e, f) = maps
     if task.op == codes.TOP_CORNERS:
         for at in range(_TILE):
-            u, v, inside = _exact(matrix, box, at, task)
-            tile.columns[at], tile.across[at] = _split(u if inside else -4.0, taps)
-            tile.lines[at], tile.down[at] = _split(v if inside else -4.0, taps)
+            u, v, _ = _exact(matrix, box, at, task)
+            tile.columns[at], tile.across[at] = _split(u, taps)
+            tile.lines[at], tile.down[at] = _split(v, taps)
     else:
         starts = a * box[1] + b * box[0] + c, d * box[1] + e * box[0] + f
         _step_along(starts[0], tile.offsets, tile.columns, tile.across, taps)
         _step_along(starts[1], tile.offsets + 2 * _TILE, tile.lines, tile.down, taps)
     clear, near, edges, pitch = int32(0), int32(0), 0, int32(task.width)
+    has_border = int32(task.settings.padding != codes.CONSTANT)  # then no sample is outside
     for at in range(_TILE):
         is_clear = _lie_in(tile, at, 0, taps, task)
         is_near = _lie_in(tile, at, -(taps // 2), taps // 2, task) if taps > 1 else is_clear
+        is_near = int32(is_near | has_border)
         place = int32(int32(tile.lines[at] * pitch) + tile.columns[at])
         tile.places[at] = place if is_clear else int32(0)
         tile.states[at] = int32(is_near * _EDGE - is_clear * (_EDGE - _CLEAR))
         clear, near = int32(clear + is_clear), int32(near + is_near)
     for at in range(_TILE if clear < near else 0):
         if tile.states[at] == _EDGE:
-            inside = _exact(matrix, box, at, task)[2]
+            inside = has_border != 0 or _exact(matrix, box, at, task)[2]
             tile.states[at], tile.edges[edges] = _EDGE if inside else _OUTSIDE, at
             edges += inside
     return clear + edges, edges
@@ -217,24 +200,24 @@ def _write(target: Span, made: Span, tile: Tile, inside: int, where: Any, task: 
     outside = _outside(task, channel, target)
     for at in range(_TILE if inside < _TILE else 0):
         made[at] = made[at] if tile.states[at] else outside
-    corner = target + ((channel * task.height + top) * task.width + left)
+    corner = target + ((channel * task.out_height + top) * task.out_width + left)
     for y in range(tall):
         if wide == _WIDE:  # a fixed length needs no loop
-            copy(corner + y * task.width, made + y * _WIDE, _WIDE)
+            copy(corner + y * task.out_width, made + y * _WIDE, _WIDE)
         else:
-            copy(corner + y * task.width, made + y * _WIDE, wide)
+            copy(corner + y * task.out_width, made + y * _WIDE, wide)
 
 
 @inlined
 def _box(number: int, task: Task) -> Box:
-    strips = (task.width + _WIDE - 1) // _WIDE
+    strips = (task.out_width + _WIDE - 1) // _WIDE
     top, left = number // strips * _TALL, number % strips * _WIDE
-    return top, left, min(_TALL, task.height - top), min(_WIDE, task.width - left)
+    return top, left, min(_TALL, task.out_height - top), min(_WIDE, task.out_width - left)
 
 
 @inlined
 def _tiles(task: Task) -> int:
-    return (task.width + _WIDE - 1) // _WIDE * ((task.height + _TALL - 1) // _TALL)
+    return (task.out_width + _WIDE - 1) // _WIDE * ((task.out_height + _TALL - 1) // _TALL)
 
 
 @inlined
@@ -244,11 +227,20 @@ def _outside(task: Task, channel: int, like: Span) -> Any:
 
 
 @inlined
-def _add_up(out: Span, step: float, start: float, side: int) -> None:
+def _bordered(pixel: int, side: int, task: Task) -> int:
+    """Bring a pixel into the image. At the edge of a constant border, that repeats it."""
+    near = min(max(pixel, -codes.MOST_OUTSIDE), codes.MOST_OUTSIDE)
+    return padded(near, side, task.settings.padding)
+
+
+@inlined
+def _add_up(out: Span, step: float, start: float, side: int, task: Task) -> None:
     """Where a map only scales, Pillow adds its way along, and the sums' last bits decide ties."""
     position = start + step * 0.5
     for at in range(side):
-        out[at] = int32(position) if 0 <= position < side else -1
+        pixel = int64(_split(position, 1)[0])
+        is_outside = task.settings.padding == codes.CONSTANT and not 0 <= pixel < side
+        out[at] = -1 if is_outside else _bordered(pixel, side, task)
         position += step
 
 
@@ -256,8 +248,8 @@ def _add_up(out: Span, step: float, start: float, side: int) -> None:
 def _scale_nearest(source: Span, target: Span, matrix: tuple[float, ...], task: Task) -> None:
     height, width = task.height, task.width
     columns = span(task.work, height + width, int32)
-    _add_up(columns, matrix[0], matrix[2], width)
-    _add_up(columns + width, matrix[4], matrix[5], height)
+    _add_up(columns, matrix[0], matrix[2], width, task)
+    _add_up(columns + width, matrix[4], matrix[5], height, task)
     for channel in range(task.channels):
         outside = _outside(task, channel, target)
         for y in range(height):
@@ -278,7 +270,12 @@ def nearest_warp_kernel(source: Span, target: Span, task: Task) -> None:
         return
     for number in range(_tiles(task)):
         box = _box(number, task)
-        inside = _locate(tile, box, maps, task, 1)[0]
+        inside, edges = _locate(tile, box, maps, task, 1)
+        for edge in range(edges):
+            at = tile.edges[edge]
+            line = _bordered(int64(tile.lines[at]), task.height, task)
+            column = _bordered(int64(tile.columns[at]), task.width, task)
+            tile.places[at] = line * task.width + column
         for channel in range(task.channels):
             plane = source + channel * task.height * task.width
             for at in range(_TILE if inside else 0):
@@ -330,10 +327,10 @@ def _fetch(plane: Span, taps: Span, tile: Tile, edges: int, task: Task, count: i
     for number in range(edges):
         at = tile.edges[number]
         for down in range(count):
-            line = plane + min(max(tile.lines[at] + down, 0), height - 1) * width
+            line = plane + _bordered(tile.lines[at] + down, height, task) * width
             row, lane = _row(taps, count, at, down)
             for across in range(count):
-                row[lane + across] = line[min(max(tile.columns[at] + across, 0), width - 1)]
+                row[lane + across] = line[_bordered(tile.columns[at] + across, width, task)]
 
 
 @inlined

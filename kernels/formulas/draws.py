@@ -102,6 +102,11 @@ def _offset(philox: Philox, share: Floats, room: Floats, is_centred: Flags) -> F
 def _box(philox: Philox, slot: int, row: Pointer, height: Floats, width: Floats) -> Drawn:
     top_share, left_share, _, _ = shares(philox, slot, 0)
     is_centred = load(row + samplers.BOX.centred) != 0
+    corner = to_int(load(row + samplers.BOX.corner))
+    if corner > 0:  # the least share, or very nearly the greatest
+        is_centred = corner < 0
+        top_share = per_image(philox, (corner - 1) // 2) * (1 - 1e-9)
+        left_share = per_image(philox, (corner - 1) % 2) * (1 - 1e-9)
     top = _offset(philox, top_share, height + load(row + samplers.BOX.spare_y), is_centred)
     left = _offset(philox, left_share, width + load(row + samplers.BOX.spare_x), is_centred)
     return _op_for_all(philox, row + samplers.BOX.op), (
@@ -272,7 +277,16 @@ def gates_are_open(philox: Philox, slot: int, row: Pointer, table: Pointer) -> F
         gate = gates + remaining * samplers.GATE_WIDTH
         first_slot = slot - to_int(load(gate + samplers.GATE.slots_back))
         block = samplers.FIRST_GATE_BLOCK + to_int(load(gate + samplers.GATE.depth))
-        share = shares(philox, first_slot, block)[0]
+        share = shares(philox, first_slot + to_int(load(gate + samplers.GATE.step)), block)[0]
+        others = to_int(load(gate + samplers.GATE.steps))
+        if others > 0:
+            rank, step = per_image(philox, 0.0), per_image(philox, load(gate + samplers.GATE.step))
+            while others > 0:
+                others = others - 1
+                other = shares(philox, first_slot + others, block)[0]
+                is_earlier = (other < share) | ((other == share) & (step > others))
+                rank = where(is_earlier, rank + 1.0, rank)
+            share = rank
         low, high = load(gate + samplers.GATE.low), load(gate + samplers.GATE.high)
         are_open = are_open & (low <= share) & (share < high)
     return are_open

@@ -1,4 +1,4 @@
-"""The words that `draws.py` is written in, beside Python's operators.
+"""The words that the formulas are written in, beside Python's operators.
 
 They are defined here in numpy, which runs that text as it stands. Numba and Triton each give `bind`
 their own version of every word.
@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Numbers = tuple[Any, ...]
 
 
 @dataclass(slots=True)
@@ -45,8 +46,9 @@ class Philox(Protocol):
     def shares(self, slot: Ints | int, block: Ints | int) -> Floats: ...
 
 
-where, minimum, maximum, absolute = np.where, np.minimum, np.maximum, np.absolute
-floor, sqrt, exp, log = np.floor, np.sqrt, np.exp, np.log
+where: Callable[[Any, Any, Any], Any] = np.where
+minimum, maximum, absolute = np.minimum, np.maximum, np.absolute
+floor, sqrt, exp, log, tan = np.floor, np.sqrt, np.exp, np.log, np.tan
 rint = np.rint  # half to even. Back ends differ in the sign of a zero that comes from below
 
 
@@ -55,13 +57,32 @@ def cos_sin(angle: Floats) -> tuple[Floats, Floats]:
     return np.cos(angle), np.sin(angle)
 
 
-def to_int(value: Floats) -> Ints:
+def to_int(value: Floats | Flags) -> Ints:
     """Rounded towards zero. It must fit in 32 bits."""
     return value.astype(np.int64)
 
 
+def as_float64(value: Floats) -> Floats:
+    return value.astype(np.float64)
+
+
+def as_float32(value: Floats) -> Floats:
+    """The nearest one, as a float64."""
+    return value.astype(np.float32).astype(np.float64)
+
+
+def finite(value: Floats) -> Floats:
+    """A plan's value, which is not to be trusted, as a float64 within 1e9 of zero."""
+    return np.nan_to_num(value).astype(np.float64).clip(-1e9, 1e9)
+
+
 def load(pointer: Pointer) -> Floats:
     return pointer.table[pointer.index]
+
+
+def store(pointer: Pointer, value: Floats, wanted: Flags) -> None:
+    """All three have one entry for each image or object in hand."""
+    pointer.table[pointer.index[wanted]] = value[wanted]  # type: ignore[index]
 
 
 def shares(philox: Philox, slot: Ints | int, block: Ints | int) -> Floats:
@@ -69,7 +90,7 @@ def shares(philox: Philox, slot: Ints | int, block: Ints | int) -> Floats:
     return philox.shares(slot, block)
 
 
-def per_image(philox: Philox, value: Floats | float) -> Floats:
+def per_image(philox: Philox, value: Floats | Ints | float) -> Floats:
     """A float64 for each image. Triton needs it where a branch or a loop would otherwise turn a
     shared number into one for each image."""
     return np.full(len(philox.images), value, np.float64)
@@ -85,9 +106,7 @@ def may_hold(condition: Flags) -> bool:
     return bool(condition.any())
 
 
-TYPES = "Floats", "Ints", "Flags", "Pointer", "OptionalPointer", "Philox"
-WORDS = {"where", "minimum", "maximum", "absolute", "floor", "sqrt", "exp", "log", "rint"}
-WORDS |= {"cos_sin", "to_int", "load", "shares", "per_image", "holds_for_any", "may_hold"}
+TYPES = "Floats", "Ints", "Flags", "Numbers", "Pointer", "OptionalPointer", "Philox"
 
 
 def bind(
@@ -97,7 +116,8 @@ def bind(
 
     Functions that the module imports by name are bound too, so they must not call others.
     """
-    if missing := WORDS - words.keys():
+    used = {name for name, word in vars(module).items() if globals().get(name) is word}
+    if missing := {name for name in used if callable(globals()[name])} - {*TYPES, *words}:
         raise NotImplementedError(f"{module.__name__} also needs the words {sorted(missing)}")
     names = {**vars(module), **words}
     for name, value in vars(module).items():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import uniaug_gpu as ua
 from support.images import MEAN, STD, assert_same, mixed
-from support.steps import CASES, LAST, ONE_OP, PLANAR, bound
+from support.steps import CASES, LAST, ONE_OP, PLANAR, SIZED, bound
 from uniaug_gpu.core import steps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.reference import pillow_labels, pillow_step
@@ -33,21 +33,26 @@ LAYOUTS = {
 
 def kinds(kind=steps.Step):
     """The classes of steps that draw for themselves."""
-    found = {kind} if kind not in (steps.Step, steps.Window, steps.Warp, steps.Erase) else set()
+    found = (
+        {kind}
+        if kind not in (steps.Step, steps.Window, steps.Warp, steps.Erase, steps.Sized)
+        else set()
+    )
     inner = {leaf for own in kind.__subclasses__() for leaf in kinds(own)}
     return {own for own in found | inner if not own.__name__.startswith("_")}
 
 
 def test_every_step_op_and_transform_has_a_case():
-    built = [build(255) for build in CASES.values()]
-    assert {type(module._step) for module in built} == kinds() - {steps.Join}  # see test_branches
+    """`Join` and `Tiles` are in test_branches and test_objects."""
+    built = [build(255) for build in (CASES | SIZED).values()]
+    assert {type(module._step) for module in built} == kinds() - {steps.Join, steps.Tiles}
     public = {
         own for own in vars(ua).values() if isinstance(own, type) and issubclass(own, Transform)
     }
     assert set(map(type, built)) == public
     named = set(ua.Plan.from_list([[op] for op in OPS]).ops.flatten().tolist())
     drawn = {op for module in built for op in module._step.ops - codes.LEVEL_OPS}
-    assert named | drawn == set(codes.TABLE) - {codes.BRANCH}
+    assert named | drawn == set(codes.TABLE) - {codes.BRANCH, codes.MOSAIC}
 
 
 def images_of(count, dtype, layout, device):
@@ -91,6 +96,22 @@ def test_steps(engine, name):
             images = images_of(2 if engine.interpreted else 10, dtype, layout, engine.device)
             images = images[..., :16] if name == "quarter turn" else images
             check(module, images, module.sample(images))
+
+
+@pytest.mark.parametrize("name", SIZED)
+def test_steps_that_draw_sizes(engine, name):
+    for dtype, layout in forms(engine)[:: 3 if engine.interpreted else 1]:
+        module = SIZED[name](255 if dtype == torch.uint8 else 1)
+        module.backend, step = engine.backend, module._step
+        images = images_of(2 if engine.interpreted else 6, dtype, layout, engine.device)
+        masks = (images[:, :1] * 100).long().expand(-1, 2, -1, -1)
+        boxes = torch.tensor([[[3.0, 2, 15, 12]]]).repeat(len(images), 1, 1)
+        plan = module.sample(images, boxes=boxes)
+        found, moved = module(images, plan=plan, masks=masks, ignore_index=-3)
+        for number, row in enumerate(plan.tolist()):
+            expected = pillow_step(step, images[number], row)
+            assert_same(found[number], expected, within=bound(step, dtype))
+            assert_same(moved[number], pillow_labels(step, masks[number], row, -3))
 
 
 def test_ops(path):

@@ -32,6 +32,8 @@ def every_sampler():
         ua.RandomPerspective(1, 0.8),
         ua.RandomScaledCrop(14, fit=(20, 30)),
         ua.RandomScaledCrop(14, short_side=(8, 30), centred=True),
+        ua.RandomOrder([ua.RandomInvert(), ua.RandomRotation(20), ua.RandomVerticalFlip()]),
+        ua.TenCrop(2),
         ua.RandomApply([ua.RandomChoice([ua.RandomInvert(), ua.RandomRotation(20)])]),
     ]
 
@@ -58,12 +60,9 @@ def test_a_sampler_with_no_branch_is_refused(monkeypatch):
 
 
 def test_a_back_end_must_bind_every_word():
-    borrowed = {
-        name for name, value in vars(draws).items() if vars(vocabulary).get(name, draws) is value
-    }
-    assert {name for name in borrowed if name[0] != "_"} == vocabulary.WORDS | {*vocabulary.TYPES}
+    words = {name: word for name, word in vars(vocabulary).items() if name != "rint"}
     with pytest.raises(NotImplementedError, match=r"needs the words \['rint'\]"):
-        vocabulary.bind(draws, dict.fromkeys(vocabulary.WORDS - {"rint"}), lambda plain: plain)
+        vocabulary.bind(draws, words, lambda plain: plain)
 
 
 def test_editing_a_sampler_changes_both_cache_keys(tmp_path):

@@ -7,7 +7,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
 import uniaug_gpu as ua
-from support.images import assert_same, mixed
+from support.images import assert_same, mixed, needs_pillow_13
 from uniaug_gpu.reference import from_pillow, pillow_step, to_pillow
 
 MODES = ["bilinear", "bicubic"]
@@ -37,6 +37,7 @@ def by_torchvision(images, plan, size, mode):
     ("channels", "source", "size"),
     [(3, (60, 45), (12, 16)), (1, (9, 14), (20, 35)), (3, (1, 1), (2, 3))],
 )
+@needs_pillow_13
 def test_uint8_equals_pillow_and_is_near_torchvision(engine, mode, channels, source, size):
     images = mixed(3 if engine.interpreted else 40, channels, source)
     crop = ua.RandomResizedCrop(size, interpolation=mode, backend=engine.backend)

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import uniaug_gpu as ua
-from support.images import assert_same
+from support.images import assert_same, needs_pillow_13
 from uniaug_gpu import reference
 
 MODES = "nearest", "bilinear", "bicubic"
@@ -46,6 +46,7 @@ def check(engine, module, images, boxes, size, mode, **options):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("crops", [False, True])
+@needs_pillow_13
 def test_seeded_sizes_with_masks(engine, mode, crops):
     rng = np.random.default_rng([crops, len(mode)])
     lists, count, longest = (1, 4, 30) if engine.interpreted else (20, 25, 120)
@@ -62,6 +63,7 @@ def test_seeded_sizes_with_masks(engine, mode, crops):
 
 @pytest.mark.parametrize("layout", range(len(LAYOUTS)))
 @pytest.mark.parametrize("mode", MODES[1:])
+@needs_pillow_13
 def test_either_side_of_the_rule(engine, mode, layout):
     sides = [(12, 11), (13, 11), (6, 4), (7, 4), (40, 21)]  # the first and third go across first
     images = [LAYOUTS[layout](noise(3, own)) for own in sides]
@@ -97,6 +99,7 @@ def test_a_window_of_an_image_that_goes_down_first(engine, mode):
             assert_same(moved[row], mask)
 
 
+@needs_pillow_13
 def test_the_reference_leads_an_older_pillow_to_the_same_bytes(monkeypatch):
     monkeypatch.setattr(reference, "_OLDER_PILLOW", True)
     step = ua.Resize((6, 8), "bicubic")._step

@@ -7,7 +7,7 @@ from torch.nn.functional import interpolate
 from torchvision.transforms import InterpolationMode, v2
 
 import uniaug_gpu as ua
-from support.images import assert_same
+from support.images import assert_same, needs_pillow_13
 from uniaug_gpu.pictures import photo_crops
 from uniaug_gpu.reference import from_pillow, to_pillow
 
@@ -42,6 +42,7 @@ def test_masks_follow_torchs_nearest(engine):
 @pytest.mark.parametrize("antialias", [True, False, None])
 @pytest.mark.parametrize("mode", [*MODES, "nearest-exact"])
 @pytest.mark.filterwarnings("ignore:Anti-alias")
+@needs_pillow_13
 def test_a_converted_resize_is_torchs_on_tensors_and_pillows_before(mode, antialias):
     picture = to_pillow(photo_crops(1, 3, (91, 33))[0])
     resize = v2.Resize((21, 27), InterpolationMode(mode), antialias=antialias)

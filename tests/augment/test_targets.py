@@ -36,6 +36,12 @@ STEPS = [
     (lambda: ua.SubPolicies(MOVES), 1.3, False),
     (lambda: ua.SubPolicies(MOVES, interpolation="bilinear"), 1.3, False),
     (lambda: ua.RandomChoice([ua.RandomRotation(50), ua.RandomVerticalFlip(1)]), 1, False),
+    (lambda: ua.RandomZoomOut(0, (1, 1.5)), 1, True),
+    (lambda: ua.RandomShortestSize([64, 90], 120), 1.4, True),
+    (lambda: ua.RandomApply([ua.RandomResize(60, 90)]), 1.4, True),
+    (lambda: ua.Letterbox((80, 96), 0), 1.5, True),
+    (lambda: ua.RandomRotation(180, expand=True), 1, False),
+    (lambda: ua.RandomOrder([ua.RandomVerticalFlip(), ua.Pad((9, 0, 0, 3))]), 1, True),
 ]
 
 
@@ -283,7 +289,10 @@ FLIP, TWO = ua.RandomHorizontalFlip(), BLANK.expand(2, -1, -1, -1)
         (FLIP, {"masks": [BLANK[0], BLANK[0, :, 1:]]}, r"masks must have .* got \(1, 99, 100\)"),
         (FLIP, {"masks": [BLANK[0]]}, "2 images need a list of as many masks, got 1"),
         (FLIP, {"boxes": [BOX[0]] * 2, "index": torch.tensor([1])}, "one padded tensor"),
-        (ua.MixUp(), {"boxes": [BOX[0]] * 2}, "so boxes cannot follow"),
+        (ua.MixUp(), {"masks": TWO[:, 0]}, "so masks cannot follow"),
+        (ua.Pad(3, padding_mode="reflect"), {"boxes": [BOX[0]] * 2}, "copies of objects"),
+        (ua.RandomAffine(9, padding_mode="symmetric"), {"keypoints": BOX[0].view(2, 2)}, "copies"),
+        (FLIP, {"boxes": [BOX[0]] * 2, "min_visibility": 30}, "from 0 to 1"),
         (ua.CutMix(), {"keypoints": torch.zeros(2, 2)}, "so keypoints cannot follow"),
         (ua.AugMix(), {"boxes": [BOX[0]] * 2}, "so boxes cannot follow"),
         (

@@ -275,8 +275,10 @@ def test_no_thread_is_left_behind(samples):
         list(ua.Loader(samples, ua.Normalize([0.5] * 2, 1), 4))
     next(held := iter(ua.Loader(samples, large, 4)))
     (cycle := [held]).append(cycle)
+    gc.disable()  # one of its own threads might collect it, and that cannot wait for itself
     del held, cycle
     gc.collect()
+    gc.enable()
     assert set(threading.enumerate()) <= before
 
 

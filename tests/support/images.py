@@ -3,6 +3,8 @@
 import hashlib
 
 import numpy as np
+import PIL
+import pytest
 import torch
 
 import uniaug_gpu as ua
@@ -10,6 +12,9 @@ from uniaug_gpu.pictures import photo_crops
 
 PAPER_OPS = tuple(ua.RANGES["default"])
 MEAN, STD = (0.491, 0.482, 0.447), (0.247, 0.243, 0.262)
+needs_pillow_13 = pytest.mark.skipif(
+    int(PIL.__version__.split(".")[0]) < 13, reason="older Pillows resize in another order"
+)
 
 
 def mixed(count, channels=3, size=(32, 32), seed=0):

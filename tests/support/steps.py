@@ -63,9 +63,20 @@ CASES = {
     "affine": lambda top: ua.RandomAffine(30, (0.2, 0.3), (0.5, 2), (-9, 9, 0, 20), fill=top),
     "perspective": lambda top: ua.RandomPerspective(0.6, 0.8, "bicubic", top),
     "quarter turn": lambda top: ua.RandomRotate90(),
+    "permutation": lambda top: ua.RandomChannelPermutation(),
     "bytes": lambda top: ua.ToDtype(torch.uint8, scale=True),
 }
-
+# These draw the size of their result.
+SIZED = {
+    "zoom out": lambda top: ua.RandomZoomOut(top, (1, 2), 0.8),
+    "iou crop": lambda top: ua.RandomIoUCrop(),
+    "scale jitter": lambda top: ua.ScaleJitter((30, 20), (0.5, 1.5), "bicubic"),
+    "random resize": lambda top: ua.RandomResize(9, 30),
+    "shortest size": lambda top: ua.RandomShortestSize([10, 21, 30], 32, "nearest"),
+    "expand": lambda top: ua.RandomRotation(180, expand=True, fill=top),
+    "expand about": lambda top: ua.RandomRotation(90, "bilinear", True, (3, 5.5)),
+    "expand a quarter": lambda top: ua.RandomRotation((90, 90), expand=True),
+}
 
 ONE_OP = "grey", "invert", "equalize", "autocontrast", "posterize", "solarize", "sharpen"
 ALIKE = *ONE_OP, "trivial", "wide", "auto"  # the policies that remain run the same kernels

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import ClassVar, NamedTuple, NoReturn, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from uniaug_gpu.core.draws import DrawTable, Stream
 from uniaug_gpu.core.layout import Node
+from uniaug_gpu.core.moves import Moves
+from uniaug_gpu.kernels.common.geometry import Objects
 
 Images = Tensor | list[Tensor]  # (N, C, H, W), or (C, H, W) images of different sizes
 
@@ -24,6 +27,7 @@ class Work(NamedTuple):
     replayed: bool = True  # if not, the plan holds only what its steps can draw
     frames: int = 1  # of a clip, and so the rows from a mixing partner to its image
     partners: Images | None = None  # for a `Join`
+    sizes: np.ndarray | None = None  # (B, 2), of the results of a step that draws them
 
 
 # It returns new images in its last node's form. A list is one buffer, as `Form.empty_each` makes.
@@ -48,6 +52,21 @@ class Backend(Protocol):
     ) -> Tensor:
         """(B, classes) shares after a `Mix` node. The torch back end's serves all but Triton."""
 
+    def map_table(
+        self, moves: Moves, ops: Tensor, values: Tensor, sizes: np.ndarray | None
+    ) -> Tensor:
+        """(B, moves, MAP_WIDTH) float64, beside a contiguous plan. `sizes` are a list's stages."""
+
+    def move_points(self, table: Tensor, objects: Objects) -> tuple[Tensor | None, Tensor | None]:
+        """The boxes and the keypoints after all of a table's maps. Neither is empty."""
+
+    def paste(
+        self, images: Images, corners: Tensor, spread: int, fill: Tensor, out: Tensor
+    ) -> None:
+        """Write each of `out` from its channels' fill, and from images with their tops and lefts
+        at its (pieces, 2) int32 `corners`. The first is its own, and each further one lies
+        `spread` earlier in the batch. The images may be labels."""
+
 
 class Inputs(NamedTuple):
     """The tensors of a call that is one segment."""
@@ -58,6 +77,7 @@ class Inputs(NamedTuple):
     labels: Tensor | None  # if the segment mixes them
     plan: tuple[Tensor, Tensor] | None
     live: Tensor | None  # the steps' live tables
+    gives_plan: bool = False  # whether the job's last two outputs are the ops and values it drew
 
 
 # From a seed's state to the images, then any masks, then any labels.

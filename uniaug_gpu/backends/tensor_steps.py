@@ -238,6 +238,17 @@ def erase(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Te
     return torch.where(erased, paint.to(images.dtype), images)
 
 
+def paste(images: Images, corners: Tensor, spread: int, fill: Tensor, out: Tensor) -> None:
+    out[:] = fill[:, None, None]
+    for number, pieces in enumerate(corners.tolist()):
+        for piece, (top, left) in enumerate(pieces):
+            image = images[(number - piece * spread) % len(images)]
+            rows = slice(max(-top, 0), max(out.shape[2] - top, 0))
+            shown = image[:, rows, max(-left, 0) : max(out.shape[3] - left, 0)]
+            place = out[number, :, max(top, 0) :, max(left, 0) :]
+            place[:, : shown.shape[1], : shown.shape[2]] = shown
+
+
 FUNCTIONS: dict[type, Function] = {
     Window: window,
     Resample: resample,
@@ -269,16 +280,15 @@ def _on_16_bits(function: Function, node: Node, images: Tensor, *rest: Any) -> T
 
 def _run_on_each(function: Function, node: Node, work: Work, plan: tuple[Any, Any]) -> Images:
     images, results = list(work.images), []
-    sizes, out = stage_sizes([node], sizes_of(images))[-1], None
+    sizes, out = stage_sizes([node], sizes_of(images), work.sizes)[-1], None
     if node.result.size is not None:
         out = node.result.empty((len(images),), images[0].device)
     elif not any(own.requires_grad for own in (*images, *(work.partners or ()))):
         results = node.result.empty_each(sizes, images[0].device)
     for row, image in enumerate(images):
         source = node.source._replace(size=(image.shape[1], image.shape[2]))
-        own = node._replace(
-            source=source, result=node.result._replace(size=node.step.result(source).size)
-        )
+        size = node.result.size or tuple(sizes[row].tolist())
+        own = node._replace(source=source, result=node.result._replace(size=size))
         more = () if work.partners is None else (work.partners[row][None],)
         found = function(own, image[None], plan[0][row, None], plan[1][row, None], *more)[0]
         if out is not None:

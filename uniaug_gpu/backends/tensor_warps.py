@@ -16,6 +16,7 @@ from uniaug_gpu.core.forms import Size
 from uniaug_gpu.core.layout import Node
 from uniaug_gpu.core.steps import Warp
 from uniaug_gpu.kernels.common import codes
+from uniaug_gpu.kernels.common.codes import MOST_OUTSIDE
 from uniaug_gpu.kernels.common.matrices import (
     MATRIX_BITS,
     MOST_START,
@@ -61,16 +62,18 @@ def _fixed(matrix: np.ndarray, size: Size, nearest: bool) -> list[Position]:
 def _added_up(step: np.ndarray, start: np.ndarray, count: int) -> np.ndarray:
     """Where a map only scales, Pillow adds its way along, and the sums' last bits decide ties."""
     steps = np.concatenate([(start + step * 0.5)[:, None], step[:, None].repeat(count - 1, 1)], 1)
-    return np.floor(np.add.accumulate(steps, 1).clip(-1, 65536)).astype(int)
+    return np.floor(np.add.accumulate(steps, 1).clip(-MOST_OUTSIDE, MOST_OUTSIDE)).astype(int)
 
 
-def _positions(step: Warp, matrix: np.ndarray, size: Size, nearest: bool) -> tuple[Any, np.ndarray]:
+def _positions(node: Node, matrix: np.ndarray, nearest: bool) -> tuple[Any, np.ndarray]:
     """Each sample's column and row, and whether it is in the image."""
-    exact, sides = _exact(matrix, size), size[::-1]
+    step, size, sides = node.step, node.result.known_size, node.source.known_size[::-1]
+    exact = _exact(matrix, size)
     inside = (exact[0] >= 0) & (exact[0] < sides[0]) & (exact[1] >= 0) & (exact[1] < sides[1])
     if step.op == codes.TOP_CORNERS:
         back = 0 if nearest else 0.5 - 2.0 ** -(PART_BITS + 1)
-        whole = [np.floor(np.where(inside, own - back, 0) * 2.0**PART_BITS) for own in exact]
+        near = (np.fmin(np.fmax(own, -MOST_OUTSIDE), MOST_OUTSIDE) for own in exact)
+        whole = [np.floor((own - back) * 2.0**PART_BITS) for own in near]
         return [np.divmod(own.astype(int), 1 << PART_BITS) for own in whole], inside
     found = _fixed(matrix, size, nearest)
     if nearest:
@@ -79,8 +82,12 @@ def _positions(step: Warp, matrix: np.ndarray, size: Size, nearest: bool) -> tup
         (x, _), (y, _) = found
         x[scales] = _added_up(a[scales], c[scales], size[1])[:, None, :]
         y[scales] = _added_up(e[scales], f[scales], size[0])[:, :, None]
-        inside = (x >= 0) & (x < size[1]) & (y >= 0) & (y < size[0])
+        inside = (x >= 0) & (x < sides[0]) & (y >= 0) & (y < sides[1])
     return found, inside
+
+
+def _bordered(places: np.ndarray, side: int, mode: int) -> np.ndarray:
+    return maps.padded(places.clip(-MOST_OUTSIDE, MOST_OUTSIDE), side, mode)
 
 
 def _between(taps: Sequence[Tensor], part: Tensor) -> Tensor:
@@ -100,11 +107,11 @@ def warp(
     assert isinstance(step, Warp)
     taps = codes.NEAREST if fill else step.sampling
     with np.errstate(all="ignore"):  # a wild plan may overflow, and then nothing is inside
-        matrix = np.array(maps.warp(np, step, ops, values, *size))
-        ((x, across), (y, down)), inside = _positions(step, matrix, size, taps == codes.NEAREST)
+        matrix = maps.warp(step, ops, values, size)
+        ((x, across), (y, down)), inside = _positions(node, matrix, taps == codes.NEAREST)
     offsets = range(1 - taps // 2, 1 + taps // 2) if taps else (0,)
     columns, lines = (
-        [beside(images, (own + n).clip(0, side - 1), np.int32) for n in offsets]
+        [beside(images, _bordered(own + n, side, step.mode), np.int32) for n in offsets]
         for own, side in ((x, size[1]), (y, size[0]))
     )
     if taps == codes.NEAREST:
@@ -117,5 +124,7 @@ def warp(
         rows = [_between([read(line, own) for own in columns], parts[0]) for line in lines]
         found = _between(rows, parts[1])
         found = found.clamp(0, 255).byte() if images.dtype == torch.uint8 else found
+    if step.mode != codes.CONSTANT:
+        return found
     outside = per_channel(found, fill or node.source.stored(step.fill))
     return torch.where(beside(images, inside[:, None]), found, outside)

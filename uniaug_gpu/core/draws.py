@@ -87,7 +87,7 @@ def draw_table(text: str, size: Size | None) -> DrawTable:
             if isinstance(sampler, samplers.Chain):
                 live_room = live_length(sampler.length) * sampler.live
                 sampler = sampler._replace(start=live_start if sampler.live else start)
-            gates = [(back + link, *rest) for back, *rest in node.step.gates]
+            gates = [samplers.Gate(back + link, *rest) for back, *rest in node.step.gates]
             kind, own_size = samplers.KINDS.index(type(sampler)), node.source.size or (0, stage)
             header = samplers.Header(kind, *own_size, sum(map(len, parts)), len(gates))
             row = flat_fields((header, sampler))

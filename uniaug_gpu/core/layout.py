@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from uniaug_gpu.core import sizes, steps
 from uniaug_gpu.core.forms import MAX_UNMADE_SIDE, Form, Size
@@ -92,9 +93,18 @@ def list_rules(nodes: Sequence[Node]) -> tuple[sizes.Rule, ...]:
     return tuple(node.step.rule for node in nodes if node.step.rule and resizes_each(node))
 
 
-def stage_sizes(nodes: Sequence[Node], first: np.ndarray) -> np.ndarray:
+def drawn_sizes(nodes: Sequence[Node], values: Tensor) -> np.ndarray | None:
+    """(B, 2), if the nodes are one that draws sizes."""
+    if nodes and isinstance(nodes[0].step, steps.Sized):
+        return nodes[0].step.drawn_sizes(values.numpy(force=True))
+    return None
+
+
+def stage_sizes(
+    nodes: Sequence[Node], first: np.ndarray, drawn: np.ndarray | None = None
+) -> np.ndarray:
     """(stages, B, 2): a list's (B, 2) sizes, then those after each of its rules."""
-    return sizes.stages(list_rules(nodes), first)
+    return sizes.stages(list_rules(nodes), first, drawn)
 
 
 def stage_numbers(nodes: Sequence[Node]) -> list[int]:

@@ -15,8 +15,9 @@ from uniaug_gpu.core.forms import Size
 # ("cover", height, width)  the least size of the same aspect that covers this one
 # ("fit", height, width)    the greatest that fits into it
 # ("grown", rows, columns)  so many more
+# ("drawn", 0, 0)           what the plan says, which only `stages` is told
 Rule = tuple[str, int, int]
-EXACT, GROWN = "exact", "grown"
+EXACT, GROWN, DRAWN = "exact", "grown", "drawn"
 
 
 def resized(rule: Rule, height: int, width: int) -> Size:
@@ -24,7 +25,7 @@ def resized(rule: Rule, height: int, width: int) -> Size:
     kind, first, second = rule
     if kind == EXACT:
         return first, second
-    if kind == GROWN:
+    if kind in (GROWN, DRAWN):
         return height + first, width + second
     if kind in ("cover", "fit"):
         down, across = height / first, width / second
@@ -52,11 +53,14 @@ def all_resized(rules: Sequence[Rule], sizes: list[int]) -> list[int]:
 _known = functools.lru_cache(1 << 14)(resized)  # photographs come in few sizes
 
 
-def stages(rules: Sequence[Rule], sizes: np.ndarray) -> np.ndarray:
+def stages(rules: Sequence[Rule], sizes: np.ndarray, drawn: np.ndarray | None = None) -> np.ndarray:
     """(1 + rules, B, 2): a list's (B, 2) sizes at first, and after each rule."""
     if not rules:
         return np.ascontiguousarray(sizes[None], np.int64)
     found = [sizes]
     for rule in rules:
-        found.append(np.array([_known(rule, *size) for size in found[-1].tolist()]))
+        if rule[0] == DRAWN and drawn is not None:
+            found.append(drawn)
+        else:
+            found.append(np.array([_known(rule, *size) for size in found[-1].tolist()]))
     return np.stack(found).astype(np.int64, copy=False)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 TARGETS = {"Mask": "masks", "BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
+CORNERS = "XYXYXYXY"
+UPRIGHT, ROTATED = ("XYXY", "XYWH", "CXCYWH"), (CORNERS, "XYWHR", "CXCYWHR")  # formats of boxes
 _NAMES = ("Image", "Video", *TARGETS)
 
 
@@ -44,16 +46,13 @@ def row_of(each: Any, row: int) -> Any:
 
 
 def format_of(given: Any) -> str:
-    return given.format.name if name_of(given) == "BoundingBoxes" else "XYXY"
+    if name_of(given) == "BoundingBoxes":
+        return given.format.name
+    return CORNERS if given.shape[-1:] == (8,) else "XYXY"
 
 
 def check(given: Any, size: list[int] | None) -> None:
     """Raise unless boxes or keypoints can follow images of this size, if one is given."""
-    if format_of(given) not in ("XYXY", "XYWH", "CXCYWH"):
-        raise ValueError(
-            f"rotated boxes, of the format {format_of(given)}, are not supported: "
-            "pass their corners as keypoints"
-        )
     if size and name_of(given) and list(getattr(given, "canvas_size", size)) != size:
         raise ValueError(
             f"the {name_of(given)} have a canvas_size of {tuple(given.canvas_size)}, "
@@ -61,14 +60,26 @@ def check(given: Any, size: list[int] | None) -> None:
         )
 
 
-def are_clipped(boxes: list[Tensor]) -> bool:
-    """Whether the boxes of a batch are to be clipped to their images."""
-    answers = {
-        not name_of(each) or getattr(each, "clamping_mode", "") is not None for each in boxes
-    }
-    if len(answers) > 1:
+def clamping_of(boxes: list[Tensor]) -> str | None:
+    """The `clamping_mode` of a batch's boxes."""
+    modes = [getattr(each, "clamping_mode", "soft") for each in boxes] or ["soft"]
+    if len({mode is None for mode in modes}) > 1:
         raise ValueError("either all of a batch's boxes have clamping_mode=None, or none has")
-    return False not in answers
+    return modes[0]
+
+
+def as_boxes(boxes: Tensor, size: list[int], form: str, clamping: str | None) -> Tensor:
+    theirs = sys.modules["torchvision.tv_tensors"]
+    wrapped: Any = boxes.as_subclass(theirs.BoundingBoxes)
+    wrapped.format, wrapped.canvas_size = theirs.BoundingBoxFormat[form], tuple(size)
+    wrapped.clamping_mode = clamping
+    return wrapped
+
+
+def _converted(boxes: Tensor, old: str, new: str) -> Tensor:
+    from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+    return convert_bounding_box_format(boxes, old, new)
 
 
 def _are_pixels(given: Tensor) -> bool:
@@ -77,22 +88,25 @@ def _are_pixels(given: Tensor) -> bool:
 
 
 def in_our_terms(numbers: Tensor, given: Tensor) -> Tensor:
-    if format_of(given) == "XYXY":
+    form = format_of(given)
+    if form in ("XYXY", CORNERS):
         return numbers + 0.5 if _are_pixels(given) else numbers
-    low = (
-        numbers[..., :2] if format_of(given) == "XYWH" else numbers[..., :2] - numbers[..., 2:] / 2
-    )
+    if form in ROTATED:
+        return _converted(numbers, form, CORNERS)
+    low = numbers[..., :2] if form == "XYWH" else numbers[..., :2] - numbers[..., 2:] / 2
     return torch.cat([low, low + numbers[..., 2:]], -1)
 
 
-def in_their_terms(numbers: Tensor, given: Tensor) -> Tensor:
-    are_whole = name_of(given) != "" and not given.is_floating_point()
-    if format_of(given) == "CXCYWH":  # whose corners may lie between whole numbers
+def in_their_terms(numbers: Tensor, given: Tensor, form: str) -> Tensor:
+    are_whole = not given.is_floating_point() and name_of(given) != ""
+    if form in ROTATED:
+        numbers = _converted(numbers, CORNERS, form)
+    if form == "CXCYWH":  # whose corners may lie between whole numbers
         numbers = torch.cat(
             [(numbers[..., :2] + numbers[..., 2:]) / 2, numbers[..., 2:] - numbers[..., :2]], -1
         )
     if are_whole:
         numbers = numbers.floor() if _are_pixels(given) else (numbers - 0.5).ceil()
-    if format_of(given) == "XYWH":
+    if form == "XYWH":
         numbers = torch.cat([numbers[..., :2], numbers[..., 2:] - numbers[..., :2]], -1)
     return numbers.to(given.dtype) if are_whole else numbers

@@ -15,11 +15,12 @@ from uniaug_gpu.core.arguments import PILLOW, TENSOR
 from uniaug_gpu.images import tv_classes
 from uniaug_gpu.images.converting import as_plain_batch
 from uniaug_gpu.images.lists import ImageList
+from uniaug_gpu.inputs import objects
 from uniaug_gpu.inputs.batch import BOXES, KEYPOINTS, MASKS, Batch, Masks, Target
 from uniaug_gpu.inputs.images import as_tensors, check_images
 from uniaug_gpu.inputs.masks import give_masks, take_masks
 from uniaug_gpu.inputs.points import give_points, take_points
-from uniaug_gpu.inputs.structure import Structure, as_frames, check_positional, mapped
+from uniaug_gpu.inputs.structure import Path, Structure, as_frames, check_positional, mapped
 
 _LABELS_TWICE = "labels may be given only once: after the images, or by name"
 
@@ -34,6 +35,7 @@ class Named(NamedTuple):
     index: Any = None
     ignore_index: float | None = None
     flip_pairs: Any = None
+    min_visibility: float = 0.0
 
 
 class Returns(NamedTuple):
@@ -42,6 +44,8 @@ class Returns(NamedTuple):
     labels_for_each_view: bool  # a step mixes inside or after the views
     plain_tensors: bool  # in place of torchvision's classes
     dtypes: tuple[tuple[str, torch.dtype], ...]  # by the kind of target
+    object_keys: tuple[str, ...] = ()  # of more fields that have an entry for each object
+    checks_labels: bool = True  # that they have one
 
 
 def _needs_structure(items: Sequence[Any]) -> bool:
@@ -125,7 +129,11 @@ def take_images(given: Any, takes_arrays: bool, is_single: bool = False) -> Batc
 def take_target(kind: str, given: Any, batch: Batch, named: Named, is_positional: bool) -> Target:
     if kind == MASKS:
         return take_masks(given, batch, named.ignore_index, is_positional)
-    return take_points(kind, given, batch, named.flip_pairs if kind == KEYPOINTS else None)
+    if kind == KEYPOINTS:
+        return take_points(kind, given, batch, named.flip_pairs)
+    if not 0 <= named.min_visibility <= 1:
+        raise ValueError(f"min_visibility must be from 0 to 1, got {named.min_visibility}")
+    return take_points(kind, given, batch, least_share=named.min_visibility)
 
 
 def _take_structure(structure: Structure, named: Named, takes_arrays: bool) -> Batch:
@@ -192,6 +200,19 @@ def _outputs(batch: Batch, returns: Returns) -> list[Any]:
     return outputs
 
 
+def _followed_fields(
+    structure: Structure, batches: list[Batch], returns: Returns
+) -> dict[Path, list[Any]]:
+    """For each view, the fields that go with the objects."""
+    followed = {}
+    for path, field, are_labels in structure.object_fields(returns.object_keys):
+        must_fit = are_labels and returns.checks_labels
+        each = [objects.followed(field, batch, must_fit) for batch in batches]
+        if each[0] is not None:
+            followed[path] = each
+    return followed
+
+
 def give(
     result: Batch | list[Batch], structure: Structure | None, named: Named, returns: Returns
 ) -> Any:
@@ -206,11 +227,18 @@ def give(
     labels = batches[0].labels
     if labels is not None and returns.labels_for_each_view:
         labels = [batch.labels for batch in batches]
+    are_rearranged = any(objects.are_rearranged(batch) for batch in batches)
+    if are_rearranged and (structure is None or named.labels is not None):
+        each = [objects.followed(batch.labels, batch, returns.checks_labels) for batch in batches]
+        if each[0] is not None:
+            labels = each if is_views else each[0]
     if structure is not None:
         named_targets = sum(
             given is not None for given in (named.masks, named.boxes, named.keypoints)
         )
-        rebuilt = structure.rebuilt(views, is_views, labels if named.labels is None else None)
+        followed = _followed_fields(structure, batches, returns) if are_rearranged else {}
+        own_labels = labels if named.labels is None else None
+        rebuilt = structure.rebuilt(views, is_views, own_labels, followed)
         outputs = [*rebuilt, *outputs[len(outputs) - named_targets :]]
         labels = None if named.labels is None else labels
         if returns.plain_tensors:

@@ -76,6 +76,13 @@ def _shaped_like(
 def give_masks(masks: Masks, batch: Batch) -> Tensor | list[Tensor]:
     """A list of masks that are alike comes back as one tensor once a step has fixed their size."""
     data, given = masks.data, masks.given
+    if masks.are_objects:  # of which there may now be more or fewer
+        like = given if isinstance(given, Tensor) else given[0]
+        if batch.is_single:
+            return tv_classes.like(data[0], like)
+        if isinstance(data, Tensor):
+            return tv_classes.like(data, like)
+        return [tv_classes.like(planes, like) for planes in data]
     if batch.is_single:
         assert isinstance(given, Tensor)
         return _shaped_like(data[0], given, (), 0)

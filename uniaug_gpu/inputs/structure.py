@@ -35,6 +35,16 @@ _OTHER_WORDS = re.compile(
     r"n|num|count|(label|id|score|weight|area|name|type|flag)s?|class(es)?|visib\w+|attention"
     r"|index|indices|mode|format"
 )
+# Keys of what data sets hold for each object, beside any with "label" in them.
+_OBJECT_KEYS = re.compile(
+    r"areas?|is_?crowd|difficult|truncated|occluded|class(es)?|cls|categor(y|ies)|scores"
+    r"|(class|category|instance|track|object)_ids?|(keypoints?_)?visibility"
+)
+
+
+def is_object_key(key: object) -> bool:
+    name = str(key).lower()
+    return "label" in name or _OBJECT_KEYS.fullmatch(name) is not None
 
 
 def _kind(node: Any) -> str:
@@ -73,9 +83,13 @@ def mapped(
             results.append(mapped(item, visit, batched, (*path, None), (number, len(node))))
         else:
             results.append(mapped(item, visit, batched, (*path, number), sample))
+    return _in_class_of(node, results)
+
+
+def _in_class_of(node: Any, items: list[Any]) -> Any:
     if hasattr(node, "_fields"):
-        return type(node)(*results)
-    return tuple(results) if isinstance(node, tuple) else results
+        return type(node)(*items)
+    return tuple(items) if isinstance(node, tuple) else items
 
 
 def _key(path: Path) -> str:
@@ -230,12 +244,29 @@ class Structure:
         path = self._labels_path()
         return None if path is None else self._fields[path]
 
-    def rebuilt(self, views: list[list[Any]], is_views: bool, labels: Any) -> tuple[Any, ...]:
+    def object_fields(self, more_keys: tuple[str, ...]) -> list[tuple[Path, Any, bool]]:
+        """Those that may have an entry for each object, and whether each is the labels."""
+        fields = []
+        for path, field in self._fields.items():
+            key, is_positional = _key(path), self._is_positional(path)
+            are_labels = is_positional or key.lower() == "labels" or key in more_keys
+            if path in self._images or path in self._targets or _example(field) is None:
+                continue
+            if are_labels and isinstance(path[-1], int) and not is_positional:
+                raise TypeError(f"{key!r} must be a tensor to follow its boxes, and is a list")
+            if are_labels or is_object_key(key):
+                fields.append((path, field, are_labels))
+        return fields
+
+    def rebuilt(
+        self, views: list[list[Any]], is_views: bool, labels: Any, followed: dict[Path, list[Any]]
+    ) -> tuple[Any, ...]:
         """The arguments with the results in their places.
 
         Each view holds its images and then its targets. With `is_views`, a place gets a list.
+        `followed` has each view's results for the fields that went with joined or dropped objects.
         """
-        results: dict[Path | None, list[Any]] = {}
+        results = dict(followed)
         for number, path in enumerate(self._images):
             results[path] = [self._image(view[0], number) for view in views]
         for number, path in enumerate(self._targets, 1):
@@ -243,7 +274,7 @@ class Structure:
         labels_path = None if labels is None else self._labels_path()
 
         def result(path: Path, leaf: Any, sample: tuple[int, int] | None) -> Any:
-            if path not in results or leaf is None:
+            if path not in results or (leaf is None and not followed):
                 unmoved = leaf if sample else self._fields.get(path, leaf)
                 return labels if path == labels_path else unmoved
             each = results[path]
@@ -251,7 +282,10 @@ class Structure:
                 each = [tv_classes.row_of(field, sample[0]) for field in each]
             return each if is_views else each[0]
 
-        return mapped(self._arguments, result, not self.is_single)
+        arguments = self._arguments
+        for path in results if followed else ():  # an image with no objects may have gained some
+            arguments = _with_key(arguments, path)
+        return mapped(arguments, result, not self.is_single)
 
     def _image(self, images: Any, number: int) -> Any:
         given = _example(self._fields[self._images[number]])
@@ -260,6 +294,23 @@ class Structure:
         if isinstance(images, list):
             return [tv_classes.like(image, given) for image in images]
         return tv_classes.like(images, given)
+
+
+def _with_key(node: Any, path: Path) -> Any:
+    """The structure, with None at this path of each dict that lacks it."""
+    if None not in path:
+        return {**node, path[0]: None} if len(path) == 1 and _lacks(node, path[0]) else node
+    if isinstance(node, Mapping):
+        return {**node, path[0]: _with_key(node[path[0]], path[1:])}
+    items = [
+        _with_key(item, path[1:]) if path[0] in (None, number) else item
+        for number, item in enumerate(node)
+    ]
+    return _in_class_of(node, items)
+
+
+def _lacks(node: Any, key: object) -> bool:
+    return isinstance(node, Mapping) and key not in node
 
 
 def _empty_like(target: Tensor, size: list[int]) -> Tensor:

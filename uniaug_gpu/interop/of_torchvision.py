@@ -27,13 +27,12 @@ from uniaug_gpu.transforms.base import Transform
 from uniaug_gpu.transforms.policies import Policy
 
 _RANDOM_RESIZES, _CROPS = ("RandomResize", "ScaleJitter"), ("RandomCrop", "CenterCrop")
+_CROPS_AS_VIEWS = "FiveCrop", "TenCrop"
 _NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "label_smoothing")
 _OF_TIMM = {"MaybeToTensor": transforms.ToTensor, "MaybePILToTensor": transforms.PILToTensor}
-# These draw nothing and take a whole batch. Masks could not follow the frames that the last drops.
-_ON_BATCHES = {"RGB": False, "LinearTransformation": False, "UniformTemporalSubsample": True}
 # Those that may stay unconverted, and that `.eval()` switches off as it does ours.
 _RANDOM = {
-    *("ElasticTransform", "JPEG", "RandomChannelPermutation", "RandomIoUCrop", "RandomZoomOut"),
+    *("ElasticTransform", "JPEG", "RandomZoomOut"),
     *("RandomPhotometricDistort", "RandomRotation", "RandomAffine", "RandomPerspective"),
     *("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
 }
@@ -111,6 +110,8 @@ def _arguments(theirs: Any, ours: type) -> dict[str, Any]:
     if name == "RandomCrop" and is_v2_transform(theirs) and given["padding"]:
         left, right, top, bottom = given["padding"]  # as v2 stores them
         given["padding"] = [left, top, right, bottom]
+    if name == "RandomIoUCrop":
+        given["sampler_options"] = held["options"]
     if name == "RandomErasing" and given["value"] is None:
         given["value"] = "random"
     return given
@@ -150,8 +151,13 @@ def _scaled_crop(resize: Any, crop: Any) -> nn.Module | None:
 
 
 def _holds(modules: list[nn.Module], kind: type) -> bool:
-    inner = [step for module in modules for step in module.modules() if isinstance(step, Transform)]
-    return any(type(step._step) is kind for step in inner)
+    inner = [step for module in modules for step in module.modules()]
+    inner += [hidden for step in inner for hidden in getattr(step, "_hidden_steps", ())]
+    return any(isinstance(step, Transform) and type(step._step) is kind for step in inner)
+
+
+def _is_unconverted(theirs: Any) -> bool:
+    return isinstance(_converted(theirs), Unconverted)
 
 
 def _in_turn(theirs: Iterable[Any]) -> list[nn.Module]:
@@ -163,6 +169,8 @@ def _in_turn(theirs: Iterable[Any]) -> list[nn.Module]:
             del waiting[0]
             continue
         converted, earlier = _converted(step), ours[-1] if ours else None
+        if _name(step) in _CROPS_AS_VIEWS and any(map(_is_unconverted, waiting)):
+            converted = Unconverted([step])  # the next one may want them together, to stack them
         if _holds(ours, steps.Normalize) and _holds([converted], steps.LevelOps):
             converted = Unconverted([step])  # ours need values in [0, 1]
         if isinstance(earlier, Unconverted) and isinstance(converted, Unconverted):
@@ -185,6 +193,17 @@ def _choice(theirs: Any) -> nn.Module:
     return ours
 
 
+def _ordered(theirs: Any) -> nn.Module | None:
+    """None if it holds a step that we lack, which would be called in every turn."""
+    ours = [_converted(step) for step in theirs.transforms]
+    if any(isinstance(inner, Unconverted) for step in ours for inner in step.modules()):
+        return None
+    try:
+        return transforms.RandomOrder(ours)
+    except ValueError:
+        return None
+
+
 def _built_in(theirs: Any) -> nn.Module | None:
     """Our step for one of torchvision's, or None if we lack it or one of its options."""
     name = _name(theirs)
@@ -199,13 +218,11 @@ def _built_in(theirs: Any) -> nn.Module | None:
             return Compose([resize, crop, transforms.Normalize(theirs.mean, theirs.std)])
         if name == "ToPILImage":
             return ToPILImage() if theirs.mode in (None, "RGB", "L") else None
-        if name == "ClampBoundingBoxes" and getattr(theirs, "clamping_mode", "auto") == "auto":
-            return transforms.Identity()  # boxes that are to be clipped always are
         if name == "AutoAugment":
             policies = vars(theirs).get("policies", vars(theirs).get("_policies"))
             if policies != theirs._get_policies(theirs.policy):
                 return AutoAugment(policies, theirs.interpolation, theirs.fill)
-        ours = None if name == "Lambda" else getattr(transforms, name, None)
+        ours = None if name in ("Lambda", "RandomOrder") else getattr(transforms, name, None)
         return (
             None if ours is None else _torchs_on_tensors(ours(**_arguments(theirs, ours)), theirs)
         )
@@ -253,8 +270,8 @@ def _converted(theirs: Any) -> nn.Module:
     if (name or kind in (nn.Sequential, nn.Identity)) and not _is_altered(theirs):
         if kind is nn.Identity:
             return transforms.Identity()
-        if name in _ON_BATCHES:
-            return Lambda(theirs, moves=_ON_BATCHES[name])
+        if name == "RandomOrder" and (ours := _ordered(theirs)) is not None:
+            return ours
         if kind is nn.Sequential or name == "Compose":
             return Compose(_in_turn(getattr(theirs, "transforms", theirs)))
         if name in ("RandomApply", "RandomChoice") and len(theirs.transforms) > 0:

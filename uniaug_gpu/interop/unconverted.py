@@ -18,9 +18,11 @@ from uniaug_gpu.inputs.arguments import give_target
 from uniaug_gpu.inputs.batch import BOXES, MASKS, Batch, Masks, Target
 from uniaug_gpu.inputs.masks import NO_PADDING_LABEL, padding_label, take_masks
 from uniaug_gpu.inputs.points import take_points
-from uniaug_gpu.runtime import applying, declarations
+from uniaug_gpu.runtime import declarations
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.program import UserCode
+from uniaug_gpu.runtime.settling import settled
 from uniaug_gpu.transforms.own_code import PerImage, fits_pillow, name_of, to_pillow
 
 
@@ -107,15 +109,16 @@ class Unconverted(PerImage):
     def _call(self, batch: Batch, row: int, node: UserCode) -> Any:
         return self._on_image(self.function, batch, row, node)
 
-    def _run_on_each(
-        self, batch: Batch, node: UserCode, wanted: list[bool] | None
-    ) -> Batch | list[Batch]:
+    def _run_on_each(self, batch: Batch, node: UserCode, call: Call) -> Batch | list[Batch]:
         steps = self.steps
+        if call.drawn is not None and not batch.has_pixels:  # no later step draws
+            return batch
         if not (batch.targets and batch.count and all(map(is_v2_transform, steps))):
-            return super()._run_on_each(batch, node, wanted)
+            return super()._run_on_each(batch, node, call)
         self._check_can_follow(batch)
+        batch = settled(batch, call)
         steps = [_with_mask_fill(step, batch) for step in steps]
-        given: list[Any] = [give_target(target, batch) for target in batch.targets]
+        given: list[Any] = [give_target(_in_plain_format(t), batch) for t in batch.targets]
         given = [[each] if batch.is_single else each for each in given]
 
         def on_sample(row: int, image: Any) -> Any:
@@ -168,14 +171,20 @@ class Unconverted(PerImage):
         ):
             new = tv_classes.like(torch.stack([*map(tv_classes.plain, each)]), each[0])
         if isinstance(target, Masks):
-            return take_masks(new, batch, target.ignore_index, target.is_positional)
+            masks = take_masks(new, batch, target.ignore_index, target.is_positional)
+            return replace(masks, are_objects=target.are_objects)
         pairs = [(one, other) for one, other in enumerate(target.mirrored_order) if one < other]
-        return applying.checked_on_device(take_points(target.kind, new, batch, pairs), batch)
+        points = take_points(target.kind, new, batch, pairs, target.least_share)
+        if _in_plain_format(target) is not target:
+            points = replace(points, format=target.format)
+        return replace(points, origins=target.origins)
 
     def _checked_points(self, result: Tensor, before: Tensor) -> Tensor:
         if result.numel() != before.numel():
             raise self._drops_objects()
-        if not tv_classes.name_of(before) and tv_classes.format_of(result) != "XYXY":
+        if not tv_classes.name_of(before) and tv_classes.format_of(result) != tv_classes.format_of(
+            before
+        ):
             raise ValueError(f"{self!r} changes the format, and boxes= are always x1, y1, x2, y2")
         numbers, missing = (
             tv_classes.plain(result).reshape(before.shape),
@@ -184,6 +193,15 @@ class Unconverted(PerImage):
         return tv_classes.like(
             numbers.masked_fill(missing, torch.nan) if missing.any() else numbers, result
         )
+
+
+def _in_plain_format(target: Target) -> Target:
+    """Plain boxes take the format that a step has set only when they are given back."""
+    if isinstance(target, Masks) or target.format in ("XYXY", tv_classes.CORNERS):
+        return target
+    if tv_classes.name_of(target.given if isinstance(target.given, Tensor) else target.given[0]):
+        return target
+    return replace(target, format=tv_classes.format_of(target.data))
 
 
 def _may_mirror(step: Any) -> bool:
@@ -199,7 +217,8 @@ def _as_tv_tensor(kind: str, target: Tensor, batch: Batch, row: int) -> Tensor:
     if kind == MASKS:
         return classes.Mask(target.clone())
     if kind == BOXES:
-        return classes.BoundingBoxes(target.reshape(-1, 4), format="XYXY", canvas_size=size)
+        form = tv_classes.format_of(target)
+        return classes.BoundingBoxes(target.flatten(0, -2), format=form, canvas_size=size)
     return classes.KeyPoints(target.reshape(-1, 2), canvas_size=size)
 
 

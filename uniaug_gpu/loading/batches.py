@@ -13,6 +13,8 @@ from torch import Tensor
 
 from uniaug_gpu.core.forms import MAX_SIDE, Size
 from uniaug_gpu.images import converting, tv_classes
+from uniaug_gpu.images.lists import ImageList
+from uniaug_gpu.inputs import rotated
 from uniaug_gpu.inputs.batch import BOXES, KEYPOINTS, MASKS
 from uniaug_gpu.inputs.images import stacked_if_alike
 from uniaug_gpu.loading import to_gpu, with_pillow
@@ -124,8 +126,10 @@ def _scaled(points: Tensor, image: Pixels, size: Size) -> Tensor:
     numbers = tv_classes.in_our_terms(plain.double(), points).clone()
     numbers[..., 0::2] *= size[1] / image.full_size[1]
     numbers[..., 1::2] *= size[0] / image.full_size[0]
-    scaled = tv_classes.in_their_terms(numbers, points).to(points.dtype)
-    return tv_classes.like(scaled, points, list(size))
+    if numbers.shape[-1] == 8:
+        numbers = rotated.rectangles(numbers)
+    scaled = tv_classes.in_their_terms(numbers, points, tv_classes.format_of(points))
+    return tv_classes.like(scaled.to(points.dtype), points, list(size))
 
 
 def _as_points(given: Any, kind: str) -> Tensor:
@@ -180,6 +184,11 @@ def gather(
 
     Points may stay on the CPU, where a pipeline can check them without waiting for a GPU.
     """
+
+    def uploaded(values: Any) -> Any:
+        are_points = hasattr(values[0] if isinstance(values, ImageList) else values, "canvas_size")
+        return values if are_points and not moves_points else to_gpu.upload(values, reader.device)
+
     read = [sample for sample in samples if isinstance(sample, Sample)]
     with to_gpu.on_side_stream(reader.device):
         names = [sample.name for sample in read]
@@ -201,10 +210,7 @@ def gather(
             rest = tuple(rest)
         if reader.device.type != "cpu":
             moved = fields.keys() & ({MASKS, BOXES, KEYPOINTS} if moves_points else {MASKS})
-            targets, rest = with_tensors(
-                ({kind: fields[kind] for kind in moved}, rest),
-                lambda values: to_gpu.upload(values, reader.device),
-            )
+            targets, rest = with_tensors(({kind: fields[kind] for kind in moved}, rest), uploaded)
             fields |= targets
     return Gathered(fields, paths, rest), faults
 

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
+from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.images import tv_classes
 from uniaug_gpu.images.lists import ImageList
 from uniaug_gpu.inputs.batch import BOXES, KEYPOINTS, MASKS
+from uniaug_gpu.inputs.structure import is_object_key
 from uniaug_gpu.loading.files import is_content, is_path
 from uniaug_gpu.loading.folders import IMAGE_ENDINGS
 
@@ -192,8 +195,12 @@ def taken_apart(sample: Any, number: int) -> Sample:
             fields[kind], paths[kind] = _opened(value), path
             rest = with_value(rest, path, None)
         elif isinstance(value, bytes) and _key(path) in (None, "cls"):  # as WebDataset stores it
-            is_number = re.fullmatch(rb"\s*-?\d+\s*", value)
-            rest = with_value(rest, path, int(value) if is_number else value)
+            is_whole = re.fullmatch(rb"\s*-?\d+\s*", value)
+            rest = with_value(rest, path, int(value) if is_whole else value)
+    for path, value in leaves if BOXES in fields or KEYPOINTS in fields else ():
+        if is_object_key(_key(path)) and isinstance(value, list) and all(map(is_number, value)):
+            dtype = None if value else torch.int64
+            rest = with_value(rest, path, torch.tensor(value, dtype=dtype, device="cpu"))
     return Sample(name, fields, paths, rest)
 
 

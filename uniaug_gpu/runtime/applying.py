@@ -7,45 +7,24 @@ directly, since the dispatcher would copy and hash the steps' text.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from uniaug_gpu.backends import select
 from uniaug_gpu.backends.protocol import Images
-from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.forms import split
-from uniaug_gpu.core.plan import Plan
+from uniaug_gpu.core.layout import read_steps
 from uniaug_gpu.core.sizes import EXACT, all_resized
-from uniaug_gpu.inputs.batch import BOXES, Batch, Masks, Points, Target, blank_images, rows_of
+from uniaug_gpu.core.steps import Sized
+from uniaug_gpu.inputs.batch import Batch, Masks, Target, blank_images, rows_of
 from uniaug_gpu.inputs.masks import padding_label
-from uniaug_gpu.runtime import labels, points, segments
-from uniaug_gpu.runtime.operators import APPLY, DRAW, MIX_LABELS, MOVE_MASKS, MOVE_POINTS
-from uniaug_gpu.runtime.program import NO_STEPS, Segment
-from uniaug_gpu.torch_internals import is_watched
-
-# By first slot and width: a segment's ops and values, and the names of the user's ops among them.
-Drawn = dict[tuple[int, int], tuple[Tensor, Tensor, tuple[str, ...]]]
-
-
-@dataclass(frozen=True)
-class Call:
-    """What all the nodes of one call share."""
-
-    modules: list[Any]  # by the numbers in the program. The first is the one that was called
-    backend: str
-    plan: Plan | None = None  # to replay
-    state: Tensor | None = None  # the seed, and perhaps the number of calls, to draw from
-    first_slot: int = 0  # of the program, in the random stream
-    drawn: Drawn | None = None  # collects the draws, for `sample`
-    wanted: list[bool] | None = None  # the images that will keep the branch in hand, if known
-
-
-def is_direct(data: Tensor) -> bool:
-    """Whether nothing needs to see the operators."""
-    return not is_watched() and type(data) is Tensor and not data.is_meta
+from uniaug_gpu.runtime import labels, segments, sizing, trails
+from uniaug_gpu.runtime.call import Call, is_direct
+from uniaug_gpu.runtime.operators import APPLY, DRAW, MIX_LABELS, MOVE_MASKS
+from uniaug_gpu.runtime.program import Segment
 
 
 def live_table(segment: Segment, modules: list[Any], device: torch.device) -> Tensor:
@@ -59,37 +38,43 @@ def slots(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
     if call.plan is not None:
         columns = slice(segment.first_slot, segment.first_slot + sum(segment.widths))
         return call.plan.ops[:, columns], call.plan.values[:, columns]
-    first, first_slot = batch.first, call.first_slot + segment.first_slot
-    live = live_table(segment, call.modules, first.device) if segment.live else None
-    draw = segments.draw if is_direct(first) else DRAW
-    count, sizes, is_list = batch.count, batch.sizes, isinstance(batch.images, list)
-    ops, values = draw(
-        call.state,
-        live,
-        segment.steps,
-        call.backend,
-        count,
-        sizes,
-        is_list,
-        first_slot,
-        first.device,
-    )
+    first_slot = call.first_slot + segment.first_slot
+    ops, values = (sizing.draw if segment.draws_sizes else _draw)(segment, batch, call)
     if call.drawn is not None:
         names = () if segment.own_ops is None else tuple(call.modules[segment.own_ops]._extra_ops)
         call.drawn[first_slot, ops.shape[1]] = ops, values, names
     return ops, values
 
 
+def _draw(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
+    first, first_slot = batch.first, call.first_slot + segment.first_slot
+    device, backend = (
+        call.plan_place(first.device) if call.on_host else (first.device, call.backend)
+    )
+    live = live_table(segment, call.modules, device) if segment.live else None
+    draw = segments.draw if is_direct(first) else DRAW
+    count, sizes, is_list = batch.count, batch.sizes, isinstance(batch.images, list)
+    return draw(call.state, live, segment.steps, backend, count, sizes, is_list, first_slot, device)
+
+
 def apply(segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call) -> Batch:
-    images = apply_to_images(segment, batch, ops, values, call)
+    images, trail = apply_to_images(segment, batch, ops, values, call), batch.trail
     targets: tuple[Target, ...] = ()
     for target in batch.targets:
         if isinstance(target, Masks):
-            data = _moved_masks(target, segment, batch, ops, values, call)
-            targets += (Masks(data, target.given, target.ignore_index, target.is_positional),)
-        else:
-            targets += (_moved_points(target, segment, batch, ops, values),)
-    return batch.followed_by(images, targets, batch.labels)
+            data = moved_masks(target, segment, batch, ops, values, call)
+            target = replace(target, data=data)
+        targets += (target,)
+    if segment.moves and batch.points:
+        trail = trails.extended(trail, trails.table_of(segment, batch, ops, values, call))
+    return batch.followed_by(images, targets, batch.labels, trail)
+
+
+def _result_sizes(segment: Segment, sizes: list[int], values: Tensor) -> list[int]:
+    if segment.draws_sizes:
+        (step,) = read_steps(segment.steps)
+        return cast(Sized, step).drawn_sizes(values.numpy(force=True)).ravel().tolist()
+    return all_resized(segment.rules, sizes)
 
 
 def _listed(
@@ -112,7 +97,7 @@ def apply_to_images(
 ) -> Images:
     if not batch.has_pixels:
         is_list = isinstance(batch.images, list) and all(rule[0] != EXACT for rule in segment.rules)
-        sizes = all_resized(segment.rules, batch.sizes)
+        sizes = _result_sizes(segment, batch.sizes, values)
         return blank_images(batch.count, sizes, is_list, batch.device)
     images = batch.images if isinstance(batch.images, list) else [batch.images]
     others = [partners] if isinstance(partners, Tensor) else partners
@@ -124,20 +109,21 @@ def apply_to_images(
     identity = 0 if first.is_cpu or first.dtype == torch.uint8 else call.modules[0]._identity
     steps, widths, replayed = segment.steps, segment.widths, call.plan is not None
     arguments = images, ops, values, batch.index, steps, widths, backend, identity, replayed, others
-    if backend == select.DIFFERENTIABLE or is_direct(first):  # autograd must see the torch ops
+    # Autograd must see the torch ops, and no operator can say a size that is drawn.
+    if backend == select.DIFFERENTIABLE or segment.draws_sizes or is_direct(first):
         return segments.apply(*arguments)
     result = APPLY(*arguments)
     channels = segment.channels or first.shape[-3]
     return _listed(result, images, segment, channels, segment.channels_last)
 
 
-def _moved_masks(
+def moved_masks(
     masks: Masks, segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call
 ) -> Images:
     def move(planes: list[Tensor], ops: Tensor, values: Tensor) -> Images:
         label = padding_label(masks, planes[0].dtype, segment.mask_fill)
         arguments = ops, values, batch.index, segment.steps, segment.widths, call.backend, label
-        if is_direct(planes[0]):
+        if segment.draws_sizes or is_direct(planes[0]):
             return segments.move_masks(planes, *arguments)
         moved = MOVE_MASKS([each.detach() for each in planes], *arguments)
         return _listed(moved, planes, segment, planes[0].shape[-3], False)
@@ -159,35 +145,14 @@ def _moved_masks(
             singly = [torch.cat(data)[:, None]]
         moved = move(singly, ops[rows], values[rows])
     results, start = [], 0
-    for planes, count in zip(data, counts, strict=True):
+    for row, (planes, count) in enumerate(zip(data, counts, strict=True)):
         part, start = moved[start : start + count], start + count
         if not count:
-            size = all_resized(segment.rules, list(planes.shape[1:]))
+            size = _result_sizes(segment, list(planes.shape[1:]), values[row, None])
             results.append(planes.new_empty((0, *size)))
         else:
             results.append(part[:, 0] if isinstance(part, Tensor) else torch.cat(list(part)))
     return results
-
-
-def _moved_points(
-    target: Points, segment: Segment, batch: Batch, ops: Tensor, values: Tensor
-) -> Points:
-    is_eager = target.data.requires_grad or is_direct(target.data)
-    move = points.move_points if is_eager else MOVE_POINTS
-    steps, widths, order = segment.steps, segment.widths, target.mirrored_order
-    data = move(
-        target.data, target.rows, ops, values, steps, widths, batch.sizes, order, target.clips
-    )
-    return replace(target, data=data)
-
-
-def checked_on_device(target: Points, batch: Batch) -> Points:
-    """Check and clip boxes where they lie, and bring any points to the images' device."""
-    if target.kind == BOXES:
-        target = _moved_points(target, NO_STEPS, batch, *empty_plan(0, 0, target.data.device))
-    device, queued = batch.device, batch.device.type == "cuda"
-    rows = None if target.rows is None else target.rows.to(device, non_blocking=queued)
-    return replace(target, data=target.data.to(device, non_blocking=queued), rows=rows)
 
 
 def mix_labels(segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call) -> Tensor:

@@ -7,7 +7,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -142,6 +142,16 @@ def check_alike(images: list[Tensor], others: list[Tensor]) -> None:
             )
 
 
+def check_plan_layout(ops: Tensor, values: Tensor, batch: int, widths: Sequence[int]) -> None:
+    rows, slots = ops.shape
+    if ops.dtype != torch.int32 or values.dtype != torch.float32:
+        raise TypeError(f"a plan is int32 and float32, got {ops.dtype} and {values.dtype}")
+    if rows != batch or values.shape != (rows, slots, codes.VALUES):
+        raise ValueError(f"the plan is for {rows} images, and the batch has {batch}")
+    if slots != sum(widths):
+        raise ValueError(f"the plan has {slots} slots, and the steps take {sum(widths)}")
+
+
 def check_index(index: Tensor, rows: int) -> None:
     if index.numel() == 0:
         return
@@ -226,7 +236,7 @@ def check_replayed(
                 check_magnitudes(NAMES[code], kinds, ends[: len(kinds)].tolist())
             if code in codes.SHEARS:
                 check_shear(float(np.abs(drawn[:, 0]).max()), sizes.max(0).tolist())
-            if code == codes.CROP and (drawn[:, 2:] != step.out_size).any():
+            if code == codes.CROP and step.out_size and (drawn[:, 2:] != step.out_size).any():
                 raise ValueError(
                     f"the plan's crops are not of step {number}'s size, {step.out_size}"
                 )

@@ -15,7 +15,18 @@ from uniaug_gpu.core import arguments
 from uniaug_gpu.core.forms import Form
 from uniaug_gpu.core.layout import CACHED, lay_out, segment_text
 from uniaug_gpu.core.ops import MAX_OPS
-from uniaug_gpu.core.steps import LevelOps, Lighting, Mix, Normalize, Resample, Step
+from uniaug_gpu.core.steps import (
+    Crop,
+    IoUCrop,
+    LevelOps,
+    Lighting,
+    Mix,
+    Normalize,
+    Resample,
+    Sized,
+    Step,
+    Tiles,
+)
 from uniaug_gpu.inputs.arguments import Returns
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import declarations as kinds
@@ -33,19 +44,21 @@ from uniaug_gpu.runtime.places import (
 )
 from uniaug_gpu.runtime.program import (
     Branch,
+    Edit,
     Fork,
     Hooked,
     ImageClass,
     Node,
     Program,
     Segment,
+    Tiling,
     UserCode,
     Views,
 )
 
 # These are plain tuples, since `torch.compile` cannot make a constant of a named one.
-# Of a call's data: its class of image, whether it has palettes, and whether a positional `Mask`.
-Usage = tuple[str, bool, bool]
+# Of a call's data: its class of image, and whether it has palettes, a positional `Mask`, targets.
+Usage = tuple[str, bool, bool, bool]
 # Of a plan to replay: its `widths`, its number of slots, `trimmed`, and whether it has `custom`.
 PlanLayout = tuple[tuple[int, ...] | None, int, bool, bool]
 _ANY_CHANNELS = 2  # no step gives two channels, so a result that has them kept its source's
@@ -54,10 +67,10 @@ _ANY_CHANNELS = 2  # no step gives two channels, so a result that has them kept 
 @functools.lru_cache(CACHED)
 def compile_program(
     outline: Outline,
-    usage: Usage = (arguments.TENSOR, False, False),
+    usage: Usage = (arguments.TENSOR, False, False, False),
     plan: PlanLayout | None = None,
 ) -> Program:
-    image_class, has_palettes, has_positional_masks = usage
+    image_class, has_palettes, has_positional_masks, has_targets = usage
     declared = list(declarations(outline))
     parts, _ = flatten(outline, ImageClass(_first_class(declared, image_class)))
     check_order(parts)
@@ -73,13 +86,19 @@ def compile_program(
     is_one_step = declared[0].kind == kinds.STEP
     *_, names_own_ops = plan or (False,)
     may_hold_own_ops = is_one_step and names_own_ops
-    nodes = _Grouping(plan is not None, has_positional_masks, may_hold_own_ops).nodes(parts)
+    grouping = _Grouping(plan is not None, has_positional_masks, has_targets, may_hold_own_ops)
+    nodes = grouping.nodes(parts)
     if nodes and isinstance(nodes[-1], UserCode):
         nodes = (*nodes[:-1], nodes[-1]._replace(is_last=True))
     drawing = [number for number, place in enumerate(places) if place.width]
     before_last_draw = {place.module for place in places[: max(drawing, default=0) + 1]}
     fills = [place.declared.named_mask_fill for place in places]
     mixes = any(place.mixes for place in places)
+    active = [place for place in places if place.step is not None and place.width]
+    mixed = {p.step.kind for p in active if isinstance(p.step, Mix) and p.step.beta}
+    mirroring = [p.declared.name for p in active if p.step is not None and p.step.mirrors]
+    sanitises = any(place.declared.edit.get("action") == kinds.SANITISE for place in places)
+    has_tiles = any(isinstance(place.step, Tiles) for place in active)
     return Program(
         nodes=nodes,
         widths=tuple(widths),
@@ -88,7 +107,13 @@ def compile_program(
         special_ops=tuple(op for step in steps for op in sorted(step.ops - codes.COMMON)),
         nodes_needing_pixels=_nodes_needing_pixels(nodes, before_last_draw) if drawing else 0,
         stacks=mixes and not _resizes_to_one_size(places[0].step),
-        blends=any(isinstance(p.step, Mix) and p.step.beta and p.width for p in places),
+        blends=codes.BRANCH in mixed,
+        mixes_up=codes.MIXUP in mixed,
+        cuts=codes.CUTMIX in mixed,
+        mirroring_step=mirroring[0] if mirroring else "",
+        rearranges=sanitises or has_tiles or codes.MIXUP in mixed,
+        reads_boxes=any(isinstance(place.step, IoUCrop) for place in active),
+        on_host=sanitises or any(isinstance(place.step, Sized) for place in active),
         keeps_indices=keeps_indices,
         mask_fills=tuple(dict.fromkeys(fill for fill in fills if fill is not None)),
         returns=_returns(declared, parts),
@@ -114,6 +139,8 @@ def _returns(declared: list[Declaration], parts: list[Part]) -> Returns:
         labels_for_each_view=views is not None and any(p.mixes for p in places_in([views])),
         plain_tensors=any(each.gives_plain_tensors for each in declared),
         dtypes=tuple((kind, getattr(torch, name)) for kind, name in dtypes.items()),
+        object_keys=tuple(key for each in declared for key in each.label_keys or ()),
+        checks_labels=all(each.label_keys is not None for each in declared),
     )
 
 
@@ -135,8 +162,8 @@ def _fitted(plan: PlanLayout, places: list[Place]) -> list[int]:
     widths = []
     for place, width in zip(places, given, strict=True):
         most, name = _most_slots(place), place.declared.name or "a step of your own"
-        must_resize = place.step is not None and place.step.rule and not place.is_optional
-        if width > most or (must_resize and not width):
+        must_resize = place.step is not None and place.step.rule and place.step.in_eval()
+        if width > most or (must_resize and not (width or place.is_optional)):
             raise ValueError(f"the plan has {width} op(s) for {name}, which takes {most}")
         if is_trimmed:  # a policy rounds floats even where every image skipped its ops
             width = width or min(place.drawn_width, 1)
@@ -163,6 +190,7 @@ def _nodes_needing_pixels(nodes: tuple[Node, ...], modules: set[int]) -> int:
 class _Grouping:
     is_replay: bool
     splits_by_mask_fill: bool  # a segment moves masks with one fill
+    mixes_alone: bool  # since targets follow mixing in a way of their own
     may_hold_own_ops: bool
 
     def nodes(self, parts: list[Part]) -> tuple[Node, ...]:
@@ -174,6 +202,8 @@ class _Grouping:
             for part in run:
                 if isinstance(part, Group):
                     nodes.append(self._group(part))
+                elif part.declared.kind == kinds.EDIT:
+                    nodes.append(Edit(**part.declared.edit))
                 elif part.training or not part.declared.only_in_training:
                     is_per_image = part.declared.kind == kinds.PER_IMAGE
                     nodes.append(UserCode(part.module, is_per_image, part.image_class))
@@ -194,36 +224,45 @@ class _Grouping:
             if places_in(branch)[-1].width
         ]
         # With nothing joined, as in `.eval()`, the first branch runs only if it has to.
-        runs_first = bool(places[-1].width) or reforms(first)
+        runs_first = bool(places[-1].width) or reforms(first) or group.keeps_first
         smoothing = [place.step.smoothing for place in places if type(place.step) is Mix]
         return Fork(
             branches=(Branch(self.nodes(first) if runs_first else (), None), *joined),
             label_smoothing=smoothing[0] if smoothing else 0.0,
-            sizes_may_differ=group.sizes_may_differ,
+            sizes_may_differ=group.sizes_may_differ
+            or any(isinstance(p.step, Sized) for p in places),
         )
 
-    def _segments(self, places: list[Place]) -> list[Segment]:
+    def _segments(self, places: list[Place]) -> list[Node]:
         runs: list[list[Place]] = []
         for place in places:
             if place.width or not _most_slots(place):
                 if not runs or self._ends_before(runs[-1], place):
                     runs.append([])
                 runs[-1].append(place)
-        return [self._segment(run) for run in runs]
+        return [self._segment_or_tiling(run) for run in runs]
+
+    def _segment_or_tiling(self, places: list[Place]) -> Node:
+        if not isinstance(step := places[0].step, Tiles):
+            return self._segment(places)
+        crop = Crop(step.size, pad_if_needed=True)
+        placing = Segment(segment_text([crop]), (1,), rules=(crop.rule,))
+        return Tiling(self._segment(places), placing, step.size)
 
     def _ends_before(self, run: list[Place], place: Place) -> bool:
-        if run[-1].declared.own_ops or place.declared.own_ops:
+        pair = run[-1], place
+        if any(each.declared.own_ops or isinstance(each.step, (Sized, Tiles)) for each in pair):
             return True
+        if self.mixes_alone and any(each.mixes for each in pair):
+            later = self._step(place)
+            return not (isinstance(later, Mix) and later.excludes(self._step(run[-1])))
         return self.splits_by_mask_fill and len(_mask_fills([*run, place])) > 1
 
     def _step(self, place: Place) -> Step:
         assert place.step is not None
         step = place.step if place.training or self.is_replay else place.step.in_eval()
         assert step is not None
-        gates = [
-            (place.first_slot - gate.anchor.first_slot, gate.depth, gate.low, gate.high)
-            for gate in place.gates
-        ]
+        gates = [(place.first_slot - anchor.first_slot, *rest) for anchor, *rest in place.gates]
         return replace(step, gates=tuple(gates))
 
     def _segment(self, places: list[Place]) -> Segment:
@@ -249,6 +288,8 @@ class _Grouping:
             mixes=bool(mixing),
             needs_labels=any(step.classes for step in mixing),
             mask_fill=next(iter(_mask_fills(places)), None),
+            moves=any(step.moves for step in steps),
+            draws_sizes=isinstance(steps[0], Sized),
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 STEP = "step"  # a built-in one
 CODE = "code"  # the user's, on the whole batch
@@ -13,7 +14,10 @@ CHAIN = "chain"  # its children in turn. With none it does nothing
 APPLY = "apply"  # its children in turn, or nothing, by the two weights
 CHOICE = "choice"  # one of its children, by their weights
 BLEND = "blend"  # all its children, of which each but the first ends with a `Join`
+ORDER = "order"  # all its children, in a drawn order
+EDIT = "edit"  # it changes only boxes or keypoints
 VIEWS = "views"  # all its children, each with a result of its own
+SANITISE, SET_FORMAT, SET_CLAMPING, CLAMP = "sanitise", "format", "clamping", "clamp"  # the edits
 
 # A pipeline's fingerprint, in plain tuples that `torch.compile` can guard. For each module: its
 # declaration's text, its number in the call's list of modules, its mode, whether the user gave it
@@ -36,6 +40,9 @@ class Declaration:
     positional_mask_fill: float | None = None  # what torchvision would give a `Mask`
     gives_class: str = ""  # the class of image that it would return in torchvision
     gives_plain_tensors: bool = False
+    edit: dict[str, Any] = field(default_factory=dict)  # the fields of an `Edit`
+    # Of more fields that hold the objects' labels. None says that there are no labels.
+    label_keys: list[str] | None = field(default_factory=list)
     target_dtypes: dict[str, str] = field(default_factory=dict)  # by the kind of target
 
     @property

@@ -23,7 +23,12 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
     has_positional_masks = False
     for target in batch.targets:
         has_positional_masks |= isinstance(target, Masks) and target.is_positional
-    usage = batch.image_class, batch.palettes is not None, has_positional_masks
+    usage = (
+        batch.image_class,
+        batch.palettes is not None,
+        has_positional_masks,
+        len(batch.targets) > 0,
+    )
     if plan is None:
         return _compiled(outline, usage, None), None
 

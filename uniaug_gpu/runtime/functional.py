@@ -18,7 +18,7 @@ from uniaug_gpu.core.spaces import CustomOp, custom_ops
 from uniaug_gpu.core.steps import LevelOps
 from uniaug_gpu.inputs.arguments import Named, give, take, take_images
 from uniaug_gpu.runtime import declarations, run
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.find import find_program
 from uniaug_gpu.torch_internals import constant_when_traced
@@ -66,6 +66,7 @@ def apply(
     keypoints: Tensor | Sequence[Tensor] | None = None,
     ignore_index: float | None = None,
     flip_pairs: Sequence[tuple[int, int]] | None = None,
+    min_visibility: float = 0.0,
     index: Tensor | None = None,
     extra_ops: Iterable[CustomOp] = (),
 ) -> Any:
@@ -83,6 +84,7 @@ def apply(
         keypoints: (B, ..., 2) or a list, as x, y.
         ignore_index: the label of pixels that come from outside the mask. Integer masks need one.
         flip_pairs: keypoints that change places in a mirrored image.
+        min_visibility: a box of which a smaller fraction stays in view becomes empty.
         index: rows of `images` to gather first.
         extra_ops: the user's own ops, if the plan holds any.
     """
@@ -90,11 +92,11 @@ def apply(
         raise TypeError(f"plan must be a Plan, got {type(plan).__name__}; use Plan.from_list(rows)")
     if plan.widths is not None and len(plan.widths) > 1:
         raise ValueError("this plan is a Compose's: replay it with pipeline(images, plan=plan)")
-    named = Named(masks, boxes, keypoints, None, index, ignore_index, flip_pairs)
+    named = Named(masks, boxes, keypoints, None, index, ignore_index, flip_pairs, min_visibility)
     batch, structure = take((images,), named, False)
     declared = _declared(interpolation, fill, plan.special, backend)
     outline = declared, 0, True, False, ()  # of one step in training mode, with no hooks
     program, fitted = find_program(outline, batch, plan)
     call = Call([_Policy(custom_ops(extra_ops))], backend, fitted)
-    result = run.run_nodes(program.nodes, run.prepared(batch, program, backend), call)
+    result = run.run_whole(program.nodes, run.prepared(batch, program, backend), call)
     return give(result, structure, named, program.returns)

@@ -10,10 +10,11 @@ from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.inputs.arguments import Returns
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.runtime import run
-from uniaug_gpu.runtime.applying import Call, Drawn
+from uniaug_gpu.runtime.call import Call, Drawn
 from uniaug_gpu.runtime.find import find_program
 from uniaug_gpu.runtime.program import Program
 from uniaug_gpu.runtime.sampling import draw_plan
+from uniaug_gpu.runtime.settling import settled
 from uniaug_gpu.runtime.user_code import check_targets_fit
 
 _SLOTS_A_DRAW = 1 << 16  # of the random stream, between two draws of one module in one call
@@ -37,7 +38,8 @@ def _program_and_call(
     program, plan = find_program(outer.module._outline(modules, node.training), batch, plan)
     first_slot = call.first_slot + node.first_slot + earlier_draws * _SLOTS_A_DRAW
     drawn = None if earlier_draws else call.drawn
-    return program, Call(modules, call.backend, plan, call.state, first_slot, drawn)
+    inner = Call(modules, call.backend, plan, call.state, first_slot, drawn, on_host=call.on_host)
+    return program, inner
 
 
 def forward(
@@ -51,14 +53,20 @@ def forward(
     check_targets_fit(source, given, outer.module)
     given = replace(given, image_class=source.image_class, palettes=source.palettes)
     labels = source.labels if given.labels is None else given.labels
-    batch = replace(given, targets=given.targets + source.targets, labels=labels)
+    if given.points:  # which have no part in the trail so far
+        source = settled(source, outer.call)
+    batch = replace(
+        given, targets=given.targets + source.targets, labels=labels, trail=source.trail
+    )
     program, call = _program_and_call(outer, batch, plan)
     result = run.run_branch(program.nodes, batch, call)
+    result = settled(result, call) if given.points else result
 
     seen, unseen = result.targets[: len(given.targets)], result.targets[len(given.targets) :]
     labels, seen_labels = (
         (result.labels, None) if given.labels is None else (source.labels, result.labels)
     )
+    result = result.stacked_if_single()
     outer.latest = replace(result, targets=unseen, labels=labels)
     return replace(result, targets=seen, labels=seen_labels), program.returns
 

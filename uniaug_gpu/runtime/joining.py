@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.protocol import Images
-from uniaug_gpu.inputs.batch import Batch, Masks, Target
+from uniaug_gpu.inputs.batch import Batch, Masks, Points, Target, sent
 from uniaug_gpu.inputs.images import check_images, stacked_if_alike
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime import applying
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.runtime import applying, settling, trails
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.program import Fork, Segment
 
 
@@ -31,6 +31,8 @@ def joined(
 ) -> Batch:
     """`results` are that of the earlier branches, and that of the one which `join` ends."""
     earlier, later = results
+    if source.is_single:
+        earlier, later = earlier.stacked_if_single(), later.stacked_if_single()
     if isinstance(earlier.images, Tensor):
         later = replace(later, images=stacked_if_alike(later.images))
     if isinstance(earlier.images, list) or isinstance(later.images, list):
@@ -40,15 +42,22 @@ def joined(
         images = _picked(takes_later(*drawn), earlier, later)
     else:
         images = applying.apply_to_images(join, earlier, *drawn, call, partners=later.images)
-    targets, labels = earlier.targets, earlier.labels
-    if targets or labels is not later.labels:
-        takes = takes_later(*drawn).to(earlier.device)
-        pairs = zip(earlier.targets, later.targets, strict=True)
-        targets = tuple([_chosen_target(takes, *pair, is_picked) for pair in pairs])
-        if labels is not later.labels:
-            labels = _chosen_labels(takes, source.labels, (labels, later.labels), fork)
-    latest = later if later.returned_by > earlier.returned_by else earlier
-    return latest.followed_by(images, targets, labels)
+    takes, latest = (
+        takes_later(*drawn),
+        later if later.returned_by > earlier.returned_by else earlier,
+    )
+    labels, targets, trail = earlier.labels, earlier.targets, earlier.trail
+    if labels is not later.labels:
+        labels = _chosen_labels(takes, source.labels, (labels, later.labels), fork)
+    if targets:
+        pairs = zip(earlier.points, later.points, strict=True)
+        if any(first.data is not second.data for first, second in pairs):  # a step moved them
+            earlier, later = settling.settled(earlier, call), settling.settled(later, call)
+        targets = tuple(
+            [_chosen_target(takes, n, earlier, later, is_picked) for n in range(len(targets))]
+        )
+        trail = trails.chosen(takes, earlier, later, call)
+    return latest.followed_by(images, targets, labels, trail)
 
 
 def _forms(images: Images) -> list[tuple[torch.Size, torch.dtype]]:
@@ -72,19 +81,77 @@ def _where(takes: Tensor, earlier: Tensor, later: Tensor) -> Tensor:
     return torch.where(takes.view(-1, *[1] * (later.ndim - 1)), later, earlier)
 
 
-def _chosen_target(takes: Tensor, earlier: Target, later: Target, is_picked: bool) -> Target:
-    if not isinstance(later, Masks):
-        assert not isinstance(earlier, Masks)
-        takes = takes if later.rows is None else takes[later.rows]
-        return replace(later, data=_where(takes, earlier.data, later.data))
+def _chosen_target(
+    takes: Tensor, number: int, earlier: Batch, later: Batch, is_picked: bool
+) -> Target:
+    first, second = earlier.targets[number], later.targets[number]
+    shifts = earlier.trail.shifts, later.trail.shifts
+    if isinstance(first, Points) and isinstance(second, Points):
+        return _chosen_points(takes, first, second, shifts)
+    assert isinstance(first, Masks)
+    assert isinstance(second, Masks)
+    if first.are_objects and shifts[0] != shifts[1]:
+        return replace(second, data=_planes_of_both(takes, first.data, second.data))
     if is_picked:
-        return replace(later, data=_each(takes, earlier.data, later.data))
-    if isinstance(earlier.data, Tensor) and isinstance(later.data, Tensor):
-        return replace(later, data=_where(takes, earlier.data, later.data))
-    rows = range(len(takes))
+        return replace(second, data=_each(takes, first.data, second.data))
+    takes, rows = sent(takes, later.device), range(len(takes))
+    if isinstance(first.data, Tensor) and isinstance(second.data, Tensor):
+        return replace(second, data=_where(takes, first.data, second.data))
     return replace(
-        later, data=[later.data[row].where(takes[row], earlier.data[row]) for row in rows]
+        second, data=[second.data[row].where(takes[row], first.data[row]) for row in rows]
     )
+
+
+def _planes_of_both(takes: Tensor, earlier: Images, later: Images) -> list[Tensor]:
+    """Instance masks for the objects of two branches, of which the other's are empty."""
+    results = []
+    for row in range(len(takes)):
+        first, second = earlier[row], later[row]
+        if first.shape[1:] != second.shape[1:] and takes[row]:
+            first = first.new_zeros((len(first), *second.shape[1:]))
+        elif first.shape[1:] != second.shape[1:]:
+            second = second.new_zeros((len(second), *first.shape[1:]))
+        taken = sent(takes[row], first.device)
+        results.append(torch.cat([first.masked_fill(taken, 0), second.masked_fill(~taken, 0)]))
+    return results
+
+
+def _kept(points: Points, copies: int, device: torch.device) -> Tensor:
+    if points.kept is None:
+        return torch.ones(copies * sum(points.counts), dtype=torch.bool, device=device)
+    return sent(points.kept, device)
+
+
+def _hold_same_objects(earlier: Points, later: Points) -> bool:
+    if earlier.origins is None or later.origins is None or earlier.origins is later.origins:
+        return earlier.origins is later.origins
+    return earlier.counts == later.counts and earlier.origins.places.equal(later.origins.places)
+
+
+def _chosen_points(
+    takes: Tensor, earlier: Points, later: Points, shifts: tuple[tuple[int, ...], ...]
+) -> Points:
+    if (earlier.format, earlier.clamping) != (later.format, later.clamping):
+        raise ValueError("each image draws its own branch, so all must give boxes of one format")
+    if not _hold_same_objects(earlier, later):
+        raise ValueError(
+            "a branch joins or drops objects and then moves them in a step of your own, so its "
+            "labels could not be told from those of the other branches. Put that step after it"
+        )
+    if earlier.data is not later.data:
+        by_group = sent(takes, later.data.device)
+        if later.rows is not None:
+            by_group = by_group[sent(later.rows, by_group.device)]
+        earlier_data = earlier.data.view_as(later.data)
+        return later.moved_to(_where(by_group, earlier_data, later.data))
+    if earlier.kept is None and later.kept is None:
+        return later
+    first = _kept(earlier, len(shifts[0]), takes.device)
+    second = _kept(later, len(shifts[1]), takes.device)
+    if shifts[0] != shifts[1]:
+        return replace(later, kept=torch.cat([first, second]))
+    by_object = trails.by_object(trails.by_copy(takes, shifts[0]), later, len(shifts[0]))
+    return replace(later, kept=torch.where(by_object, second, first))
 
 
 def _chosen_labels(takes: Tensor, given: Tensor, pair: tuple[Tensor, Tensor], fork: Fork) -> Tensor:
@@ -98,4 +165,4 @@ def _chosen_labels(takes: Tensor, given: Tensor, pair: tuple[Tensor, Tensor], fo
             soft = soft[:, None] == torch.arange(classes, device=soft.device)
         soft = soft.to(mixed.dtype) * (1 - smoothing) + smoothing / classes
         earlier, later = (soft, mixed) if earlier is given else (mixed, soft)
-    return _where(takes.to(later.device), earlier, later)
+    return _where(sent(takes, later.device), earlier, later)

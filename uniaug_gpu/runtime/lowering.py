@@ -1,5 +1,5 @@
-"""From a segment's text to its passes. A change of channels, or to integers, is rare and
-the same on every back end, so it is done here in torch."""
+"""From a segment's text to its passes. A change of the channels, of their order, or to integers,
+is rare and the same on every back end, so it is done here in torch."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.backends.tensor_steps import selected, widened
 from uniaug_gpu.core.forms import Form, sizes_of, split
 from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out, limits_list
-from uniaug_gpu.core.steps import Convert
+from uniaug_gpu.core.steps import Convert, Permute
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.runtime import checks
 from uniaug_gpu.torch_internals import copy_each
@@ -44,6 +45,29 @@ def _with_channels(channels: int, work: Work) -> Images:
     if isinstance(work.images, Tensor):
         return work.images[:, :1].expand(-1, channels, -1, -1)
     return [image[:1].expand(channels, -1, -1) for image in work.images]
+
+
+def _channel_orders(node: Node, work: Work, device: torch.device) -> Tensor:
+    """(B, C): which channel each one is read from."""
+    slot, channels = node.slots.start, torch.arange(node.source.channels, device=work.ops.device)
+    keys = work.values[:, slot].detach().nan_to_num()[:, channels % codes.VALUES]
+    if len(channels) > codes.VALUES:
+        keys = (keys * (1 << 24)).long() + (channels << 24)
+        for factor in (0x2545F491, 0x1B873593, 0x2545F491):
+            keys = ((keys ^ keys >> 15) * factor) % (1 << 31)
+    keys = torch.where(work.ops[:, slot, None] == codes.PERMUTE, keys, 0)
+    return keys.argsort(dim=1, stable=True).to(device, non_blocking=device.type == "cuda")
+
+
+def _permuted(node: Node, work: Work) -> Images:
+    unrecorded()
+    if isinstance(work.images, list):
+        orders = _channel_orders(node, work, work.images[0].device)
+        return [selected(*pair) for pair in zip(work.images, orders, strict=True)]
+    images = selected(work.images, work.rows)
+    firsts = torch.arange(len(images), device=images.device)[:, None] * images.shape[1]
+    planes = (firsts + _channel_orders(node, work, images.device)).flatten()
+    return selected(images.flatten(0, 1), planes).view(images.shape)
 
 
 def _as_integers(images: Tensor, node: Node) -> Tensor:
@@ -84,6 +108,9 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
         if isinstance(step, Convert) and not node.result.dtype.is_floating_point:
             close(functools.partial(_to_integers, node))
             is_view = False
+        elif isinstance(step, Permute):
+            close(*[functools.partial(_permuted, node)] if node.slots else [])
+            is_view |= bool(node.slots)  # which is to say that it may not have the result's layout
         elif node.slots or not step.ops:
             is_view = node.source.channels != node.result.channels
             group.append(node._replace(result=node.source) if is_view else node)

@@ -19,8 +19,9 @@ from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.inputs.arguments import Named, give, take
 from uniaug_gpu.inputs.batch import Batch
-from uniaug_gpu.runtime import applying, declarations, hooked, recording, run, seeds
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.inputs.structure import Structure
+from uniaug_gpu.runtime import declarations, hooked, inverting, recording, run, seeds
+from uniaug_gpu.runtime.call import HOST, Call, is_direct
 from uniaug_gpu.runtime.declarations import Declaration, Outline
 from uniaug_gpu.runtime.find import find_program
 from uniaug_gpu.runtime.program import Program
@@ -161,6 +162,7 @@ class Augmentation(nn.Module):
         ignore_index: float | None = None,
         flip_pairs: Sequence[tuple[int, int]] | None = None,
         labels: Any = None,
+        min_visibility: float = 0.0,
     ) -> Any:
         """Return augmented images, then any masks, boxes, keypoints and labels. No built-in step
         changes the input.
@@ -174,15 +176,19 @@ class Augmentation(nn.Module):
             index: rows of the images and targets to gather. Repeated rows get their own draws.
             masks: (B, H, W) or (B, K, H, W) labels, or a list with any K for each image.
             boxes: (B, N, 4) or a list of (n, 4), as x1, y1, x2, y2 in pixels. They are clipped,
-                and none is dropped.
+                and only a sanitising step drops any. A rotated box is its four corners.
             keypoints: (B, ..., 2) or a list, as x, y, with a pixel's centre at 0.5.
             ignore_index: the label of pixels that come from outside the mask. By default, what a
                 step's dict of fills names for `Mask`, or else 0 for bools and floats. Integer
                 masks need one wherever a step can pad. A positional `Mask` gets each step's fill.
             flip_pairs: keypoints that change places in a mirrored image.
-            labels: (B,) classes or (B, K) soft labels. Only mixing changes them.
+            labels: (B,) classes or (B, K) soft labels, which only mixing changes. Or one for each
+                box, which follow their boxes when a step joins or drops some.
+            min_visibility: a box of which a smaller fraction stays in view becomes empty.
         """
-        named = Named(masks, boxes, keypoints, labels, index, ignore_index, flip_pairs)
+        named = Named(
+            masks, boxes, keypoints, labels, index, ignore_index, flip_pairs, min_visibility
+        )
         takes_arrays = not isinstance(images, (Tensor, Image.Image)) and self._starts_with_arrays()
         batch, structure = take((images, *targets), named, takes_arrays)
         outer = run.running.hooked
@@ -191,6 +197,21 @@ class Augmentation(nn.Module):
             return give(moved, structure, named, returns)
         modules: list[nn.Module] = []
         program, plan = find_program(self._outline(modules, self.training), batch, plan)
+        if program.on_host and torch.compiler.is_compiling():  # its shapes depend on its draws
+            return torch.compiler.disable(self._finish)(
+                program, batch, modules, plan, structure, named
+            )
+        return self._finish(program, batch, modules, plan, structure, named)
+
+    def _finish(
+        self,
+        program: Program,
+        batch: Batch,
+        modules: list[nn.Module],
+        plan: Plan | None,
+        structure: Structure | None,
+        named: Named,
+    ) -> Any:
         result = self._run(program, run.prepared(batch, program, self.backend), modules, plan)
         return give(result, structure, named, program.returns)
 
@@ -199,35 +220,84 @@ class Augmentation(nn.Module):
     ) -> Batch | list[Batch]:
         first = batch.first
         device = first.device
-        recorder = select.recorder(self.backend, device.type) if applying.is_direct(first) else None
+        recorder = select.recorder(self.backend, device.type) if is_direct(first) else None
         if recorder and (batch.is_single or recorder.takes_batches):
             if recording.suits(program, batch):
                 if type(self._recorder) is not recorder:
                     self._recorder = recorder()
                 return recording.run(program, batch, modules, plan)
 
+        if program.on_host:
+            device, plan = HOST, None if plan is None else plan.to(HOST)
+
         def job(state: Tensor | None) -> Batch | list[Batch]:
-            return run.run_nodes(program.nodes, batch, Call(modules, self.backend, plan, state))
+            call = Call(modules, self.backend, plan, state, on_host=program.on_host)
+            return run.run_whole(program.nodes, batch, call)
 
         return seeds.with_state(self, device, job) if program.is_random else job(None)
 
-    def sample(self, images: Any, *, index: Tensor | None = None) -> Plan:
+    def sample(
+        self,
+        images: Any,
+        *,
+        index: Tensor | None = None,
+        boxes: Tensor | Sequence[Tensor] | None = None,
+    ) -> Plan:
         """Draw a plan, as a call would. Only the shape and device of `images` are used.
 
         The exception is a callable of the user's before a step that draws: it is run, with all
-        that precedes it, to learn the size that it returns.
+        that precedes it, to learn the size that it returns. `RandomIoUCrop` needs the boxes.
         """
-        batch, _ = take((images,), Named(index=index), self._starts_with_arrays())
-        batch = replace(batch, targets=(), labels=None)
+        batch, _ = take((images,), Named(boxes=boxes, index=index), self._starts_with_arrays())
+        points, batch = batch.points, replace(batch, targets=(), labels=None)
         outer = run.running.hooked
         if outer is not None and outer.module is self:
             return hooked.sample(outer, batch)
 
         modules: list[nn.Module] = []
         program, _ = find_program(self._outline(modules, self.training), batch, None)
+        if program.reads_boxes and points:
+            batch = replace(batch, targets=tuple(points))
+            program, _ = find_program(self._outline([], self.training), batch, None)
         batch = run.prepared(batch, program, select.DIFFERENTIABLE)  # which takes any floats
 
         def job(state: Tensor | None) -> Plan:
-            return draw_plan(program, batch, Call(modules, self.backend, state=state, drawn={}))
+            call = Call(modules, self.backend, state=state, drawn={}, on_host=program.on_host)
+            return draw_plan(program, batch, call)
 
-        return seeds.with_state(self, batch.device, job) if program.is_random else job(None)
+        device = HOST if program.on_host else batch.device
+        return seeds.with_state(self, device, job) if program.is_random else job(None)
+
+    def invert(
+        self,
+        images: Any,
+        plan: Plan,
+        *,
+        maps: Any = None,
+        masks: Any = None,
+        boxes: Any = None,
+        keypoints: Any = None,
+        ignore_index: float | None = None,
+        flip_pairs: Sequence[tuple[int, int]] | None = None,
+    ) -> Any:
+        """Take predictions on `self(images, plan=plan)` back to `images`, of which only the sizes
+        are read. Return those that are given, in the order of the arguments.
+
+        With a `MultiView`, each is a list with an entry for each view.
+
+        Args:
+            maps: floats of any resolution, such as logits, which are sampled bilinearly. What the
+                view never showed is NaN.
+            masks: labels of any resolution. What the view never showed is `ignore_index`.
+            boxes: in the view's pixels, as for a call. So are `keypoints` and `flip_pairs`.
+        """
+        batch, _ = take((images,), Named(), self._starts_with_arrays())
+        batch = replace(batch, targets=()).without_pixels()
+        modules: list[nn.Module] = []
+        program, fitted = find_program(self._outline(modules, self.training), batch, plan)
+        if fitted is None:
+            raise TypeError("invert needs the plan of the call, from sample")
+        fitted = fitted.to(HOST) if program.on_host else fitted
+        call = Call(modules, self.backend, fitted, on_host=program.on_host, only_maps=True)
+        named = Named(masks, boxes, keypoints, ignore_index=ignore_index, flip_pairs=flip_pairs)
+        return inverting.invert(program, batch, maps, named, call)

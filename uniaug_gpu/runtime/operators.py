@@ -74,10 +74,37 @@ MIX_LABELS = _define(
     labels.mix_labels,
     lambda given, ops, values, steps, *_: labels.empty_labels(given, steps),
 )
-MOVE_POINTS = _define(
+PASTE = _define(
+    "paste",
+    "(Tensor[] images, Tensor corners, SymInt spread, str steps, str backend, float? label) "
+    "-> Tensor",
+    segments.paste,
+    lambda images, corners, spread, steps, *_: segments.empty_canvas(
+        images, corners.shape[0], steps
+    ),
+)
+MAP_TABLE = _define(
+    "map_table",
+    "(Tensor ops, Tensor values, str steps, int[] widths, SymInt[] sizes, bool listed, "
+    "str backend) -> Tensor",
+    points.map_table,
+    lambda ops, values, steps, widths, *_: points.empty_table(ops, steps, widths),
+)
+FOLLOW_MAPS = _define(
+    "follow_maps",
+    "(Tensor table, Tensor? boxes, Tensor? box_rows, bool clips, float least_share, "
+    "Tensor? keypoints, Tensor? keypoint_rows, int[] order, str backend) -> Tensor[]",
+    points.follow_unchecked_maps,
+    lambda table, boxes, box_rows, clips, least_share, keypoints, *_: [
+        table.new_empty(each.shape, dtype=each.dtype)
+        for each in (boxes, keypoints)
+        if each is not None
+    ],
+)
+_define(
     "move_points",
     "(Tensor points, Tensor? rows, Tensor ops, Tensor values, str steps, int[] widths, "
     "SymInt[] sizes, int[] order, bool clips=True) -> Tensor",
     points.move_points,
-    lambda given, *_: points.empty_points(given),
+    lambda given, *_: given.new_empty((*given.shape[:2], 2 if given.shape[2] == 2 else 16)),
 )

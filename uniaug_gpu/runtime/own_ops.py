@@ -13,7 +13,7 @@ from uniaug_gpu.core.spaces import CustomOp
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import applying
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.program import Segment
 
 
@@ -49,7 +49,7 @@ def apply_with_own_ops(
                 f"the op {op.name!r} gets only the images, so the {batch.target_names()} cannot "
                 "follow what it moves. If it moves no pixel, give its CustomOp moves=False"
             )
-    one_slot = Segment(segment.steps, widths=(1,), mask_fill=segment.mask_fill)
+    one_slot = Segment(segment.steps, widths=(1,), mask_fill=segment.mask_fill, moves=segment.moves)
     names = tuple(extra_ops) if call.plan is None else call.plan.custom
     for ops, values in zip(all_ops.split(1, 1), all_values.split(1, 1), strict=True):
         is_own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(names))

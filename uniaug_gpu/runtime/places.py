@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.core.layout import read_steps
-from uniaug_gpu.core.steps import Join, LevelOps, Mix, Normalize, Step
+from uniaug_gpu.core.steps import Crop, Flip, Join, LevelOps, Mix, Normalize, Rescale, Step
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.samplers import MOST_GATES
 from uniaug_gpu.runtime import declarations as kinds
 from uniaug_gpu.runtime.declarations import Declaration, Outline
@@ -29,11 +30,13 @@ class Gate(NamedTuple):
     depth: int  # of the containers within that one
     low: float
     high: float
+    steps: int = 0  # as `samplers.Gate` has these two
+    step: int = 0
 
 
 @dataclass(eq=False)
 class Place:
-    """A built-in step, or with no `step` the user's code, which has no slots."""
+    """A built-in step, or with no `step` an edit or the user's code, which have no slots."""
 
     declared: Declaration
     module: int
@@ -70,6 +73,7 @@ class Group:
     module: int = 0
     training: bool = True
     sizes_may_differ: bool = False
+    keeps_first: bool = False  # in `.eval()`
 
 
 Part = Place | Group
@@ -99,12 +103,14 @@ def flatten(outline: Outline, image_class: ImageClass) -> tuple[list[Part], Imag
     parts: list[Part]
     if declared.kind == kinds.STEP:
         parts = [_step_place(declared, module, training, image_class)]
-    elif declared.kind in (kinds.CODE, kinds.PER_IMAGE):
+    elif declared.kind in (kinds.CODE, kinds.PER_IMAGE, kinds.EDIT):
         parts = [Place(declared, module, training, None, image_class)]
     elif declared.kind in (kinds.CHAIN, kinds.APPLY):
         parts, image_class = _chained(children, image_class)
         if declared.kind == kinds.APPLY and declared.weights[0]:
             parts = _chosen([[], parts], declared, training)
+    elif declared.kind == kinds.ORDER:
+        parts = _ordered(children, image_class, training)
     else:
         branches, classes = zip(*(flatten(child, image_class) for child in children), strict=True)
         parts, image_class = _branched(list(branches), declared, training), classes[0]
@@ -136,8 +142,35 @@ def _chained(
         for chain in views.branches if views else [parts]:
             more, class_after = flatten(child, image_class)
             chain += more
+            _fuse_scaled_crop(chain)
         image_class = class_after
     return parts, image_class
+
+
+def _fuse_scaled_crop(parts: list[Part]) -> None:
+    """A random resize, any flips and a random crop give the same pictures with the crop first. Then
+    one step does both, which computes only the pixels that are kept and has a fixed size."""
+    resize: Place | None = None
+    for part in parts:
+        if isinstance(part, Group):
+            resize = None
+        elif isinstance(part.step, Rescale) and not part.step.short_sides:
+            resize = part
+        elif resize and _is_plain_crop(part) and part.training == resize.training:
+            assert isinstance(resize.step, Rescale)
+            assert isinstance(part.step, Crop)
+            resize.step = replace(resize.step.cropped_to(part.step.size), fill=part.step.fill)
+            resize.declared = replace(part.declared, name=resize.declared.name)
+            resize, part.is_shut, part.is_optional = None, True, True
+        elif not isinstance(part.step, Flip):
+            resize = None
+
+
+def _is_plain_crop(place: Place) -> bool:
+    step = place.step
+    if type(step) is not Crop or place.is_shut:
+        return False
+    return not (step.centred or any(step.padding)) and step.mode == codes.CONSTANT
 
 
 def _branched(branches: list[list[Part]], declared: Declaration, training: bool) -> list[Part]:
@@ -162,14 +195,14 @@ def _chosen(branches: list[list[Part]], declared: Declaration, training: bool) -
 
     if _gates_will_do(branches):
         places = places_in(*branches)
-        depth = max([gate.depth + 1 for place in places for gate in place.gates], default=0)
+        depth = _free_depth(places)
         for branch, (low, high) in zip(branches, bounds, strict=True):
             for place in places_in(branch):
                 place.gates.append(Gate(places[0], depth, low, high))
                 place.is_shut |= not training
         return list(places)
 
-    joins = [Place(Declaration(kinds.STEP, "Join"), 0, True, Join()) for _ in branches[1:]]
+    joins = [_new_join() for _ in branches[1:]]
     for branch, join, (low, high) in zip(branches[1:], joins, bounds[1:], strict=True):
         join.gates.append(Gate(joins[0], 0, low, high))
         branch.append(join)
@@ -179,6 +212,46 @@ def _chosen(branches: list[list[Part]], declared: Declaration, training: bool) -
             place.is_optional = True
             place.is_shut |= not (training or runs_in_eval)
     return [Group(kinds.BLEND, branches, sizes_may_differ=declared.sizes_may_differ)]
+
+
+def _ordered(children: tuple[Outline, ...], image_class: ImageClass, training: bool) -> list[Part]:
+    """A choice among all the steps for each turn. Each step draws a number, and the rank of that is
+    its turn. In `.eval()` each turn has its own step, which is its choice's first branch."""
+    count = len(children)
+    turns = [
+        [flatten(children[(turn + later) % count], image_class)[0] for later in range(count)]
+        for turn in range(count)
+    ]
+    places = places_in(*itertools.chain(*turns))
+    if count < 2 or not places:
+        return list(itertools.chain(*turns[0])) if turns else []
+    are_gated = _gates_will_do(turns[0]) and not any(place.mixes for place in places)
+    depth, anchor, parts = _free_depth(places), places[0] if are_gated else None, list[Part]()
+    for turn, branches in enumerate(turns):
+        for later, branch in enumerate(branches):
+            if later and not are_gated:
+                branch.append(_new_join())
+            for place in places_in(branch if are_gated else branch[-1:] if later else []):
+                anchor = anchor or place
+                if training:
+                    rank = turn, turn + 1, count, (turn + later) % count
+                    place.gates.append(Gate(anchor, depth, *rank))
+            for place in places_in(branch):
+                place.is_optional = True
+                place.is_shut |= later > 0 and not training
+        if are_gated:
+            parts += places_in(*branches)
+        else:
+            parts.append(Group(kinds.BLEND, branches, sizes_may_differ=True, keeps_first=True))
+    return parts
+
+
+def _free_depth(places: list[Place]) -> int:
+    return max([gate.depth + 1 for place in places for gate in place.gates], default=0)
+
+
+def _new_join() -> Place:
+    return Place(Declaration(kinds.STEP, "Join"), 0, True, Join())
 
 
 def _gates_will_do(branches: list[list[Part]]) -> bool:
@@ -216,7 +289,7 @@ def check_order(parts: list[Part], normalised: bool = False, nested: bool = Fals
             results = [check_order(branch, normalised, nested=True) for branch in part.branches]
             normalised = any(results)
         elif part.step is None:
-            normalised = False
+            normalised &= part.declared.kind == kinds.EDIT
         elif normalised and isinstance(part.step, LevelOps):
             raise ValueError(
                 f"{part.declared.name} needs images in [0, 1], and would get normalised ones: "

@@ -1,147 +1,119 @@
-"""Takes boxes and keypoints through a segment, in torch on their own device, with no sync.
-
-A box travels as eight points. Four are its own corners, which no warp squares up, so that it does
-not swell. The others are those of its upright outline, which each frame clips. The box is where
-the two agree.
-"""
+"""What the operators do for boxes and keypoints: make a table of maps, and follow it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.host import maps
-from uniaug_gpu.backends.resident import resident
-from uniaug_gpu.core.forms import Form
-from uniaug_gpu.core.layout import Node, lay_out, stage_numbers, stage_sizes
-from uniaug_gpu.core.steps import LevelOps, Resample, Warp, Window
-from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.lists import uploaded
-
-HELD = 16  # numbers of a box on its way
-_UPRIGHT = 1e-3  # pixels by which the corners of an upright box may stray
-# (B, 3, 3) matrices, or the (B, 2) factors and offsets of a map that keeps the axes apart.
-Map = Tensor | tuple[Tensor, Tensor]
+from uniaug_gpu.backends import select
+from uniaug_gpu.core.draws import empty_plan
+from uniaug_gpu.core.layout import drawn_sizes, stage_sizes
+from uniaug_gpu.core.moves import moves_of
+from uniaug_gpu.inputs.batch import sent
+from uniaug_gpu.kernels.common.geometry import MAP_WIDTH, Objects
+from uniaug_gpu.runtime import checks
 
 
-def _constant(
-    name: object, numbers: object, like: Tensor, dtype: torch.dtype | None = None
+def empty_table(ops: Tensor, steps: str, widths: Sequence[int]) -> Tensor:
+    moves = moves_of(steps, tuple(widths), None)
+    return ops.new_empty((ops.shape[0], len(moves.numbers), MAP_WIDTH), dtype=torch.float64)
+
+
+def map_table(
+    ops: Tensor,
+    values: Tensor,
+    steps: str,
+    widths: Sequence[int],
+    sizes: list[int],
+    listed: bool,
+    backend: str,
 ) -> Tensor:
-    kind = str(dtype or like.dtype).removeprefix("torch.")
-    return resident((name, numbers, kind), like.device, lambda: np.array(numbers, kind))
+    """(B, moves, MAP_WIDTH) for a segment. `sizes` are as `Batch.sizes` has them."""
+    checks.check_plan_layout(ops, values, len(sizes) // 2 if listed else ops.shape[0], widths)
+    if ops.shape[0] == 0:
+        return empty_table(ops, steps, widths)
+    moves, staged = moves_of(steps, tuple(widths), None if listed else (sizes[0], sizes[1])), None
+    if listed:
+        drawn = drawn_sizes(moves.nodes, values)
+        staged = stage_sizes(moves.nodes, np.array(sizes).reshape(-1, 2), drawn)
+    maker = select.load(select.exact(backend, ops.device.type))
+    return maker.map_table(moves, ops.contiguous(), values.contiguous(), staged)
 
 
-def _inverted(entries: tuple[Tensor, ...], frame: Tensor) -> Tensor:
-    """From (a, ..., h) to the way forward, with a divisor of 1 at the image's centre."""
-    rows = torch.stack([*entries, torch.ones_like(entries[0])], -1).unflatten(-1, (3, 3))
-    forward = torch.linalg.cross(rows.roll(-1, -2), rows.roll(-2, -2)).mT
-    middle = (forward[..., 2, :2] * frame).sum(-1) / 2 + forward[..., 2, 2]
-    return forward / middle[..., None, None]
-
-
-def _policy(step: LevelOps, ops: Tensor, amounts: Tensor, frame: Tensor) -> Tensor:
-    """(B, slots, 3, 3), as `maps.affine` moves pixels."""
-    (wide, tall), zero = frame[:, None].unbind(-1), torch.zeros_like(amounts)
-    turn = torch.where(ops == codes.ROTATE, amounts, zero).deg2rad()
-    a = torch.where(ops == codes.HFLIP, -1, turn.cos())
-    e = torch.where(ops == codes.VFLIP, -1, turn.cos())
-    b, moves = -turn.sin(), []
-    for op, side in ((codes.TRANSLATE_X, wide), (codes.TRANSLATE_Y, tall)):
-        exact = torch.where(ops == op, amounts.clamp(-1, 1), zero) * side
-        moves.append((exact + 0.5).floor() if step.sampling == codes.NEAREST else exact)
-    c, f = (wide - a * wide - b * tall) / 2 + moves[0], (tall + b * wide - e * tall) / 2 + moves[1]
-    d, b = (
-        torch.where(ops == codes.SHEAR_Y, amounts, -b),
-        torch.where(ops == codes.SHEAR_X, amounts, b),
+def follow_maps(table: Tensor, objects: Objects, backend: str) -> list[Tensor]:
+    """Those of the boxes and the keypoints that are given, after all of a table's maps."""
+    device = table.device
+    boxes, box_rows, keypoints, keypoint_rows = (
+        None if data is None or data.numel() == 0 else sent(data, device).contiguous()
+        for data in (objects.boxes, objects.box_rows, objects.keypoints, objects.keypoint_rows)
     )
-    return _inverted((a, b, c, d, e, f, zero, zero), frame[:, None])
+    filled = [data for data in (boxes, keypoints) if data is not None]
+    has_gradients = any(data.requires_grad for data in filled)
+    mover = select.load("torch" if has_gradients else select.exact(backend, device.type))
+    clips, least_share, order = objects.clips, objects.least_share, objects.order
+    placed = Objects(boxes, box_rows, clips, least_share, keypoints, keypoint_rows, order)
+    moved = mover.move_points(table, placed) if filled else (None, None)
+    return [
+        table.new_empty(given.shape, dtype=given.dtype) if result is None else result
+        for given, result in zip((objects.boxes, objects.keypoints), moved, strict=True)
+        if given is not None
+    ]
 
 
-def _maps(node: Node, ops: Tensor, values: Tensor, frame: Tensor, result: Tensor) -> Iterator[Map]:
-    """From the node's source to its result, whose (width, height) are given."""
-    step, op, drawn = node.step, ops[:, :1], values[:, 0]
-    match step:
-        case Window() if step.rule is None:
-            flipped = op == _constant("flips", (codes.HFLIP, codes.VFLIP), ops)
-            yield 1 - 2 * flipped, flipped * frame
-        case Window():
-            yield torch.ones_like(drawn[:, :2]), -drawn[:, :2].trunc().flip(1)
-        case Resample() if step.op == codes.SCALED_CROP:
-            yield drawn[:, 2:].trunc().flip(1) / frame, -drawn[:, :2].trunc().flip(1)
-        case Resample():
-            corner = drawn[:, :2].trunc().flip(1).clamp(min=0).minimum(frame - 1)
-            scale = result / drawn[:, 2:].trunc().flip(1).clamp(min=1).minimum(frame - corner)
-            yield scale, -corner * scale
-        case Warp():
-            yield _inverted(maps.warp(torch, step, ops, values, frame[:, 1], frame[:, 0]), frame)
-        case LevelOps():
-            yield from _policy(step, ops, values[..., 0], frame).unbind(1)
-        case _:
-            raise NotImplementedError(f"points cannot follow {type(step).__name__} steps")
+def _rows_within(table: Tensor, points: Tensor | None, rows: Tensor | None) -> Tensor | None:
+    if points is not None and points.shape[0] != len(table if rows is None else rows):
+        raise ValueError(f"points of shape {tuple(points.shape)} do not fit their maps")
+    return None if rows is None else rows.long().clamp(0, max(len(table) - 1, 0))
 
 
-def _mapped(points: Tensor, forward: Map) -> tuple[Tensor, Tensor | None]:
-    """(B, N, K, 2) points, and which of them passed a perspective's horizon. Those end far away."""
-    if isinstance(forward, tuple):
-        return torch.addcmul(forward[1][:, None, None], points, forward[0][:, None, None]), None
-    x, y, one = forward[:, None, None].unbind(-1)
-    moved = torch.addcmul(torch.addcmul(one, x, points[..., :1]), y, points[..., 1:])
-    return moved[..., :2] / moved[..., 2:].clamp(min=1e-4), moved[..., 2:] < 1e-4
+def follow_unchecked_maps(
+    table: Tensor,
+    boxes: Tensor | None,
+    box_rows: Tensor | None,
+    clips: bool,
+    least_share: float,
+    keypoints: Tensor | None,
+    keypoint_rows: Tensor | None,
+    order: Sequence[int],
+    backend: str,
+) -> list[Tensor]:
+    """With the checks that an eager call has already made, and those that keep to the bounds."""
+    if boxes is not None:
+        check_boxes(boxes, box_rows)
+    fits_order = keypoints is None or keypoints.shape[1] % max(len(order), 1) == 0
+    if not fits_order or sorted(order) != list(range(len(order))):
+        raise ValueError(f"{list(order)} is no order of these keypoints")
+    box_rows = _rows_within(table, boxes, box_rows)
+    keypoint_rows = _rows_within(table, keypoints, keypoint_rows)
+    objects = Objects(boxes, box_rows, clips, least_share, keypoints, keypoint_rows, tuple(order))
+    return [moved.clone() for moved in follow_maps(table.contiguous(), objects, backend)]
 
 
-def _mirrors(forward: Map) -> Tensor:
-    if isinstance(forward, tuple):
-        return forward[0].prod(1) < 0
-    return (forward[:, 0] * torch.linalg.cross(forward[:, 1], forward[:, 2])).sum(1) < 0
-
-
-def _outline(low: Tensor, high: Tensor) -> Tensor:
-    far = _constant("corners", ((0, 0), (1, 0), (1, 1), (0, 1)), low, torch.bool)
-    return torch.where(far, high[:, :, None], low[:, :, None])
-
-
-def _clipped(corners: Tensor, frame: Tensor | None) -> Tensor:
-    return corners if frame is None else corners.clamp(min=0).minimum(frame[:, None])
-
-
-def _moved_boxes(boxes: Tensor, forward: Map, frame: Tensor | None) -> Tensor:
-    was_empty = (boxes[:, :, 4] == boxes[:, :, 6]).any(-1, keepdim=True)
-    boxes, beyond = _mapped(boxes, forward)
-    corners, outline = boxes.split(4, 2)
-    if beyond is not None:
-        corners = torch.where(beyond[:, :, :4].any(2, keepdim=True), outline, corners)
-    (least, most), (low, high) = corners.aminmax(dim=2, keepdim=True), outline.aminmax(dim=2)
-    upright = (corners - least).minimum(most - corners).amax((2, 3), keepdim=True) < _UPRIGHT
-    low = _clipped(low.maximum(least[:, :, 0]), frame)
-    high = _clipped(high.minimum(most[:, :, 0]), frame).maximum(low)
-    # What left the frame is a line along its edge, and no turn may give that an area again.
-    high = torch.where(was_empty & (high > low).all(-1, keepdim=True), low, high)
-    outline = _outline(low, high)
-    return torch.cat([torch.where(upright, outline, corners), outline], 2)
-
-
-def _as_eight_points(boxes: Tensor, rows: Tensor | None, frame: Tensor | None) -> Tensor:
-    if boxes.is_cpu:
-        sound = boxes.isfinite().all(-1) & (boxes[..., 2:] >= boxes[..., :2]).all(-1)
-        for row, number in (~sound).nonzero().tolist():
-            box = boxes[row, number].tolist()
-            if rows is not None:
-                row, number = int(rows[row]), int((rows[:row] == rows[row]).sum())
-            fault = "is reversed" if np.isfinite(box).all() else "holds NaN or an infinity"
-            raise ValueError(
-                f"box {number} of image {row} {fault}: {box}. "
-                "Boxes are x1, y1, x2, y2 in pixels, with x1 <= x2 and y1 <= y2"
-            )
-    low, high = (_clipped(corner, frame) for corner in boxes.split(2, -1))
-    return _outline(low, high).repeat(1, 1, 2, 1)
-
-
-def empty_points(points: Tensor) -> Tensor:
-    """An unwritten tensor of the form that `move_points` returns."""
-    return points.new_empty((*points.shape[:2], 2 if points.shape[2] == 2 else HELD))
+def check_boxes(boxes: Tensor, rows: Tensor | None) -> None:
+    """Only on a CPU, where nothing must be waited for."""
+    if not boxes.is_cpu:
+        return
+    numbers = boxes.numpy(force=True)
+    is_upright = numbers.shape[2] == 4
+    if np.isfinite(numbers).all() and not (
+        is_upright and (numbers[..., 2:] < numbers[..., :2]).any()
+    ):
+        return
+    is_wrong = ~np.isfinite(numbers).all(2)
+    if is_upright:
+        is_wrong |= (numbers[..., 2:] < numbers[..., :2]).any(2)
+    row, number = np.argwhere(is_wrong)[0]
+    box = numbers[row, number]
+    if rows is not None:
+        row, number = int(rows[row]), int((rows[:row] == rows[row]).sum())
+    fault = "is reversed" if np.isfinite(box).all() else "holds NaN or an infinity"
+    raise ValueError(
+        f"box {number} of image {row} {fault}: {box.tolist()}. "
+        "Boxes are x1, y1, x2, y2 in pixels, with x1 <= x2 and y1 <= y2"
+    )
 
 
 def move_points(
@@ -155,52 +127,16 @@ def move_points(
     order: Sequence[int],
     clips: bool = True,
 ) -> Tensor:
-    """Take (B, N, 2) keypoints, (B, N, 4) boxes or (B, N, HELD) boxes through a segment.
-
-    With `rows`, each of the B belongs to the image that it names. `sizes` are the images' flat
-    heights and widths, or one pair for all.
-    A mirror puts each object's keypoints into `order`. `clips` says whether boxes end at the frame.
-    """
-    if points.numel() == 0:
-        return empty_points(points)
-    device, given = points.device, points
-    points = points.to(torch.float32 if points.is_mps else torch.float64)
-    ops, values = (t.to(device, non_blocking=device.type == "cuda") for t in (ops, values))
-    values = values.detach().to(points.dtype).nan_to_num()
-    size = (sizes[0], sizes[1]) if len(sizes) == 2 else None
-    nodes, staged = lay_out(steps, widths, Form(1, size, torch.uint8, False)), None
-    if size is None:
-        each = stage_sizes(nodes, np.reshape(sizes, (-1, 2)))[..., ::-1]
-        staged = uploaded(each.astype(np.float32), device).to(points.dtype)
-
-    def frame(known: tuple[int, int] | None, stage: int) -> Tensor:
-        return _constant("frame", (known[::-1],), points) if known else staged[stage]  # type: ignore[index]
-
-    def picked(each_image: Tensor) -> Tensor:
-        return each_image if rows is None or len(each_image) == 1 else each_image[rows]
-
-    are_boxes, mirrored = points.shape[2] != 2, None
-    if points.shape[2] == 4:
-        points = _as_eight_points(points, rows, picked(frame(size, 0)) if clips else None)
-    points = points.reshape(*points.shape[:2], -1, 2)
-    for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
-        if not (node.step.moves and node.slots):
-            continue
-        result = frame(node.result.size, stage + (node.step.rule is not None))
-        plan = (part[:, node.slots.start : node.slots.stop] for part in (ops, values))
-        for forward in _maps(node, *plan, frame(node.source.size, stage), result):  # type: ignore[call-arg]
-            if isinstance(forward, tuple):
-                forward = picked(forward[0]), picked(forward[1])
-            else:
-                forward = picked(forward)
-            if are_boxes and (node.step.rule or not isinstance(node.step, Window)):
-                points = _moved_boxes(points, forward, picked(result) if clips else None)
-            else:
-                points = _mapped(points, forward)[0]
-            if order:
-                mirrored = _mirrors(forward) if mirrored is None else mirrored ^ _mirrors(forward)
-    if mirrored is not None:
-        points = points.view(len(points), -1, len(order), 2)
-        swapped = points[:, :, _constant("order", tuple(order), ops, torch.int64)]
-        points = torch.where(mirrored[:, None, None, None], swapped, points)
-    return points.reshape(*given.shape[:2], -1).to(given.dtype, copy=True).contiguous()
+    """Both in one, as exported programs of version 1 call it. It gives a box as 16 numbers: the
+    corners of its outline, twice."""
+    if points.shape[2] == 16:
+        points = points[..., [8, 9, 12, 13]]
+    if not widths:  # the plan is then empty
+        count = len(points) if rows is None else len(sizes) // 2  # all rows of a batch are alike
+        ops, values = empty_plan(count, 0, points.device)
+    ops, values = sent(ops, points.device), sent(values, points.device)
+    table = map_table(ops, values, steps, widths, sizes, len(sizes) > 2, "auto")
+    if points.shape[2] == 2:
+        return follow_unchecked_maps(table, None, None, clips, 0, points, rows, order, "auto")[0]
+    (boxes,) = follow_unchecked_maps(table, points, rows, clips, 0, None, None, (), "auto")
+    return boxes[..., [0, 1, 2, 1, 2, 3, 0, 3] * 2].contiguous()

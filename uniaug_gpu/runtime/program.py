@@ -29,6 +29,23 @@ class Segment(NamedTuple):
     mixes: bool = False
     needs_labels: bool = False
     mask_fill: float | None = None  # for a positional `Mask`
+    moves: bool = False
+    draws_sizes: bool = False  # then it is one `Sized` step
+
+
+class Tiling(NamedTuple):
+    draws: Segment  # its `Tiles` step
+    crop: Segment  # that puts one image on the canvas
+    size: tuple[int, int]
+
+
+class Edit(NamedTuple):
+    action: str  # one of those in `declarations`
+    kind: str  # of the targets that it changes
+    setting: str | None = None  # a format, or a clamping mode
+    min_size: float = 0.0
+    min_area: float = 0.0
+    min_visibility: float = 0.0
 
 
 class ImageClass(NamedTuple):
@@ -72,7 +89,7 @@ class Views(NamedTuple):
     branches: tuple[tuple[Node, ...], ...]
 
 
-Node = Segment | UserCode | Hooked | Fork | Views
+Node = Segment | Tiling | Edit | UserCode | Hooked | Fork | Views
 
 
 class Program(NamedTuple):
@@ -83,10 +100,16 @@ class Program(NamedTuple):
     special_ops: tuple[int, ...]  # that its plans may hold
     nodes_needing_pixels: int  # to draw a plan: up to the last user's code before a draw
     stacks: bool  # it mixes, so it takes a list of one size as a batch
-    blends: bool  # images, so that targets cannot follow
+    blends: bool  # an image with changed copies of itself, so that no target can follow
+    mixes_up: bool
+    cuts: bool
+    mirroring_step: str  # the name of one whose border reflects the image
+    rearranges: bool  # it joins or drops objects
+    reads_boxes: bool  # to draw
+    on_host: bool  # a shape depends on a draw, so the plan stays on the CPU
     keeps_indices: bool  # of a palette, since no step needs colours
     mask_fills: tuple[float, ...]  # those that its steps' dicts name
     returns: Returns
 
 
-NO_STEPS = Segment(segment_text([]))  # it only gathers rows, or clips boxes
+NO_STEPS = Segment(segment_text([]))  # it only gathers rows, or gives the sizes

@@ -15,12 +15,24 @@ from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.forms import check_colour
 from uniaug_gpu.core.sizes import EXACT
 from uniaug_gpu.images.converting import decided
-from uniaug_gpu.inputs.batch import Batch, Masks, Target
+from uniaug_gpu.inputs.batch import BOXES, Batch, Masks, Target
 from uniaug_gpu.inputs.images import stacked_if_alike, unsupported_dtype
-from uniaug_gpu.runtime import applying, joining, user_code
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.inputs.objects import goes_with
+from uniaug_gpu.runtime import applying, edits, joining, mixing, mosaic, points, user_code
+from uniaug_gpu.runtime.call import Call, is_direct
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
-from uniaug_gpu.runtime.program import NO_STEPS, Fork, Hooked, Node, Program, Segment, UserCode
+from uniaug_gpu.runtime.program import (
+    NO_STEPS,
+    Edit,
+    Fork,
+    Hooked,
+    Node,
+    Program,
+    Segment,
+    Tiling,
+    UserCode,
+)
+from uniaug_gpu.runtime.settling import settled
 
 _SMALL = 3 * 256 * 256  # values. Data sets of such images have one size, as a rule
 
@@ -37,14 +49,12 @@ def prepared(batch: Batch, program: Program, backend: str) -> Batch:
         batch = replace(batch, images=images[0][None] if batch.is_single else images)
         batch = replace(batch, palettes=palettes)
     if batch.is_single and first.numel() > _SMALL and _takes_any_size(batch, program):
-        batch = replace(batch, images=[batch.images[0]])
+        batch = batch.as_list()
     if program.stacks:
         batch = replace(batch, images=stacked_if_alike(batch.images))
-    if batch.targets and program.blends:
-        names = batch.target_names()
-        raise ValueError(f"MixUp, CutMix and AugMix blend images, so {names} cannot follow them")
     if batch.targets:
         batch = replace(batch, targets=tuple([_ready(t, batch, program) for t in batch.targets]))
+        mixing.check_targets(batch, program)
     return batch
 
 
@@ -53,13 +63,19 @@ def _takes_any_size(batch: Batch, program: Program) -> bool:
     all sizes, where a batch's would be made anew."""
     node = program.nodes[0] if program.nodes else None
     fixes_size = isinstance(node, Segment) and any(rule[0] == EXACT for rule in node.rules)
-    return fixes_size and batch.image_class == PILLOW and not batch.targets
+    return batch.first.ndim == 4 and (
+        program.on_host or (fixes_size and batch.image_class == PILLOW)
+    )
 
 
 def _ready(target: Target, batch: Batch, program: Program) -> Target:
-    """Points on the images' device, and masks with the fill that the steps name."""
+    """Boxes are checked, and masks get the fill that the steps name."""
     if not isinstance(target, Masks):
-        return applying.checked_on_device(target, batch)
+        if target.kind == BOXES and is_direct(target.data):  # otherwise their operator does it
+            points.check_boxes(target.data, target.rows)
+        return target
+    if program.rearranges and goes_with(target, batch.objects, batch):
+        target = replace(target, are_objects=True)
     if target.is_positional or target.ignore_index is not None or not program.mask_fills:
         return target
     if len(program.mask_fills) > 1:
@@ -77,15 +93,27 @@ def run_nodes(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch | list
         elif isinstance(node, Fork):
             result = _run_fork(node, batch, call)
         elif isinstance(node, UserCode):
-            result = user_code.run(node, _gathered(batch, call), call)
+            result = user_code.run(node, _gathered(batch, call).stacked_if_single(), call)
+        elif isinstance(node, Edit):
+            result = edits.run(node, _gathered(batch, call), call)
+        elif isinstance(node, Tiling):
+            result = mosaic.run(node, _gathered(batch, call), call)
         elif isinstance(node, Hooked):
-            result = _run_hooked(node, _gathered(batch, call), call)
+            result = _run_hooked(node, _gathered(batch, call).stacked_if_single(), call)
         else:
             result = [run_branch(branch, batch, call) for branch in node.branches]
         if isinstance(result, list):
             return [run_branch(nodes[number + 1 :], view, call) for view in result]
         batch = result
     return batch if batch.index is None else _gathered(batch, call)
+
+
+def run_whole(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch | list[Batch]:
+    """With the points settled."""
+    result = run_nodes(nodes, batch, call)
+    if isinstance(result, list):
+        return [settled(view, call) for view in result]
+    return settled(result, call) if result.targets else result
 
 
 def run_branch(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch:
@@ -104,13 +132,21 @@ def _gathered(batch: Batch, call: Call) -> Batch:
 
 
 def _run_segment(segment: Segment, batch: Batch, call: Call) -> Batch:
+    if segment.draws_sizes or (segment.mixes and batch.targets):
+        batch = _gathered(batch, call)
+    if segment.draws_sizes and batch.first.ndim == 5:
+        raise ValueError("a step draws a size for each image, and clips must keep one size")
     ops, values = applying.slots(segment, batch, call)
+    if segment.draws_sizes and batch.count == 0:
+        return batch
+    if segment.draws_sizes and not isinstance(batch.images, list):
+        batch = batch.as_list()
     if segment.mixes:
         if batch.is_single:
             raise ValueError("MixUp and CutMix need a batch, and got one (C, H, W) image")
-        if batch.labels is not None:
+        if batch.labels is not None and not mixing.has_labels_of_objects(batch, segment):
             batch = replace(batch, labels=applying.mix_labels(segment, batch, ops, values, call))
-        elif segment.needs_labels and call.drawn is None:
+        elif segment.needs_labels and batch.labels is None and call.drawn is None:
             raise ValueError(
                 "MixUp or CutMix has num_classes, and the call has no labels: pass labels=. "
                 "To mix images alone, leave num_classes out"
@@ -121,6 +157,10 @@ def _run_segment(segment: Segment, batch: Batch, call: Call) -> Batch:
         check_colour(segment.colour_step, first.shape[-3], dtype)
     if segment.own_ops is not None and batch.has_pixels:
         return apply_with_own_ops(segment, batch, ops, values, call)
+    if segment.mixes and batch.targets:
+        images = applying.apply_to_images(segment, batch, ops, values, call)
+        batch = batch.followed_by(images, batch.targets, batch.labels)
+        return mixing.with_mixed_targets(batch, ops, values, call)
     return applying.apply(segment, batch, ops, values, call)
 
 

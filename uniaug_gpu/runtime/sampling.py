@@ -8,7 +8,7 @@ from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.plan import Plan
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.runtime.call import HOST, Call
 from uniaug_gpu.runtime.program import Program
 from uniaug_gpu.runtime.run import run_nodes
 
@@ -16,7 +16,7 @@ from uniaug_gpu.runtime.run import run_nodes
 def draw_plan(program: Program, batch: Batch, call: Call) -> Plan:
     """Run a program for its draws. Pixels are needed only to learn what the user's code returns."""
     assert call.drawn is not None
-    count, device = batch.count, batch.device
+    count, device = batch.count, HOST if call.on_host else batch.device
     first = program.nodes[: program.nodes_needing_pixels]
     rest = program.nodes[len(first) :]
     if first:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,10 +14,12 @@ from torch import Tensor
 
 from uniaug_gpu.backends import select
 from uniaug_gpu.backends.protocol import Images, Pass, Work
+from uniaug_gpu.backends.resident import resident
 from uniaug_gpu.core.draws import Stream, draw_table, empty_plan
 from uniaug_gpu.core.forms import Form, sizes_of
-from uniaug_gpu.core.layout import check_sizes, lay_out, stage_sizes
+from uniaug_gpu.core.layout import check_sizes, drawn_sizes, lay_out, read_steps, stage_sizes
 from uniaug_gpu.core.sizes import all_resized, stages
+from uniaug_gpu.core.steps import Tiles
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import checks, lowering
 from uniaug_gpu.runtime.seeds import worker_and_rank
@@ -68,15 +71,10 @@ def _checked(
 ) -> Images:
     """The batch or the list, after the checks that keep kernels in bounds. They are made here so
     that they hold for direct calls of an operator."""
-    first, (rows, slots) = tensors[0], ops.shape
+    first = tensors[0]
     is_list = first.ndim == 3
     batch = len(tensors) if is_list else (first if index is None else index).shape[0]
-    if ops.dtype != torch.int32 or values.dtype != torch.float32:
-        raise TypeError(f"a plan is int32 and float32, got {ops.dtype} and {values.dtype}")
-    if rows != batch or values.shape != (rows, slots, codes.VALUES):
-        raise ValueError(f"the plan is for {rows} images, and the batch has {batch}")
-    if slots != sum(widths):
-        raise ValueError(f"the plan has {slots} slots, and the steps take {sum(widths)}")
+    checks.check_plan_layout(ops, values, batch, widths)
     if index is not None:
         checks.check_index(index, first.shape[0])
     return tensors if is_list else first
@@ -84,7 +82,7 @@ def _checked(
 
 def _for_each_frame(work: Work) -> Work:
     """Clips as a batch of frames, which share their clip's row of the plan but not its noise."""
-    clips, rows, ops, values, replayed, _, partners = work
+    clips, rows, ops, values, replayed, _, partners, _ = work
     assert isinstance(clips, Tensor)
     frames = clips.shape[1]
     ops, values = (t.unsqueeze(1).expand(-1, frames, *t.shape[1:]) for t in (ops, values))
@@ -99,12 +97,12 @@ def _for_each_frame(work: Work) -> Work:
 
 
 def _run_passes(passes: Sequence[Pass], backend: str, work: Work) -> Images:
-    images, rows, ops, values, replayed, _, partners = work
+    images, rows, ops, values, replayed, _, partners, sizes = work
     first = images[0] if isinstance(images, list) else images
     ops, values = select.load(backend).place(ops, values, first.device)
     if rows is not None:
         rows = rows.to(first.device, non_blocking=first.is_cuda).contiguous()
-    work = Work(images, rows, ops, values, replayed, 1, partners)
+    work = Work(images, rows, ops, values, replayed, 1, partners, sizes)
     if first.ndim == 5:
         work = _for_each_frame(work)
     images = passes[0](work)
@@ -141,8 +139,11 @@ def apply(
         partners = others if isinstance(data, list) else others[0]
     lowered = lowering.lowered(backend, steps, tuple(widths), Form.of(data))
     checks_plan = replayed and ops.is_cpu
+    drawn = drawn_sizes(lowered.nodes, values) if isinstance(data, list) else None
     if lowered.limits_list or checks_plan:
-        staged = stage_sizes(lowered.nodes, sizes_of(images)) if isinstance(data, list) else None
+        staged = None
+        if isinstance(data, list):
+            staged = stage_sizes(lowered.nodes, sizes_of(images), drawn)
         if lowered.limits_list:
             check_sizes(lowered.nodes, staged)
         if checks_plan:
@@ -153,7 +154,7 @@ def apply(
     if lowered.value_checks:
         checks.check_values(lowered.value_checks, images, index, module)
     return _run_passes(
-        lowered.passes, backend, Work(data, index, ops, values, replayed, 1, partners)
+        lowered.passes, backend, Work(data, index, ops, values, replayed, 1, partners, drawn)
     )
 
 
@@ -191,5 +192,46 @@ def move_masks(
     if ignore is None:
         sizes = sizes_of(masks) if isinstance(data, list) else None
         checks.check_needs_no_padding(lowered.nodes, ops, sizes)
-    moved = _run_passes(lowered.passes, backend, Work(data, index, ops, values))
+    drawn = drawn_sizes(lowered.nodes, values) if isinstance(data, list) else None
+    moved = _run_passes(lowered.passes, backend, Work(data, index, ops, values, sizes=drawn))
     return moved.view(dtype) if isinstance(moved, Tensor) else [mask.view(dtype) for mask in moved]
+
+
+def empty_canvas(images: list[Tensor], batch: int, steps: str) -> Tensor:
+    (step,) = read_steps(steps)
+    return images[0].new_empty((batch, images[0].shape[-3], *cast(Tiles, step).size))
+
+
+def paste(
+    images: list[Tensor],
+    corners: Tensor,
+    spread: int,
+    steps: str,
+    backend: str,
+    label: float | None,
+) -> Tensor:
+    """A mosaic, as `Backend.paste` describes it. With a `label`, the images are masks."""
+    first, dtype, batch = (
+        images[0],
+        images[0].dtype,
+        len(images if images[0].ndim == 3 else images[0]),
+    )
+    if (corners.dtype, corners.shape) != (torch.int32, (batch, 4, 2)):
+        raise ValueError(f"{batch} images need ({batch}, 4, 2) int32 corners, got {corners.shape}")
+    out, form = empty_canvas(images, batch, steps), Form.of(images if first.ndim == 3 else first)
+    if out.numel() == 0:
+        return out
+    (node,) = lay_out(steps, None, form)
+    colour = form.stored(cast(Tiles, node.step).fill) if label is None else (label,) * form.channels
+    if backend == select.DIFFERENTIABLE and label is None:
+        paster, fill, pieces, canvas = "torch", first.new_tensor(colour), images, out
+    else:  # values are only copied, so their type is idle
+        paster, as_bits = select.exact(backend, first.device.type), _INTEGERS[dtype.itemsize]
+        bits = torch.tensor(
+            [_bits_of(value, dtype) for value in colour], dtype=as_bits, device="cpu"
+        )
+        fill = resident((colour, dtype), first.device, bits.numpy).to(first.device)
+        pieces, canvas = [image.detach().view(as_bits) for image in images], out.view(as_bits)
+    source = pieces if first.ndim == 3 else pieces[0]
+    select.load(paster).paste(source, corners, spread % batch, fill[: form.channels], canvas)
+    return out

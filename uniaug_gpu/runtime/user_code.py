@@ -9,14 +9,19 @@ from torch import Tensor
 
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.inputs.images import check_images
-from uniaug_gpu.runtime.applying import Call
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.program import UserCode
 
 
 def run(node: UserCode, batch: Batch, call: Call) -> Batch | list[Batch]:
     step = call.modules[node.module]
+    if call.only_maps and type(step) is not torch.nn.Identity:
+        check_declared(
+            step, step.moves if node.is_per_image else getattr(step, "_moves", None), batch
+        )
+        return batch
     if node.is_per_image:
-        return step._run_on_each(batch, node, call.wanted)
+        return step._run_on_each(batch, node, call)
     if type(step) is not torch.nn.Identity:
         check_declared(step, getattr(step, "_moves", None), batch)
     if not batch.has_pixels:

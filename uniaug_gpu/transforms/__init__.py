@@ -4,8 +4,19 @@ Names and arguments are torchvision's where it has them. Each also takes `seed` 
 use on its own.
 """
 
-from uniaug_gpu.transforms.colour import ColorJitter, PCALighting
-from uniaug_gpu.transforms.containers import Compose, MultiView, RandomApply, RandomChoice
+from uniaug_gpu.transforms.colour import (
+    ColorJitter,
+    PCALighting,
+    RandomChannelPermutation,
+    RandomPhotometricDistort,
+)
+from uniaug_gpu.transforms.containers import (
+    Compose,
+    MultiView,
+    RandomApply,
+    RandomChoice,
+    RandomOrder,
+)
 from uniaug_gpu.transforms.conversions import (
     AutoAugmentPolicy,
     ConvertImageDtype,
@@ -28,6 +39,7 @@ from uniaug_gpu.transforms.geometry import (
     RandomVerticalFlip,
     Resize,
 )
+from uniaug_gpu.transforms.layouts import FiveCrop, Letterbox, Mosaic, TenCrop
 from uniaug_gpu.transforms.mixing import AugMix, CutMix, MixUp
 from uniaug_gpu.transforms.output import Cutout, Normalize, RandomErasing
 from uniaug_gpu.transforms.own_code import Lambda, PerImage
@@ -48,7 +60,23 @@ from uniaug_gpu.transforms.single_ops import (
     RandomPosterize,
     RandomSolarize,
 )
+from uniaug_gpu.transforms.sizes import (
+    RandomIoUCrop,
+    RandomResize,
+    RandomShortestSize,
+    RandomZoomOut,
+    ScaleJitter,
+)
 from uniaug_gpu.transforms.sub_policies import SubPolicies
+from uniaug_gpu.transforms.targets import (
+    ClampBoundingBoxes,
+    ClampKeyPoints,
+    ConvertBoundingBoxFormat,
+    SanitizeBoundingBoxes,
+    SanitizeKeyPoints,
+    SetClampingMode,
+)
+from uniaug_gpu.transforms.tensor_ops import RGB, LinearTransformation, UniformTemporalSubsample
 from uniaug_gpu.transforms.warps import (
     RandomAffine,
     RandomPerspective,
@@ -57,22 +85,30 @@ from uniaug_gpu.transforms.warps import (
 )
 
 __all__ = [
+    "RGB",
     "AugMix",
     "AutoAugment",
     "AutoAugmentPolicy",
     "CenterCrop",
+    "ClampBoundingBoxes",
+    "ClampKeyPoints",
     "ColorJitter",
     "Compose",
+    "ConvertBoundingBoxFormat",
     "ConvertImageDtype",
     "CutMix",
     "Cutout",
+    "FiveCrop",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
     "Identity",
     "InterpolationMode",
     "Lambda",
+    "Letterbox",
+    "LinearTransformation",
     "MixUp",
+    "Mosaic",
     "MultiView",
     "Normalize",
     "PCALighting",
@@ -84,6 +120,7 @@ __all__ = [
     "RandomAffine",
     "RandomApply",
     "RandomAutocontrast",
+    "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
     "RandomEqualize",
@@ -91,16 +128,27 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
+    "RandomOrder",
     "RandomPerspective",
+    "RandomPhotometricDistort",
     "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotate90",
     "RandomRotation",
     "RandomScaledCrop",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "SanitizeKeyPoints",
+    "ScaleJitter",
+    "SetClampingMode",
     "SubPolicies",
+    "TenCrop",
     "ToDtype",
     "ToImage",
     "ToPureTensor",
@@ -108,4 +156,5 @@ __all__ = [
     "TrivialAugment",
     "TrivialAugmentWide",
     "UniformAugment",
+    "UniformTemporalSubsample",
 ]

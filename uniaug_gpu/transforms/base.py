@@ -1,8 +1,8 @@
-"""The base of the transforms that are one built-in step."""
+"""The base of the transforms that are one built-in step, or a few."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -75,3 +75,15 @@ class Transform(Augmentation):
         )
         super().__init__(declared, shown, seed, backend)
         self._step, self._extra_ops = step, dict(extra or {})
+
+
+class Recipe(Augmentation):
+    """A few steps that the user sees as one."""
+
+    _kind = declarations.CHAIN
+
+    def __init__(
+        self, steps: Sequence[Augmentation], shown: dict[str, Any], seed: int | None, backend: str
+    ) -> None:
+        super().__init__(Declaration(self._kind), shown, seed, backend)
+        self._hidden_steps = tuple(steps)

@@ -13,8 +13,10 @@ from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.codes import FLOAT32_MAX
 from uniaug_gpu.kernels.common.samplers import Choice
-from uniaug_gpu.transforms.base import Transform
+from uniaug_gpu.transforms.base import Recipe, Transform
+from uniaug_gpu.transforms.containers import RandomApply
 
+_JITTER_OPS = codes.BRIGHTNESS, codes.CONTRAST, codes.COLOR, codes.HUE
 # The principal components of ImageNet's colours, from Facebook's ResNet training code.
 _EIGENVALUES = (0.2175, 0.0188, 0.0045)
 _EIGENVECTORS = ((-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836, -0.6948, 0.4203))
@@ -54,13 +56,54 @@ class ColorJitter(Transform):
             "hue": hue,
         }
         shown = {name: _jitter_range(name, value) for name, value in given.items()}
-        ops = zip(
-            (codes.BRIGHTNESS, codes.CONTRAST, codes.COLOR, codes.HUE), shown.values(), strict=True
-        )
+        ops = zip(_JITTER_OPS, shown.values(), strict=True)
         choices = [Choice(op, 1.0, *ends) for op, ends in ops if ends]
         orders = tuple(itertools.permutations(choices))
         step = steps.LevelOps(orders, len(choices))
         super().__init__(step, shown, seed, backend)
+
+
+class RandomChannelPermutation(Transform):
+    """Puts each image's channels into a uniform order."""
+
+    def __init__(self, *, seed: int | None = None, backend: str = "auto") -> None:
+        super().__init__(steps.Permute(), {}, seed, backend)
+
+
+class _RandomPhotometricDistort(Transform):
+    """Its 8-bit ops. An error that names it drops the underscore."""
+
+
+class RandomPhotometricDistort(Recipe):
+    """SSD's colour changes. Each of the four, and a `RandomChannelPermutation`, applies with
+    probability `p`. Contrast comes before or after saturation and hue."""
+
+    def __init__(
+        self,
+        brightness: Sequence[float] = (0.875, 1.125),
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: Sequence[float] = (-0.05, 0.05),
+        p: float = 0.5,
+        *,
+        seed: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        p = arguments.number("p", p, 0, 1)
+        factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        ranges = {
+            name: arguments.interval(name, ends, 0, FLOAT32_MAX) for name, ends in factors.items()
+        }
+        ranges["hue"] = arguments.interval("hue", hue, -0.5, 0.5)
+        first, moved, *colours = (
+            Choice(op, p, *ends) for op, ends in zip(_JITTER_OPS, ranges.values(), strict=True)
+        )
+        orders = steps.LevelOps(((first, moved, *colours), (first, *colours, moved)), len(ranges))
+        parts = [
+            _RandomPhotometricDistort(orders, {}, None, "auto"),
+            RandomApply([RandomChannelPermutation()], p),
+        ]
+        super().__init__(parts, {**ranges, "p": p}, seed, backend)
 
 
 class PCALighting(Transform):

@@ -14,6 +14,7 @@ from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.module import Augmentation
 
 Steps = Iterable[Callable[..., Any]]
+_MOST_ORDERED = 8  # a plan has a place for each of them in each turn
 
 
 def _as_module(step: Any, place: object) -> nn.Module:
@@ -126,6 +127,21 @@ class RandomChoice(_Container):
         declared = Declaration(declarations.CHOICE, weights=weights)
         shown = {"p": [weight / sum(weights) for weight in weights]}
         super().__init__(transforms, declared, shown, seed, backend)
+
+
+class RandomOrder(_Container):
+    """Each image goes through all of `transforms`, of which there are up to 8, in its own order.
+
+    `.eval()` keeps the listed order.
+    """
+
+    def __init__(
+        self, transforms: Steps, *, seed: int | None = None, backend: str = "auto"
+    ) -> None:
+        count = len(_at_least_one(transforms))
+        if count > _MOST_ORDERED:
+            raise ValueError(f"RandomOrder takes up to {_MOST_ORDERED} steps, got {count}")
+        super().__init__(transforms, Declaration(declarations.ORDER), {}, seed, backend)
 
 
 class MultiView(_Container):

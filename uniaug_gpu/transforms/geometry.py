@@ -24,7 +24,8 @@ def _sides(padding: Any, least: int) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
-def _outside(fill: Fill, padding_mode: str) -> dict[str, Any]:
+def border_fields(fill: Fill, padding_mode: str) -> dict[str, Any]:
+    """The fields of a step that may read outside the image."""
     mode = _PADDING_MODES.index(arguments.one_of("padding_mode", padding_mode, _PADDING_MODES))
     return {"mode": mode, "fill": arguments.per_channel("fill", fill)}
 
@@ -62,7 +63,7 @@ class RandomCrop(Transform):
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
-        size, outside = arguments.size("size", size), _outside(fill, padding_mode)
+        size, outside = arguments.size("size", size), border_fields(fill, padding_mode)
         step = steps.Crop(size, _sides(padding, 0), bool(pad_if_needed), **outside)
         shown: dict[str, Any] = {"size": size, "padding": padding, "pad_if_needed": pad_if_needed}
         shown |= {"fill": fill, "padding_mode": padding_mode}
@@ -81,7 +82,7 @@ class Pad(Transform):
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
-        step = steps.Pad(_sides(padding, -MAX_SIDE), **_outside(fill, padding_mode))
+        step = steps.Pad(_sides(padding, -MAX_SIDE), **border_fields(fill, padding_mode))
         shown = {"padding": padding, "fill": fill, "padding_mode": padding_mode}
         super().__init__(step, shown, seed, backend)
 
@@ -107,7 +108,7 @@ def filter_fields(sampling: str, antialias: bool = True) -> dict[str, Any]:
     }
 
 
-def _antialias(interpolation: Any, antialias: bool | None) -> dict[str, bool]:
+def antialias_option(interpolation: Any, antialias: bool | None) -> dict[str, bool]:
     """The argument, where it changes anything."""
     return {} if antialias or arguments.is_nearest_exact(interpolation) else {"antialias": False}
 
@@ -145,7 +146,7 @@ class Resize(Transform):
                 f"max_size={max_size} needs a size that is one smaller side, got {size}"
             )
         sampling = arguments.interpolation(interpolation)
-        plain = _antialias(interpolation, antialias)
+        plain = antialias_option(interpolation, antialias)
         step = steps.Resize(
             sides if how == EXACT else (sides[0], limit),
             how=how,
@@ -174,7 +175,7 @@ class RandomResizedCrop(Transform):
         backend: str = "auto",
     ) -> None:
         sampling = arguments.interpolation(interpolation, "random")
-        plain = _antialias(interpolation, antialias)
+        plain = antialias_option(interpolation, antialias)
         step = steps.Resample(
             arguments.size("size", size),
             arguments.interval("scale", scale, 0, 1e6),

@@ -45,6 +45,7 @@ class MixUp(_Mixing):
     """Blends each image with the previous one, by its own share from Beta(alpha, alpha).
 
     Labels come back as (B, num_classes) shares. `num_classes` is needed for class numbers.
+    Boxes, keypoints, instance masks and their labels become those of both images.
     Shuffle a batch in which neighbours are repeats of one image, or all of one class.
     """
 
@@ -55,6 +56,7 @@ class CutMix(_Mixing):
     """Pastes into each image a box of the previous one, with an area from Beta(alpha, alpha).
 
     The box is cut off at the borders, and the labels follow the share of pixels really taken.
+    Masks get the same box of the partner's.
     """
 
     _kind = codes.CUTMIX

@@ -18,6 +18,7 @@ from uniaug_gpu.images.tv_classes import TARGETS, plain
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.inputs.images import check_images, stacked_if_alike
 from uniaug_gpu.runtime import declarations, user_code
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.declarations import Declaration
 from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.runtime.program import UserCode
@@ -133,12 +134,11 @@ class PerImage(Augmentation):
             return torch.stack([self._as_tensor(on_frame(frame)) for frame in image])
         return on_frame(image)
 
-    def _run_on_each(
-        self, batch: Batch, node: UserCode, wanted: list[bool] | None
-    ) -> Batch | list[Batch]:
+    def _run_on_each(self, batch: Batch, node: UserCode, call: Call) -> Batch | list[Batch]:
         user_code.check_declared(self, self.moves, batch)  # type: ignore[arg-type]
         if not batch.has_pixels or not batch.count:
             return batch
+        wanted = call.wanted
         rows = [row for row in range(batch.count) if row == 0 or wanted is None or wanted[row]]
         results = {row: self._call(batch, row, node) for row in rows}
         if len(rows) < batch.count and not self._keep_their_form(results, batch):

@@ -1,4 +1,4 @@
-"""Rotations, affine maps and perspectives. None applies in `.eval()`."""
+"""Rotations, affine maps and perspectives. None that draws applies in `.eval()`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from uniaug_gpu.core.arguments import Fill
 from uniaug_gpu.core.ops import is_number
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.transforms.base import Transform
+from uniaug_gpu.transforms.geometry import border_fields
 
 Angles = float | Sequence[float]
 _SAMPLING = {"nearest": codes.NEAREST, "bilinear": codes.LINEAR, "bicubic": codes.CUBIC}
@@ -35,6 +36,7 @@ class _Warping(Transform):
         kind: type,
         own: tuple[Any, ...],
         shown: dict[str, Any],
+        padding_mode: str,
         seed: int | None,
         backend: str,
     ) -> None:
@@ -43,16 +45,19 @@ class _Warping(Transform):
         step = kind(
             *own,
             sampling=_SAMPLING[shown["interpolation"]],
-            fill=arguments.per_channel("fill", shown["fill"]),
+            **border_fields(shown["fill"], padding_mode),
             centre=None if centre is None else _pair("center", centre, -65536, 65536),
         )
+        if step.mode != codes.CONSTANT:  # a run folder holds a digest of how its pipeline prints
+            shown["padding_mode"] = padding_mode
         super().__init__(step, shown, seed, backend)
 
 
 class RandomRotation(_Warping):
     """Turns each image anticlockwise by a uniform angle, about its centre or the (x, y) `center`.
 
-    `degrees` is (low, high), or one number for both directions.
+    `degrees` is (low, high), or one number for both directions. With `expand`, each image grows to
+    keep its corners, so the result is a list. `padding_mode` is as for `Pad`.
     """
 
     def __init__(
@@ -63,17 +68,16 @@ class RandomRotation(_Warping):
         center: Sequence[float] | None = None,
         fill: Fill = 0,
         *,
+        padding_mode: str = "constant",
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
-        if expand:
-            raise ValueError(
-                "expand=True is not supported, since no size may depend on a draw. "
-                "To keep the corners, put a Pad before the rotation"
-            )
         degrees = _angles("degrees", degrees)
         shown = {"degrees": degrees, "interpolation": interpolation, "center": center, "fill": fill}
-        super().__init__(steps.Turn, ((degrees,),), shown, seed, backend)
+        if expand:
+            shown["expand"] = True
+        kind = steps.TurnWhole if expand else steps.Turn
+        super().__init__(kind, ((degrees,),), shown, padding_mode, seed, backend)
 
 
 class RandomRotate90(Transform):
@@ -105,6 +109,7 @@ class RandomAffine(_Warping):
         fill: Fill = 0,
         center: Sequence[float] | None = None,
         *,
+        padding_mode: str = "constant",
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
@@ -115,7 +120,7 @@ class RandomAffine(_Warping):
         moves = _pair("translate", (0, 0) if translate is None else translate, 0, 1)
         shown: dict[str, Any] = {"degrees": degrees, "translate": translate, "scale": scale}
         shown |= {"shear": shear, "interpolation": interpolation, "fill": fill, "center": center}
-        super().__init__(steps.Affine, (ranges, moves), shown, seed, backend)
+        super().__init__(steps.Affine, (ranges, moves), shown, padding_mode, seed, backend)
 
 
 class RandomPerspective(_Warping):
@@ -131,6 +136,7 @@ class RandomPerspective(_Warping):
         interpolation: Any = "bilinear",
         fill: Fill = 0,
         *,
+        padding_mode: str = "constant",
         seed: int | None = None,
         backend: str = "auto",
     ) -> None:
@@ -144,4 +150,4 @@ class RandomPerspective(_Warping):
             "interpolation": interpolation,
             "fill": fill,
         }
-        super().__init__(steps.Perspective, own, shown, seed, backend)
+        super().__init__(steps.Perspective, own, shown, padding_mode, seed, backend)

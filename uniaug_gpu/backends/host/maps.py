@@ -6,14 +6,15 @@ Values must be finite.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from uniaug_gpu.core.forms import Size
 from uniaug_gpu.core.steps import Resample, Warp
-from uniaug_gpu.kernels.common import codes, matrices
+from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.formulas import resizing
+from uniaug_gpu.kernels.formulas.maps import warp_matrix
 
 
 def whole(values: np.ndarray) -> np.ndarray:
@@ -51,28 +52,13 @@ def affine(op: int, amount: np.ndarray, size: Size, bilinear: bool) -> np.ndarra
     return matrix
 
 
-def warp(xp: Any, step: Warp, ops: Any, values: Any, tall: Any, wide: Any) -> tuple[Any, ...]:
-    """The eight entries that `matrices` describes, for each image. `xp` is numpy or torch."""
-    own, drew = [values[:, 0, n] for n in range(codes.VALUES)], ops[:, 0] == step.op
-    rest = [values[:, -1, n] * (ops[:, -1] == step.more[0]) for n in range(4 * len(step.more))]
-    zero, centre, radian = xp.zeros_like(own[0]), step.centre or (wide / 2, tall / 2), np.pi / 180
-    match step.op:
-        case codes.ROTATE:
-            angle = -(own[0] % 360 * radian)
-            a, b = (xp.floor(x * 1e15 + 0.5) / 1e15 for x in (xp.cos(angle), xp.sin(angle)))
-            found = *matrices.about((a, b, -b, a), centre, (0, 0)), zero, zero
-        case codes.AFFINE:
-            angle, along_x, along_y = (own[n] * radian for n in (0, 2, 3))
-            turn, tilted = ((xp.cos(x), xp.sin(x)) for x in (angle, angle - along_y))
-            scale = own[1].clip(1e-4, 1e4)
-            linear = matrices.sheared(turn, tilted, xp.tan(along_x), xp.cos(along_y), scale)
-            found = *matrices.about(linear, centre, rest), zero, zero
-        case codes.TOP_CORNERS:  # torchvision keeps these in float32
-            exact = matrices.projected((*own, *rest), tall, wide)
-            found = tuple(xp.asarray(x, dtype=xp.float32) + zero for x in exact)
-        case _:
-            raise NotImplementedError(f"{codes.TABLE[step.op].name} has no matrix")
-    return tuple(xp.where(drew, x, float(n in (0, 4))) for n, x in enumerate(found))
+def warp(step: Warp, ops: np.ndarray, values: np.ndarray, size: Size) -> np.ndarray:
+    """(8, n): the entries that `matrices` describes."""
+    sides = tuple(np.full(len(ops), float(side)) for side in size)
+    more = values[:, -1] * np.isin(ops[:, -1:], step.more)
+    centre = step.centre or (size[1] / 2, size[0] / 2)
+    matrix = warp_matrix(step.op, tuple(values[:, 0].T), tuple(more.T), centre, sides)  # type: ignore[arg-type]
+    return np.where(ops[:, 0] == step.op, matrix, np.eye(3).reshape(9, 1)[:8])
 
 
 def in_bits(matrix: np.ndarray, bits: int) -> np.ndarray:

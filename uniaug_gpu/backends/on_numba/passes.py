@@ -122,7 +122,7 @@ class _Run:
             image_bytes, work_bytes = program.batch_memory
             pixels = batch * described[0].height * described[0].width
         else:
-            staged = sizes.stages(self._list_rules, np.array(described)[:, 2:4])
+            staged = sizes.stages(self._list_rules, np.array(described)[:, 2:4], work.sizes)
             image_bytes, work_bytes = program.list_memory(staged)
             each = staged.prod(2).max(0)
             # Each thread has room for the largest image. More than these would only wait for it.

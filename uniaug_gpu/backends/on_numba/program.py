@@ -97,7 +97,8 @@ class Program:
             if isinstance(node.step, (Resample, Warp, Blur))
         ]
         self._waiting: Node | None = None  # a conversion that the next `Normalize` takes over
-        if not dense and not nodes[0].step.rule:  # crops and resizes read any strides
+        reads_any_strides = nodes[0].step.rule and not isinstance(nodes[0].step, Warp)
+        if not dense and not reads_any_strides:
             self._add(nodes[0].source, _on_bits(geometry.gather_kernel, nodes[0].source.dtype))
         body = list(nodes)
         while body and isinstance(body[-1].step, _IN_PLACE):  # these work on the output itself
@@ -191,6 +192,7 @@ class Program:
                 )
                 how: dict[str, Any] = {"centre": step.centre} if step.centre else {}
                 how |= {"more_op": sum(step.more), "fill": self._fill(step.fill, source)}
+                how |= {"padding": step.mode, "resizes": step.rule is not None}
                 self._add(result, {step.op: address}, slot, **how)
             case Blur():
                 kernel = blur.blur_levels_kernel if in_bytes else blur.blur_floats_kernel

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Hashable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -32,7 +33,9 @@ def _fields(record: ctypes.Array[ctypes.c_char]) -> memoryview:
 
 
 class Tape:
-    def __init__(self, drew: Drew | None, applied: Applied, result: Tensor) -> None:
+    def __init__(self, drew: Drew | None, applied: Applied, outputs: list[Any]) -> None:
+        """The outputs are the image, and then perhaps the plan that each call draws anew."""
+        result, *self._plan = outputs
         self._applied, self._drew = applied, drew
         self._result = tuple(result.shape), result.stride(), result.dtype
         self._job = ctypes.create_string_buffer(records.pack_job(*applied.job))
@@ -55,7 +58,7 @@ class Tape:
             self._image_fields[_ADDRESS], self._job_fields[_OUT] = image.data_ptr(), out.data_ptr()
             self._applied.counter.value = 0
             driver.start()(self._job, 0)
-            return [out]
+            return [out, *[drawn.clone() for drawn in self._plan]]
         finally:
             self._in_use.release()
 
@@ -66,7 +69,7 @@ class Tapes(dict[Hashable, Tape]):
     takes_batches = only_queues = False
 
     def run(self, key: Hashable, inputs: Inputs, job: Job, with_state: WithState) -> list[Images]:
-        image, _, masks, _, plan, live = inputs
+        image, _, masks, _, plan, live, gives_plan = inputs
         if not isinstance(image, Tensor) or masks is not None or plan or live is not None:
             return with_state(job, False)
         key = key, image.dtype, image.shape, image.stride()
@@ -84,5 +87,7 @@ class Tapes(dict[Hashable, Tape]):
         if record.is_whole and len(applied) == 1 and isinstance(outputs[0], Tensor):
             if len(self) >= _MOST_TAPES:
                 self.clear()
-            self[key] = Tape(drew, applied[0], outputs[0])
+            self[key] = Tape(drew, applied[0], outputs)
+            if gives_plan:  # another thread may draw into the tape's at once
+                return [outputs[0], *[cast(Tensor, drawn).clone() for drawn in outputs[1:]]]
         return outputs

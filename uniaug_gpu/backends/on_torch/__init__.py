@@ -5,6 +5,16 @@ It is what runs where no kernel can, so clarity comes before speed. Nothing is f
 
 from uniaug_gpu.backends.host.draw import draw
 from uniaug_gpu.backends.on_torch.passes import lower, lower_masks, mix_labels
-from uniaug_gpu.backends.tensor_steps import place
+from uniaug_gpu.backends.on_torch.points import map_table, move_points
+from uniaug_gpu.backends.tensor_steps import paste, place
 
-__all__ = ["draw", "lower", "lower_masks", "mix_labels", "place"]
+__all__ = [
+    "draw",
+    "lower",
+    "lower_masks",
+    "map_table",
+    "mix_labels",
+    "move_points",
+    "paste",
+    "place",
+]

@@ -53,7 +53,10 @@ _MOST_DEEP_ERASES = 4
 
 
 def _warp_reader(step: Warp) -> Reader:
-    return Reader(recipe.WARP, step.slots, op=step.op, centre=step.centre or ())
+    more_op, centre = step.more[0] if step.more else codes.SKIP, step.centre or ()
+    return Reader(
+        recipe.WARP, step.slots, op=step.op, more_op=more_op, centre=centre, mode=step.mode
+    )
 
 
 def _colour(colour: Colour) -> Colour:
@@ -78,7 +81,7 @@ class _Group:
     phase: int = _VIEW
     view: View = field(default_factory=View)  # the one that is being built
     crop: Window | Resample | None = None  # of that view
-    pad: Node | None = None
+    pad: Node | None = None  # or any other that changes a list's sizes and is no resize
     before: View = field(default_factory=View)
     resize: Node | None = None
     reader: Reader = field(default_factory=Reader)
@@ -136,6 +139,7 @@ class _Group:
                 self.reader = _warp_reader(step)._replace(sampling=step.sampling)
                 self.numbers = self.numbers._replace(warp_fill=_colour(form.stored(step.fill)))
                 self.before, self.view, self.phase = self.view, View(), _SECOND_VIEW
+                self.pad = node if step.rule else None
             case Mix():
                 self.reader, self.phase = Reader(recipe.MIX, len(node.slots)), _READ
                 self.early, self.finish, self.mixed_dtype = self.finish, Finish(), form.dtype
@@ -276,7 +280,7 @@ def moves(
         size = node.source.size or (0, stage)
         match step := node.step:
             case Warp():
-                found.append(Move(node.slots.start, *size, recipe.MOVE_WARP))
+                found.append(Move(node.slots.start, *size, recipe.MOVE_WARP - step.mode))
                 warps.append((found[-1], _warp_reader(step)))
                 continue
             case Resample():
@@ -288,6 +292,7 @@ def moves(
                 kind = recipe.MOVE_OP
             case _:
                 refuse(node, "triton")
-        found += [Move(slot, *size, kind) for slot in node.slots]
+        slots = node.slots if isinstance(step, LevelOps) else node.slots[:1]
+        found += [Move(slot, *size, kind) for slot in slots]
     size = nodes[-1].result.size or (0, sum(map(resizes_each, nodes)))
     return (*found, Move(0, *size, recipe.MOVE_OP)), warps, resizes

@@ -16,11 +16,14 @@ from uniaug_gpu.backends.resident import resident
 from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan
 from uniaug_gpu.core.forms import Form, buffer_of
 from uniaug_gpu.core.layout import Node, stage_sizes
+from uniaug_gpu.core.moves import Moves
 from uniaug_gpu.core.steps import Mix
 from uniaug_gpu.kernels.augment import draw as draw_kernel
 from uniaug_gpu.kernels.augment import labels as labels_kernel
 from uniaug_gpu.kernels.augment import (
     one_program,
+    pasting,
+    points,
     recipe,
     resize,
     segmentation,
@@ -30,6 +33,7 @@ from uniaug_gpu.kernels.augment import (
 from uniaug_gpu.kernels.augment.recipe import Move, Reader, Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target, shapes_of
 from uniaug_gpu.kernels.common import noise
+from uniaug_gpu.kernels.common.geometry import MAP_WIDTH, Objects
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.kernels.common.lists import Listing, uploaded
 from uniaug_gpu.kernels.common.rehearsing import rehearse, rehearsed_kernels
@@ -102,7 +106,7 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
     )
     source, sizes = _source(work.images, work.rows), None
     if source.listing is not None and run.size is None:
-        sizes = stage_sizes([resizing] if resizing else [], source.listing.sizes)[-1]
+        sizes = stage_sizes([resizing] if resizing else [], source.listing.sizes, work.sizes)[-1]
     out = _new(form, sizes, work.ops)
     target = _target(out, sizes)
     if run.recipe.makes_noise():
@@ -160,7 +164,7 @@ def _move_masks(
         source = _source(work.images, work.rows)
         if source.listing is not None:
             unrecorded()
-            each = stage_sizes(nodes, source.listing.sizes)
+            each = stage_sizes(nodes, source.listing.sizes, work.sizes)
             staged, sizes = uploaded(each, device), each[-1]
             largest = np.maximum(largest, each.max((0, 1)))
         out, table = (
@@ -191,6 +195,29 @@ def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Te
                 labels, (ops, values), node.slots, node.source.known_size, smoothing, out
             )
     return out
+
+
+def map_table(moves: Moves, ops: Tensor, values: Tensor, sizes: np.ndarray | None) -> Tensor:
+    device = ops.device
+    table = ops.new_empty((len(ops), len(moves.numbers), MAP_WIDTH), dtype=torch.float64)
+    with _current(device):
+        listed = None if sizes is None else uploaded(sizes, device)
+        on_device = resident(moves.name, device, moves.numbers.copy)
+        points.launch_maps((ops, values), on_device, listed, table)
+    return table
+
+
+def move_points(table: Tensor, objects: Objects) -> tuple[Tensor | None, Tensor | None]:
+    order = objects.order or (0,)
+    with _current(table.device):
+        on_device = resident(("order", order), table.device, lambda: np.array(order, np.int64))
+        return points.launch_points(table, objects, on_device)
+
+
+def paste(images: Images, corners: Tensor, spread: int, fill: Tensor, out: Tensor) -> None:
+    with _current(out.device):
+        corners = corners.to(out.device, non_blocking=out.is_cuda).contiguous()
+        pasting.launch(_source(images, None), corners, spread, fill, out)
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:

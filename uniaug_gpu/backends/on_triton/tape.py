@@ -60,7 +60,7 @@ def _form(inputs: Inputs, listing: Listing | None) -> Hashable | None:
 
 def _buffers(inputs: Inputs, listing: Listing | None, state: Tensor | None) -> list[Tensor | None]:
     """The tensors that change from call to call. A list's two tables come last."""
-    images, index, masks, labels, plan, live = inputs
+    images, index, masks, labels, plan, live, _ = inputs
     buffers = [state, live, index, masks, labels, *(plan or ())]
     if listing is None:
         return [*buffers, cast(Tensor, images)]

@@ -2,7 +2,7 @@
 
 A back end implements ten kinds: `Window`, `Resample`, `Warp`, `LevelOps`, `Blur`, `Lighting`,
 `Normalize`, `Noise`, `Erase` and `Mix`. Their subclasses differ only in their ops and in how they
-draw them.
+draw them. The runtime applies `Permute` and `Tiles`.
 """
 
 from uniaug_gpu.core.steps.base import Step
@@ -17,7 +17,8 @@ from uniaug_gpu.core.steps.geometry import (
     Window,
 )
 from uniaug_gpu.core.steps.levels import Chains, LevelOps, check_shear
-from uniaug_gpu.core.steps.mixing import Join, Mix
+from uniaug_gpu.core.steps.mixing import Join, Mix, Tiles
+from uniaug_gpu.core.steps.sized import IoUCrop, Rescale, Sized, TurnWhole, ZoomOut
 from uniaug_gpu.core.steps.values import (
     Convert,
     Erase,
@@ -26,6 +27,7 @@ from uniaug_gpu.core.steps.values import (
     Lighting,
     Noise,
     Normalize,
+    Permute,
 )
 from uniaug_gpu.core.steps.warps import Affine, Perspective, Turn, Warp
 
@@ -39,6 +41,7 @@ __all__ = [
     "EraseArea",
     "EraseAround",
     "Flip",
+    "IoUCrop",
     "Join",
     "LevelOps",
     "Lighting",
@@ -46,13 +49,19 @@ __all__ = [
     "Noise",
     "Normalize",
     "Pad",
+    "Permute",
     "Perspective",
     "Resample",
+    "Rescale",
     "Resize",
     "ScaledCrop",
+    "Sized",
     "Step",
+    "Tiles",
     "Turn",
+    "TurnWhole",
     "Warp",
     "Window",
+    "ZoomOut",
     "check_shear",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Step:
     """Fields hold only what JSON can: numbers, strings, None and tuples of those."""
 
     # The `samplers.Gate`s of the containers that it stands in. If one is shut, it draws SKIP.
-    gates: tuple[tuple[int, int, float, float], ...] = field(default=(), kw_only=True)
+    gates: tuple[tuple[Any, ...], ...] = field(default=(), kw_only=True)
     # Whether its `fill` is in 8-bit levels, which `lay_out` turns into the images' own units.
     fill_in_levels: bool = field(default=False, kw_only=True)
     op: ClassVar[int] = codes.SKIP  # what its slot holds when it applies
@@ -73,6 +73,11 @@ class Step:
 
     def may_pad(self, size: Size) -> bool:
         """Whether its draws may bring in pixels from outside an image of this size."""
+        return False
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether its border may show a mirrored copy of part of the image."""
         return False
 
     def samplers(self) -> tuple[Sampler, ...]:

@@ -89,12 +89,17 @@ class Crop(_Framing, Window):
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # left, top, right, bottom
     pad_if_needed: bool = False
     centred: bool = False
+    corner: int = 0  # from 1, in reading order, in place of the centre
     op = codes.CROP
 
     def samplers(self) -> tuple[Sampler, ...]:
         (height, width), (left, top, right, bottom) = self.size, self.padding
         spare = top + bottom - height, left + right - width
-        return (Box(self.op, self.centred, *spare, top, left, height, width),)
+        return (Box(self.op, self.centred, *spare, top, left, height, width, self.corner),)
+
+    @property
+    def mirrors(self) -> bool:
+        return self.mode in codes.MIRRORS and (self.pad_if_needed or any(self.padding))
 
     def may_pad(self, size: Size) -> bool:
         is_smaller = size[0] < self.size[0] or size[1] < self.size[1]
@@ -139,9 +144,12 @@ class Pad(Window):
     @property
     def cuts_first(self) -> bool:
         """Whether it mirrors an axis that it also cuts. What is cut off must not show again."""
-        mirrors = self.mode in (codes.REFLECT, codes.SYMMETRIC)
         left, top, right, bottom = self.padding
-        return mirrors and (left * right < 0 or top * bottom < 0)
+        return self.mirrors and (left * right < 0 or top * bottom < 0)
+
+    @property
+    def mirrors(self) -> bool:
+        return self.mode in codes.MIRRORS and max(self.padding) > 0
 
     def may_pad(self, size: Size) -> bool:
         return self.mode == codes.CONSTANT and max(self.padding) > 0

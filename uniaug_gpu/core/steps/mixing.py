@@ -1,4 +1,4 @@
-"""Steps that read a second image."""
+"""Steps that read other images."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from uniaug_gpu.core.forms import Form
+from uniaug_gpu.core.forms import Form, Numbers, Size
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.samplers import Choice
+from uniaug_gpu.kernels.common.samplers import Choice, Ranges, Sampler
 
 _BINS = 1024  # of equal probability, within each of which a share is uniform
 
@@ -60,8 +60,8 @@ class Mix(Step):
         """Whether it and the step just before it are branches of one choice."""
         return type(other) is Mix and any(
             (back, depth) == (other_back + 1, other_depth) and low >= high
-            for back, depth, low, _ in self.gates
-            for other_back, other_depth, _, high in other.gates
+            for back, depth, low, *_ in self.gates
+            for other_back, other_depth, _, high, *_ in other.gates
         )
 
 
@@ -81,3 +81,28 @@ class Join(Mix):
 
     def check(self, source: Form) -> None:
         pass
+
+
+@dataclass(frozen=True)
+class Tiles(Step):
+    """Four images that meet at a drawn point of a canvas. An image that skips it is centred there.
+
+    It is a segment by itself, which `runtime/mosaic.py` applies.
+    """
+
+    size: Size
+    fill: Numbers
+    op = codes.MOSAIC
+
+    @property
+    def moves(self) -> bool:
+        return True
+
+    def for_labels(self) -> Step:
+        return self
+
+    def may_pad(self, size: Size) -> bool:
+        return True
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        return (Ranges.of(self.op, [(0.25, 0.75), (0.25, 0.75), (0, 0), (0, 0)]),)

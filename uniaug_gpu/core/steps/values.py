@@ -12,7 +12,7 @@ from uniaug_gpu.core.forms import Colour, Form, Numbers, Size
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.core.steps.geometry import ATTEMPTS, area_sampler
 from uniaug_gpu.kernels.common import codes
-from uniaug_gpu.kernels.common.samplers import Box, Choice, Deviates, Sampler
+from uniaug_gpu.kernels.common.samplers import Box, Choice, Deviates, Ranges, Sampler
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,16 @@ class Lighting(Step):
         source.check_colour("PCALighting")
         if source.channels != 3:
             raise ValueError("PCALighting needs images with 3 channels, got 1")
+
+
+@dataclass(frozen=True)
+class Permute(Step):
+    """Sorts the channels by their keys. Beyond four channels, the keys are hashed."""
+
+    op = codes.PERMUTE
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        return (Ranges.of(self.op, [(0, 1)] * codes.VALUES),)
 
 
 @dataclass(frozen=True)

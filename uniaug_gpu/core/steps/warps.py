@@ -1,4 +1,4 @@
-"""Steps that move pixels by a 3x3 matrix, and keep the size."""
+"""Steps that move pixels by a 3x3 matrix, most of which keep the size."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class Warp(Step):
     sampling: int = codes.NEAREST
     fill: Numbers = (0.0,)
     centre: tuple[float, float] | None = None  # (x, y), if not the image's own
+    mode: int = codes.CONSTANT
     more: ClassVar[tuple[int, ...]] = ()  # the op of a second slot, for the rest of its values
 
     @property
@@ -40,8 +41,12 @@ class Warp(Step):
     def for_labels(self) -> Step:
         return replace(self, sampling=codes.NEAREST)
 
+    @property
+    def mirrors(self) -> bool:
+        return self.mode in codes.MIRRORS
+
     def may_pad(self, size: Size) -> bool:
-        return True
+        return self.mode == codes.CONSTANT
 
     def check(self, source: Form) -> None:
         source.stored(self.fill)
@@ -68,7 +73,7 @@ class Turn(Warp):
         return self.probability == 1 and len({end for ends in self.ranges for end in ends}) == 1
 
     def may_pad(self, size: Size) -> bool:
-        return not self.square
+        return super().may_pad(size) and not self.square
 
     @property
     def choices(self) -> np.ndarray:
