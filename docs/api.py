@@ -26,10 +26,15 @@ section names another module. Every transform also takes `seed` and `backend`, w
 SECTIONS = {
     "Whole pipelines": ("interop", "transforms.containers", "transforms.own_code"),
     "Policies": ("transforms.policies", "transforms.sub_policies", "core.spaces"),
-    "Geometry": ("transforms.geometry", "transforms.warps"),
+    "Geometry": ("transforms.geometry", "transforms.warps", "transforms.sizes"),
+    "Detection": ("transforms.layouts", "transforms.targets"),
     "Colour and filters": ("transforms.colour", "transforms.single_ops", "transforms.filters"),
     "Mixing": ("transforms.mixing",),
-    "Normalising, erasing and conversions": ("transforms.output", "transforms.conversions"),
+    "Normalising, erasing and conversions": (
+        "transforms.output",
+        "transforms.conversions",
+        "transforms.tensor_ops",
+    ),
     "Loading and looking": ("loading", "images", "sheets", "inputs.points"),
     "Plans": ("plan", "runtime.functional"),
     "Attention": ("attention", "masks"),
@@ -90,7 +95,12 @@ def entry(name: str, thing: Any) -> Iterator[str]:
 
 def paragraphs() -> Iterator[str]:
     yield from (OPENING.strip(), "## Calling a transform")
-    for name, method in (("", Augmentation.forward), (".sample", Augmentation.sample)):
+    methods = {
+        "": Augmentation.forward,
+        ".sample": Augmentation.sample,
+        ".invert": Augmentation.invert,
+    }
+    for name, method in methods.items():
         yield from (signature(f"transform{name}", method), prose(method))
     left = {name: getattr(ua, name) for name in ua.__all__ if callable(getattr(ua, name))}
     for title, modules in SECTIONS.items():

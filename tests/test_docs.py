@@ -12,7 +12,7 @@ from uniaug_gpu.core.ops import OPS
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The other pages test their own.
 WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia", "recipes")
-WITH_EXAMPLES += ("segmentation", "detection", "deep-images", "loading")
+WITH_EXAMPLES += ("segmentation", "detection", "deep-images", "loading", "test-time-augmentation")
 
 
 def examples():

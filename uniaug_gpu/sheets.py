@@ -266,7 +266,7 @@ def contact_sheet(
     for _ in range(draws):
         with torch.no_grad():
             with generators_kept(images[0].device):  # so that the user's steps draw alike
-                plan = twin.sample(as_given)
+                plan = twin.sample(as_given, boxes=given.get("boxes"))
             out = pipeline(as_given, **given, **options)
         out = out if given or "labels" in options else [out]
         is_views = isinstance(out[0], list) and getattr(out[0][0], "ndim", 4) == 4

@@ -12,7 +12,7 @@ import triton.language as tl
 from uniaug_gpu.kernels.augment import finishing, geometry, memory, recipe, tiling, view_reads, warp
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target
-from uniaug_gpu.kernels.common import lists
+from uniaug_gpu.kernels.common import codes, lists
 from uniaug_gpu.kernels.common.launching import launch_exact
 
 BLOCK = 1024
@@ -146,6 +146,15 @@ def view_kernel(
         )
 
 
+def _program_shape(reader: recipe.Reader, source: Source) -> tuple[int, int]:
+    """Its pixels and its warps. A sample's taps are all in registers at once."""
+    is_affine = reader.op != codes.TOP_CORNERS and reader.mode == codes.CONSTANT
+    has_bytes = source.images.dtype == torch.uint8 and source.layout != memory.STRIDED.value
+    if reader.sampling == codes.LINEAR and is_affine and has_bytes:
+        return BLOCK, 4  # with 2 pixels a thread, a quarter of the instructions only set it up
+    return BLOCK // (reader.sampling or 1), 4 if reader.kind in (recipe.VIEW, recipe.MIX) else 8
+
+
 def launch(
     source: Source,
     plan: tuple[torch.Tensor, torch.Tensor],
@@ -161,7 +170,7 @@ def launch(
     A partner lies `back` images earlier."""
     height, width = target.size
     reader = run.recipe.reader
-    block = BLOCK // (reader.sampling or 1)  # a sample's taps are all in registers at once
+    block, warps = _program_shape(reader, source)
     programs, tiles = target.programs(-(-height * width // block))
     other: dict[str, Any] = {} if partner is None else partner.arguments()
     launch_exact(
@@ -185,7 +194,7 @@ def launch(
         LAYOUT=source.layout,
         PARTNER_LAYOUT=None if partner is None else partner.layout,
         BLOCK=block,
-        warps=4 if reader.kind in (recipe.VIEW, recipe.MIX) else 8,
+        warps=warps,
         registers=0 if reader.kind == recipe.VIEW else 128,
     )
 

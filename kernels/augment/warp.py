@@ -27,6 +27,7 @@ _DROPPED = tl.constexpr(MATRIX_BITS - PART_BITS)
 # From a position to the same from the first pixel's centre, rounded to the bits that are kept.
 _BACK = tl.constexpr((1 << MATRIX_BITS - 1) - (1 << _DROPPED.value - 1))
 _DOUBT = tl.constexpr(1 << 16)  # fixed point strays less far than this from float64
+_BIAS = tl.constexpr(2.0**23)
 _FAR = tl.constexpr(1.0 * codes.MOST_OUTSIDE)
 _warp_matrix, _cubic_rise = spelt(maps).warp_matrix, jitted(matrices.cubic_rise)
 
@@ -244,10 +245,14 @@ def _taps(position: tl.tensor, side: tl.tensor, flip: tl.tuple, READER: tl.const
 
 
 @triton.jit
-def _between(taps: tl.tuple, part: tl.tensor, FLOATS: tl.constexpr) -> tl.tensor:
+def _between(
+    taps: tl.tuple, part: tl.tensor, BIAS: tl.constexpr, FLOATS: tl.constexpr
+) -> tl.tensor:
     if len(taps) == 2:
-        first, rise = taps[0], taps[1] - taps[0]
+        first, rise = taps[0] - BIAS if BIAS > 0 else taps[0], taps[1] - taps[0]
     else:
+        if BIAS > 0:
+            taps = taps[0] - BIAS, taps[1] - BIAS, taps[2] - BIAS, taps[3] - BIAS
         first, rise = taps[1], _cubic_rise(taps, part)
     value = first + rise * part
     if FLOATS:  # a NaN that is not weighed stays out
@@ -259,9 +264,10 @@ def _between(taps: tl.tuple, part: tl.tensor, FLOATS: tl.constexpr) -> tl.tensor
 def _read(
     plane_ptr: tl.tensor, x: tl.tensor, y: tl.tensor, source: tl.tuple, LAYOUT: tl.constexpr
 ) -> tl.tensor:
+    """A byte comes with `_BIAS` added, which drops out of differences."""
     value = load(plane_ptr + memory.offsets(y * source[2][1] + x, x, y, source[1], LAYOUT), True)
     if plane_ptr.dtype.element_ty == tl.uint8:  # a conversion runs at a quarter of the rate
-        value = (value | 0x4B000000).to(tl.float32, bitcast=True) - 8388608.0
+        value = (value | 0x4B000000).to(tl.float32, bitcast=True)
     return value.to(tl.float32)
 
 
@@ -280,6 +286,7 @@ def warped(
     and a size, and `plan` points at the flips that come before the warp."""
     READER: tl.constexpr = RECIPE.reader
     dtype: tl.constexpr = source[0].dtype.element_ty
+    bias: tl.constexpr = _BIAS if dtype == tl.uint8 else 0.0
     size = source[2]
     flips = geometry.window(plan, size, size, RECIPE.before.slots, -1)
     if READER.sampling == codes.NEAREST:
@@ -300,14 +307,16 @@ def warped(
         plane_ptr = source[0] + channel * tl.cast(source[1][0], tl.int64)
         if READER.sampling == codes.NEAREST:
             value = _read(plane_ptr, u, v, source, LAYOUT)
+            if bias > 0:
+                value -= bias
         else:
             rows: tl.tuple = ()
             for line in tl.static_range(tl.constexpr(READER.sampling)):
                 taps: tl.tuple = ()
                 for column in tl.static_range(tl.constexpr(READER.sampling)):
                     taps += (_read(plane_ptr, columns[column], lines[line], source, LAYOUT),)
-                rows += (_between(taps, across, dtype.is_floating()),)
-            value = _between(rows, down, dtype.is_floating())
+                rows += (_between(taps, across, bias, dtype.is_floating()),)
+            value = _between(rows, down, 0.0, dtype.is_floating())
             if dtype == tl.uint8 and READER.sampling == codes.CUBIC:
                 value = tl.minimum(tl.maximum(value, 0.0), 255.0)
         if READER.mode == codes.CONSTANT:

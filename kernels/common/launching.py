@@ -108,7 +108,7 @@ def launch_exact(
 
 @functools.lru_cache(256)
 def _kept(kernel: Any, grid: tuple[int, ...], form: tuple[Any, ...]) -> Launch:
-    return Launch(kernel, grid, {"num_warps": 1, "enable_fp_fusion": False})
+    return Launch(kernel, grid, {"num_warps": 1, "maxnreg": 192, "enable_fp_fusion": False})
 
 
 def launch_kept(kernel: Any, grid: tuple[int, ...], **arguments: Any) -> None:

@@ -97,6 +97,22 @@ def span_like(typing: Any, address: Any, size: Any, like: Any) -> Any:
     return like(types.int64, types.int64, like), build
 
 
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, count: Any) -> Any:
+    """A constant number of unwritten float64, which last until the kernel returns."""
+
+    def build(context: Any, builder: Any, *_: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.DoubleType(), count.literal_value)
+        first = builder.ptrtoint(room, _INT64)
+        start, end = (
+            builder.bitcast(room, cgutils.voidptr_t),
+            builder.add(first, _INT64(8 * count.literal_value)),
+        )
+        return cgutils.make_anonymous_struct(builder, [start, first, end])
+
+    return SpanType(types.float64)(count), build
+
+
 @intrinsic
 def viewed(typing: Any, own: Any, dtype: Any) -> Any:
     """The same memory as elements of another number type."""

@@ -14,7 +14,7 @@ from numba import float32, float64, int32, int64
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.geometry import MAP_WIDTH, MOVE, MOVE_WIDTH, POLYGON_ROOM
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
-from uniaug_gpu.kernels.cpu.memory import Span, span
+from uniaug_gpu.kernels.cpu.memory import Span, item_bytes, on_stack, span, span_like
 from uniaug_gpu.kernels.cpu.records import MAPPING, MOVING, Mapping, Moving
 from uniaug_gpu.kernels.cpu.spelling import WORDS
 from uniaug_gpu.kernels.formulas import maps, points, vocabulary
@@ -52,34 +52,65 @@ def maps_kernel(address: int) -> None:
 
 
 @inlined
-def _places(job: Moving, number: int) -> tuple[Span, Span, Span]:
-    """An object's first map, its numbers, and where they go."""
-    group, length = number // job.each, job.groups * job.each * job.numbers
+def _first_map(job: Moving, group: int) -> Span:
     row = span(job.rows, job.groups, int64)[group] if job.rows else group
     table = span(job.maps, job.rows_of_maps * job.move_count * MAP_WIDTH, float64)
-    given, out = span(job.given, length, float64), span(job.out, length, float64)
-    place = number * job.numbers
-    return table + row * job.move_count * MAP_WIDTH, given + place, out + place
+    return table + row * job.move_count * MAP_WIDTH
 
 
-def boxes_kernel(address: int) -> None:
-    job = span(address, 1, MOVING)[0]
-    polygon = span(job.polygon, POLYGON_ROOM, float64)
+@inlined
+def _numbers(job: Moving, like: Span) -> tuple[Span, Span]:
+    """Those that are given, and where they go."""
+    size = job.groups * job.each * job.numbers * item_bytes(like)
+    return span_like(job.given, size, like), span_like(job.out, size, like)
+
+
+@inlined
+def _move_boxes(job: Moving, like: Span) -> None:
+    (given, out), polygon = _numbers(job, like), on_stack(POLYGON_ROOM)
     settings = float64(job.numbers == 8), float64(job.clips), job.least_share
-    for number in range(job.groups * job.each):
-        first_map, box, out = _places(job, number)
-        _move_box(first_map, job.move_count, box, out, polygon, settings, True)
+    for group in range(job.groups):
+        first_map = _first_map(job, group)
+        for number in range(group * job.each, (group + 1) * job.each):
+            at = number * job.numbers
+            _move_box(first_map, job.move_count, given + at, out + at, polygon, settings, True)
 
 
-def keypoints_kernel(address: int) -> None:
+@inlined
+def _move_keypoints(job: Moving, like: Span) -> None:
+    (given, out), order = _numbers(job, like), span(job.order, job.twins, int64)
+    for group in range(job.groups):
+        first_map = _first_map(job, group)
+        for number in range(group * job.each, (group + 1) * job.each):
+            to_twin = order[number % job.twins] - number % job.twins if job.twins else 0
+            at = 2 * number
+            _move_keypoint(first_map, job.move_count, given + at, out + at, to_twin, True)
+
+
+@inlined
+def _move(address: int, like: Span) -> None:
+    """Do the `Moving` at an address. Of `like`, only its type counts."""
     job = span(address, 1, MOVING)[0]
-    order = span(job.order, job.twins, int64)
-    for number in range(job.groups * job.each):
-        first_map, point, out = _places(job, number)
-        to_twin = order[number % job.twins] - number % job.twins if job.twins else 0
-        _move_keypoint(first_map, job.move_count, point, out, to_twin, True)
+    if job.numbers == 2:
+        _move_keypoints(job, like)
+    else:
+        _move_boxes(job, like)
+
+
+def float32_points_kernel(address: int) -> None:
+    _move(address, span(0, 0, float32))
+
+
+def float64_points_kernel(address: int) -> None:
+    _move(address, span(0, 0, float64))
 
 
 @functools.cache
-def start(kernel: Callable[[int], None]) -> Callable[[bytes], None]:
+def start_maps() -> Callable[[bytes], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(maps_kernel, int64))
+
+
+@functools.cache
+def start_points(itemsize: int) -> Callable[[bytes], None]:
+    kernel = float32_points_kernel if itemsize == 4 else float64_points_kernel
     return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(kernel, int64))

@@ -147,7 +147,7 @@ class Mapping(NamedTuple):
 
 
 class Moving(NamedTuple):
-    """Boxes or keypoints, as float64, that `points.py` takes through a table."""
+    """Boxes or keypoints that `points.py` takes through a table."""
 
     maps: int
     rows_of_maps: int
@@ -160,7 +160,6 @@ class Moving(NamedTuple):
     rows: int
     order: int
     twins: int  # the length of the order
-    polygon: int
     clips: int
     least_share: float
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, float64, int32, int64, uint32
+from numba import float32, float64, int32, int64, uint8, uint32
 
 from uniaug_gpu.kernels.common import codes, matrices
 from uniaug_gpu.kernels.common.matrices import MATRIX_BITS, MOST_START, MOST_STEP, PART_BITS
@@ -26,6 +26,7 @@ from uniaug_gpu.kernels.formulas import vocabulary
 
 _WIDE, _TALL = 32, 16
 _TILE = _WIDE * _TALL
+_TILE_BYTES = _TILE * (11 * 4 + 16 * 4 + 4)  # with its taps and its results
 _OUTSIDE, _CLEAR, _EDGE = range(3)  # where a sample's taps lie
 _DROPPED = MATRIX_BITS - PART_BITS
 _warp_matrix = vocabulary.bind(formulas, WORDS, inlined).warp_matrix
@@ -48,8 +49,9 @@ class Tile(NamedTuple):
     taps: int  # the address of the rest of the work memory
 
 
-def work_bytes(size: Any) -> Any:
-    return _TILE * (11 * 4 + 16 * 4 + 4) + 4 * (size[0] + size[1])
+def work_bytes(size: Any, packs: bool) -> Any:
+    """`packs` is for `packed_warp_kernel`."""
+    return _TILE_BYTES + 4 * (size[0] * size[1] if packs else size[0] + size[1])
 
 
 @inlined
@@ -163,9 +165,22 @@ def _lie_in(tile: Tile, at: int, least: int, margin: int, task: Task) -> int:
 
 
 @inlined
+def _reach(start: int, across: int, down: int, side: int, taps: int) -> int:
+    """Where all of a tile's samples lie on one axis of an affine map, by its corners."""
+    across, down = across * (_WIDE - 1), down * (_TALL - 1)
+    least = start + min(across, 0) + min(down, 0) >> MATRIX_BITS
+    most = start + max(across, 0) + max(down, 0) >> MATRIX_BITS
+    if least >= 0 and most <= side - taps:
+        return _CLEAR
+    return _OUTSIDE if most < -taps or least > side else _EDGE
+
+
+@inlined
 def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[int, int]:
     """Fill a tile. Return how many of its samples are in the image, and how many at an edge."""
     matrix, (a, b, c, d, e, f) = maps
+    has_border = int32(task.settings.padding != codes.CONSTANT)  # then no sample is outside
+    clear, near, edges, pitch = int32(0), int32(0), 0, int32(task.width)
     if task.op == codes.TOP_CORNERS:
         for at in range(_TILE):
             u, v, _ = _exact(matrix, box, at, task)
@@ -173,10 +188,16 @@ def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[in
             tile.lines[at], tile.down[at] = _split(v, taps)
     else:
         starts = a * box[1] + b * box[0] + c, d * box[1] + e * box[0] + f
+        across = _reach(starts[0], a, b, task.width, taps)
+        down = _reach(starts[1], d, e, task.height, taps)
+        if (across == _OUTSIDE or down == _OUTSIDE) and not has_border:
+            return 0, 0
         _step_along(starts[0], tile.offsets, tile.columns, tile.across, taps)
         _step_along(starts[1], tile.offsets + 2 * _TILE, tile.lines, tile.down, taps)
-    clear, near, edges, pitch = int32(0), int32(0), 0, int32(task.width)
-    has_border = int32(task.settings.padding != codes.CONSTANT)  # then no sample is outside
+        if across == _CLEAR and down == _CLEAR:
+            for at in range(_TILE):
+                tile.places[at] = int32(int32(tile.lines[at] * pitch) + tile.columns[at])
+            return _TILE, 0
     for at in range(_TILE):
         is_clear = _lie_in(tile, at, 0, taps, task)
         is_near = _lie_in(tile, at, -(taps // 2), taps // 2, task) if taps > 1 else is_clear
@@ -199,7 +220,7 @@ def _write(target: Span, made: Span, tile: Tile, inside: int, where: Any, task: 
     (top, left, tall, wide), channel = where
     outside = _outside(task, channel, target)
     for at in range(_TILE if inside < _TILE else 0):
-        made[at] = made[at] if tile.states[at] else outside
+        made[at] = made[at] if (tile.states[at] != _OUTSIDE) & (inside > 0) else outside
     corner = target + ((channel * task.out_height + top) * task.out_width + left)
     for y in range(tall):
         if wide == _WIDE:  # a fixed length needs no loop
@@ -351,6 +372,40 @@ def _interpolate(source: Span, target: Span, task: Task, count: int) -> None:
 
 def bilinear_warp_kernel(source: Span, target: Span, task: Task) -> None:
     _interpolate(source, target, task, 2)
+
+
+@inlined
+def _level(word: int, channel: int) -> float:
+    return float32(int32(int32(word >> uint32(8 * channel)) & int32(255)))
+
+
+def packed_warp_kernel(source: Span, target: Span, task: Task) -> None:
+    """Bilinear, on 8-bit RGB. With each pixel as one word, two loads fetch all twelve taps."""
+    tile, pixels = _tile(task), task.height * task.width
+    maps, taps = _maps(tile, task, 2), span(tile.taps, 4 * _TILE, uint32)
+    made = span(tile.taps + 16 * _TILE, 3 * _TILE, uint8)
+    packed = span(task.work + _TILE_BYTES, pixels, uint32)
+    for at in range(pixels):
+        packed[at] = source[at] | source[pixels + at] << 8 | source[2 * pixels + at] << 16
+    for number in range(_tiles(task)):
+        box = _box(number, task)
+        inside, edges = _locate(tile, box, maps, task, 2)
+        if inside:
+            _fetch(packed, taps, tile, edges, task, 2)
+            for at in range(_TILE):
+                above, below = taps + 2 * at, taps + 2 * (_TILE + at)
+                words, across, down = (
+                    (above[0], above[1], below[0], below[1]),
+                    tile.across[at],
+                    tile.down[at],
+                )
+                for channel in range(3):
+                    first, third = _level(words[0], channel), _level(words[2], channel)
+                    first += (_level(words[1], channel) - first) * across
+                    third += (_level(words[3], channel) - third) * across
+                    made[channel * _TILE + at] = int32(first + (third - first) * down)
+        for channel in range(3):
+            _write(target, made + channel * _TILE, tile, inside, (box, channel), task)
 
 
 def bicubic_warp_kernel(source: Span, target: Span, task: Task) -> None:

@@ -75,12 +75,34 @@ def _is_upright(quad: Numbers) -> Flags:
     return _most(front + back) < 1e-3
 
 
-def _ends(corners: Numbers, outline: Numbers, side: Floats, clips: Flags) -> Numbers:
-    """A box on one axis: where its own corners and its outline agree, and that within the frame."""
-    low, high = maximum(_least(corners), _least(outline)), minimum(_most(corners), _most(outline))
+def _bounds(matrix: Numbers, xs: Numbers, ys: Numbers, outline: Numbers) -> Numbers:
+    """A box's corners after a map, and then its ends: where those and its outline agree."""
+    left, top, right, bottom = outline
+    hull = _mapped_quads(matrix, (left, right, right, left), (top, top, bottom, bottom))
+    xs, ys, divisor = _mapped_quads(matrix, xs, ys)
+    xs, ys = _either(divisor < 1e-4, hull[0], xs), _either(divisor < 1e-4, hull[1], ys)
+    left, top = maximum(_least(xs), _least(hull[0])), maximum(_least(ys), _least(hull[1]))
+    right, bottom = minimum(_most(xs), _most(hull[0])), minimum(_most(ys), _most(hull[1]))
+    return xs, ys, (left, top, right, bottom)
+
+
+def _keeps_axes(matrix: Numbers) -> Flags:
+    return (
+        (matrix[1] == 0) & (matrix[3] == 0) & (matrix[6] == 0) & (matrix[7] == 0) & (matrix[8] == 1)
+    )
+
+
+def _scaled(matrix: Numbers, outline: Numbers) -> Numbers:
+    """The same ends, for an upright box and a map that keeps the axes."""
+    first_x, last_x = matrix[0] * outline[0] + matrix[2], matrix[0] * outline[2] + matrix[2]
+    first_y, last_y = matrix[4] * outline[1] + matrix[5], matrix[4] * outline[3] + matrix[5]
+    low = minimum(first_x, last_x), minimum(first_y, last_y)
+    return low + (maximum(first_x, last_x), maximum(first_y, last_y))  # noqa: RUF005
+
+
+def _clipped(low: Floats, high: Floats, side: Floats, clips: Flags) -> Numbers:
     first = where(clips, minimum(maximum(low, side - side), side), low)
-    last = maximum(where(clips, minimum(high, side), high), first)
-    return low, high, first, last
+    return first, maximum(where(clips, minimum(high, side), high), first)
 
 
 def _area(polygon: Pointer, vertices: Ints, zero: Floats) -> Floats:
@@ -193,17 +215,21 @@ def move_box(
     clips, least_share = zero + settings[1] != 0, zero + settings[2]
     left, top, right, bottom = _least(xs), _least(ys), _most(xs), _most(ys)
     has_area, is_gone = (right > left) & (bottom > top), zero != 0
+    is_upright = zero + is_rotated == 0
     was_cut, needs_share, number = zero != 0, least_share > 0, 0
     while number < count:
         matrix = _matrix(maps + number * geometry.MAP_WIDTH)
         width, height, frame = _frame(maps + number * geometry.MAP_WIDTH)
         was_empty = (left == right) | (top == bottom)
-        outline = _mapped_quads(matrix, (left, right, right, left), (top, top, bottom, bottom))
-        xs, ys, divisor = _mapped_quads(matrix, xs, ys)
-        xs, ys = _either(divisor < 1e-4, outline[0], xs), _either(divisor < 1e-4, outline[1], ys)
+        if holds_for_any(~(is_upright & _keeps_axes(matrix))):
+            xs, ys, ends = _bounds(matrix, xs, ys, (left, top, right, bottom))
+            is_upright = _is_upright(xs) & _is_upright(ys) & (zero + is_rotated == 0)
+        else:
+            ends = _scaled(matrix, (left, top, right, bottom))
+        low_x, low_y, high_x, high_y = ends
         is_clipped = clips | (frame == geometry.CONFINES)
-        low_x, high_x, left, right = _ends(xs, outline[0], width, is_clipped)
-        low_y, high_y, top, bottom = _ends(ys, outline[1], height, is_clipped)
+        left, right = _clipped(low_x, high_x, width, is_clipped)
+        top, bottom = _clipped(low_y, high_y, height, is_clipped)
         was_cut = was_cut | (low_x < 0) | (low_y < 0) | (high_x > width) | (high_y > height)
         x, y = (low_x + high_x) * 0.5, (low_y + high_y) * 0.5
         holds_centre = (x > 0) & (y > 0) & (x < width) & (y < height)
@@ -211,7 +237,6 @@ def move_box(
         # What left the frame is a line along its edge, and no turn may give that an area again.
         is_point = is_gone | (was_empty & (right > left) & (bottom > top))
         right, bottom = where(is_point, left, right), where(is_point, top, bottom)
-        is_upright = _is_upright(xs) & _is_upright(ys) & (zero + is_rotated == 0)
         xs = _either(is_upright, (left, right, right, left), xs)
         ys = _either(is_upright, (top, top, bottom, bottom), ys)
         needs_share = needs_share | (is_clipped & ~is_upright)

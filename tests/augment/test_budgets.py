@@ -125,6 +125,24 @@ def test_recipes_keep_their_launches_and_spill_nothing():
         assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch
 
 
+def detection_calls():
+    images, boxes = zeros((640, 640), count=4), torch.tensor([[[1.0, 1, 9, 9]]] * 4)
+    steps = ua.RandomAffine(9, interpolation="bilinear"), ua.RandomHorizontalFlip(), ua.ToTensor()
+    pipeline, points = (
+        ua.Compose(steps, backend="triton"),
+        {"boxes": boxes, "keypoints": boxes[..., 2:]},
+    )
+    yield "alone", lambda: pipeline(images)
+    yield "points", lambda: ua.Compose(steps, backend="triton")(images, **points)
+    yield "mosaic", lambda: ua.Mosaic(640, backend="triton")(images)
+
+
+def test_points_add_two_launches_and_no_spills():
+    found = compiling(compiled, 75, "detection_calls")
+    assert len(found["points"]) == len(found["alone"]) + 2
+    assert {launch["stack"] for launches in found.values() for launch in launches} == {0}
+
+
 def evaluation_call():
     yield next(recipe_calls())
 
@@ -181,13 +199,14 @@ def warps_executed():
     for sampling in ("nearest", "bilinear", "bicubic"):
         module = ua.Compose(estimates.warped(sampling), seed=0, backend="triton")
         launches.clear()
-        out = module(mixed(2, 3, (160, 200)))
+        out = module(mixed(2, 3, (256, 256)))
         with capture(75) as made:
-            ua.Compose(estimates.warped(sampling), backend="triton")(zeros((160, 200), count=2))
+            ua.Compose(estimates.warped(sampling), backend="triton")(zeros((256, 256), count=2))
         found[sampling] = {
             "names": [own.kernel.name for own in made],
             "stack": max(own.stack_bytes for own in made),
             "bytes": sum(own.bytes_moved for own in launches) / (1.5 * out.nbytes),
+            "instructions": 32 * sum(own.opcodes.total() for own in launches) / out.numel(),
             "float64": estimates._by_unit(launches[-1].opcodes)["float64"],
         }
     return found
@@ -197,7 +216,9 @@ def warps_executed():
     not shutil.which("cc") or torch.cuda.is_available(), reason="needs the emulator"
 )
 def test_an_affine_warp_with_a_flip_and_normalising_is_one_pass_without_float64():
-    for own in compiling(warps_executed).values():
+    found = compiling(warps_executed)
+    assert found["bilinear"]["instructions"] <= 60
+    for own in found.values():
         assert own.pop("bytes") <= 1.02  # of one read and one write
         names = ["draw_kernel", "matrix_kernel", "view_kernel"]
         assert own == {"names": names, "stack": 0, "float64": 0}

@@ -29,7 +29,7 @@ def flip():
         lambda: lambda images: ua.apply(images, ua.Plan.from_list([[("vflip",)]] * 8)),
         lambda: v2.functional.horizontal_flip,
         lambda: functools.partial(v1.functional.rotate, angle=9),
-        lambda: v1.RandomOrder([v1.RandomRotation(9)]),
+        lambda: v1.RandomOrder([v1.Lambda(v1.functional.hflip)]),
         lambda: ua.Lambda(torch.clone, moves=True),
         lambda: ua.PerImage(torch.clone),
         lambda: ua.RandAugment(extra_ops=[ua.CustomOp("mirror", None, lambda x, _: x.flip(3))]),

@@ -261,7 +261,7 @@ def test_any_pipeline_that_torchvision_runs_gives_its_result(name):
         "own conversion",
         "five crops",
     ):  # nothing shows that they were written for Pillow
-        torch.testing.assert_close(ours(IMAGE[None]), expected[None])
+        torch.testing.assert_close(list(ours(IMAGE[None])), [expected])
 
 
 def test_code_gets_the_class_of_image_that_the_call_had():
@@ -339,10 +339,14 @@ def test_a_transform_of_ones_own_gets_each_images_targets(form):
     torch.testing.assert_close(found, tuple(map(shaped, expected)))
 
 
+class ZoomOut(v2.RandomZoomOut):
+    """A subclass is not converted."""
+
+
 def test_torchvisions_steps_that_we_lack_move_a_samples_targets():
     boxes = tv_tensors.BoundingBoxes([[1.0, 2, 5, 9]], format="XYXY", canvas_size=(20, 26))
     target = {"boxes": boxes, "mask": tv_tensors.Mask(IMAGE[0]), "labels": torch.tensor([3])}
-    theirs = v2.Compose([v2.RandomZoomOut(9, p=1), v2.ConvertBoundingBoxFormat("XYWH")])
+    theirs = v2.Compose([ZoomOut(9, p=1), v2.ConvertBoundingBoxFormat("XYWH")])
     expected = theirs(tv_tensors.Image(IMAGE), target)
     torch.manual_seed(0)
     found = ua.from_torchvision(theirs)(tv_tensors.Image(IMAGE), target)
@@ -351,7 +355,7 @@ def test_torchvisions_steps_that_we_lack_move_a_samples_targets():
 
 
 def test_such_a_step_pads_named_masks_as_ours_do():
-    zoom, mask = ua.Compose([v2.RandomZoomOut(9, (2, 2), 1)]), torch.ones(20, 26).long()
+    zoom, mask = ua.Compose([ZoomOut(9, (2, 2), 1)]), torch.ones(20, 26).long()
     assert zoom(IMAGE, masks=mask, ignore_index=-1)[1].unique().tolist() == [-1, 1]
     assert zoom(IMAGE, masks=mask.float())[1].unique().tolist() == [0, 1]
     with pytest.raises(ValueError, match="ignore_index"):
@@ -427,8 +431,16 @@ def test_an_unconverted_container_gets_the_masks_fill_and_keeps_its_size_in_eval
 def test_steps_that_draw_nothing_and_take_a_batch_get_it_whole():
     frames, subsample = mixed(6), v2.UniformTemporalSubsample(2)
     assert torch.equal(ua.Compose([subsample])(frames), subsample(frames))
-    with pytest.raises(ValueError, match="always x1, y1, x2, y2"):
-        ua.Compose([v2.ConvertBoundingBoxFormat("XYWH")])(IMAGE, boxes=torch.ones(1, 4))
+
+
+def test_a_step_of_ones_own_may_neither_drop_boxes_nor_change_the_format_of_plain_ones():
+    for kind, given, message in (
+        (v2.ConvertBoundingBoxFormat, "XYWH", "always x1, y1, x2, y2"),
+        (v2.SanitizeBoundingBoxes, 1, "labels cannot follow"),
+    ):
+        step = type(f"{kind.__name__}Too", (kind,), {})(given)
+        with pytest.raises(ValueError, match=message):
+            ua.Compose([step])(IMAGE, boxes=torch.ones(1, 4))
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ import pytest
 from support.process import compiling
 from uniaug_gpu.core import steps
 from uniaug_gpu.kernels.common import codes, launching
+from uniaug_gpu.kernels.formulas import maps
 
 pytest.importorskip("triton")
-from uniaug_gpu.kernels.augment import affine, tile_ops, warp
+from uniaug_gpu.kernels.augment import affine, tile_ops
 
 KINDS = [kind for _, kind in inspect.getmembers(steps, inspect.isclass)]
 WARPS = {kind.op for kind in KINDS if steps.Warp in kind.__mro__[1:]}
@@ -21,13 +22,15 @@ WARPS = {kind.op for kind in KINDS if steps.Warp in kind.__mro__[1:]}
     ("function", "ops", "last"),
     [
         (affine.matrix_of, codes.MOVES, codes.VFLIP),
-        (warp._matrix, WARPS, codes.AFFINE),
+        (maps.warp_matrix, WARPS, codes.AFFINE),
         (tile_ops.measure, codes.MEASURES, codes.AUTOCONTRAST),
     ],
     ids=["moves", "warps", "measures"],
 )
 def test_a_kernels_last_branch_stands_for_one_op(function, ops, last):
-    compared = re.findall(r"op == codes\.(\w+)", inspect.getsource(function.fn))
+    compared = re.findall(
+        r"op == codes\.(\w+)", inspect.getsource(getattr(function, "fn", function))
+    )
     assert set(ops) - {getattr(codes, name) for name in compared} == {last}
 
 

@@ -232,13 +232,7 @@ def test_whole_boxes_of_odd_sizes_come_back_whole(form):
         assert_equal(ua.Compose(steps)(IMAGE, boxes)[1], boxes)
 
 
-def test_steps_that_would_drop_objects_are_refused():
-    for pipeline in (
-        ua.Compose([v2.SanitizeBoundingBoxes()]),
-        ua.from_torchvision(v2.SanitizeBoundingBoxes()),
-    ):
-        with pytest.raises(ValueError, match=r"(?s)SanitizeBoundingBoxes.*target that comes out"):
-            pipeline(IMAGE, TARGET)
+def test_our_lambda_takes_no_targets():
     with pytest.raises(ValueError, match="Lambda gets only the images"):
         ua.Lambda(torch.neg, tv_tensors.Mask)
 
@@ -260,7 +254,6 @@ def test_arrays_serve_as_targets():
     assert boxes[1][0].tolist() == [1.5, 1.75, 3.5, 3.25]
 
 
-ROTATED = tv_tensors.BoundingBoxes([[1.0, 1, 2, 2, 9]], format="XYWHR", canvas_size=(30, 44))
 UNSOUND = tv_tensors.wrap(TARGET["boxes"] * math.nan, like=TARGET["boxes"])
 
 
@@ -273,7 +266,6 @@ UNSOUND = tv_tensors.wrap(TARGET["boxes"] * math.nan, like=TARGET["boxes"])
         ((IMAGE, {"boxes": [[1, 2, 5, 9]]}), TypeError, "'boxes' is a plain"),
         (([IMAGE] * 2, [{"bbox": [1, 2, 5, 9]}] * 2), TypeError, "'bbox' is a plain"),
         ((IMAGE, {"label": torch.zeros(30, 44)}), TypeError, "'label' is a plain"),
-        ((IMAGE, ROTATED), ValueError, "rotated boxes"),
         ((IMAGE, UNSOUND), ValueError, "NaN"),
         ((IMAGE, sample((31, 44))[1]["boxes"]), ValueError, r"canvas_size of \(31, 44\)"),
         ((IMAGE, sample((31, 44))[1]["masks"]), ValueError, "masks must have"),

@@ -131,7 +131,6 @@ def test_a_random_resize_and_a_crop_become_a_scaled_crop(resize):
     theirs = torch.tensor([resize(blank).shape[1:] for _ in range(1000)]).float()
     for measure in (torch.amin, torch.amax, torch.mean):
         torch.testing.assert_close(measure(sizes, 0), measure(theirs, 0), atol=1.5, rtol=0)
-    assert "PerImage" in repr(ua.from_torchvision(v2.Compose([resize, v2.ToImage()])))
 
 
 def test_eval_draws_nothing():
@@ -190,7 +189,7 @@ SQUARE, WIDE = mixed(1, 3, (10, 10)), mixed(1, 3, (10, 12))
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ua.RandomRotation(10, expand=True), "expand=True is not supported"),
+        (lambda: ua.RandomRotation(10, padding_mode="wrap"), "padding_mode='wrap' is not"),
         (lambda: ua.RandomRotation(-1), "degrees"),
         (lambda: ua.RandomAffine(0, translate=(2, 0)), "translate"),
         (lambda: ua.RandomAffine(0, scale=(0, 1)), "scale"),

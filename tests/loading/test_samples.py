@@ -105,7 +105,7 @@ def test_boxes_and_keypoints_follow_and_may_be_missing():
     _, targets = next(iter(ua.Loader(samples, FLIP, 3, flip_pairs=[(0, 1)])))
     assert [boxes.tolist() for boxes in targets["boxes"]] == [[[50, 5, 60, 20]], [], []]
     assert [each.tolist() for each in targets["keypoints"]] == [[[[57, 4], [59, 2]]], [], []]
-    assert targets["labels"] == [[4], [], None]
+    assert [own if own is None else own.tolist() for own in targets["labels"]] == [[4], [], None]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from uniaug_gpu.benchmarks.harness.plots import write_plots
 from uniaug_gpu.benchmarks.harness.timing import measure
 from uniaug_gpu.benchmarks.static.report import write_static_report
 
-SUITES = ("augment", "recipes", "files", "targets", "attention", "train")
+SUITES = ("augment", "recipes", "files", "targets", "detection", "attention", "train")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Options:
     """Time the library beside its rivals, on the GPU if there is one."""
 
     suites: tyro.conf.Positional[
-        tuple[Literal["augment", "recipes", "files", "targets", "attention", "train"], ...]
+        tuple[
+            Literal["augment", "recipes", "files", "targets", "detection", "attention", "train"],
+            ...,
+        ]
     ] = ()
     """By default, all of them."""
     out: Path = Path("bench")

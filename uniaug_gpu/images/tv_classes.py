@@ -5,6 +5,7 @@ torchvision is slow to import, and whoever holds one of its tensors has done so 
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -21,9 +22,14 @@ def name_of(given: Any) -> str:
     """That of its class in torchvision, or ""."""
     if type(given) is Tensor or not isinstance(given, Tensor):
         return ""
+    return _name_of_class(type(given))
+
+
+@functools.cache
+def _name_of_class(kind: type) -> str:
     theirs = sys.modules.get("torchvision.tv_tensors")
     for name in () if theirs is None else _NAMES:
-        if isinstance(given, getattr(theirs, name)):
+        if issubclass(kind, getattr(theirs, name)):
             return name
     return ""
 
@@ -34,8 +40,11 @@ def plain(given: Any) -> Any:
 
 def like(values: Tensor, given: Any, size: list[int] | None = None) -> Tensor:
     """A tensor in the class of another. `size` is the new canvas of boxes and keypoints."""
-    if not name_of(given):
+    name = name_of(given)
+    if not name:
         return values
+    if name in ("Image", "Mask"):  # which have no attributes
+        return values.as_subclass(type(given))
     canvas = {"canvas_size": tuple(size)} if size and hasattr(given, "canvas_size") else {}
     return sys.modules["torchvision.tv_tensors"].wrap(values, like=given, **canvas)
 
@@ -48,7 +57,7 @@ def row_of(each: Any, row: int) -> Any:
 def format_of(given: Any) -> str:
     if name_of(given) == "BoundingBoxes":
         return given.format.name
-    return CORNERS if given.shape[-1:] == (8,) else "XYXY"
+    return CORNERS if plain(given).shape[-1:] == (8,) else "XYXY"
 
 
 def check(given: Any, size: list[int] | None) -> None:
@@ -98,7 +107,8 @@ def in_our_terms(numbers: Tensor, given: Tensor) -> Tensor:
 
 
 def in_their_terms(numbers: Tensor, given: Tensor, form: str) -> Tensor:
-    are_whole = not given.is_floating_point() and name_of(given) != ""
+    dtype = plain(given).dtype  # each look at a subclass takes several microseconds
+    are_whole = not dtype.is_floating_point and name_of(given) != ""
     if form in ROTATED:
         numbers = _converted(numbers, CORNERS, form)
     if form == "CXCYWH":  # whose corners may lie between whole numbers
@@ -109,4 +119,4 @@ def in_their_terms(numbers: Tensor, given: Tensor, form: str) -> Tensor:
         numbers = numbers.floor() if _are_pixels(given) else (numbers - 0.5).ceil()
     if form == "XYWH":
         numbers = torch.cat([numbers[..., :2], numbers[..., 2:] - numbers[..., :2]], -1)
-    return numbers.to(given.dtype) if are_whole else numbers
+    return numbers.to(dtype) if are_whole or dtype.is_floating_point else numbers

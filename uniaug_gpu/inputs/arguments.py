@@ -44,6 +44,7 @@ class Returns(NamedTuple):
     labels_for_each_view: bool  # a step mixes inside or after the views
     plain_tensors: bool  # in place of torchvision's classes
     dtypes: tuple[tuple[str, torch.dtype], ...]  # by the kind of target
+    rearranges: bool = False  # it may join or drop objects
     object_keys: tuple[str, ...] = ()  # of more fields that have an entry for each object
     checks_labels: bool = True  # that they have one
 
@@ -148,7 +149,7 @@ def _take_structure(structure: Structure, named: Named, takes_arrays: bool) -> B
     structure.check_others(batch.count, batch.size_of(0))
     found = structure.targets(batch.size_of)
     targets = tuple(take_target(kind, given, batch, named, True) for kind, given in found)
-    return replace(batch, targets=targets, labels=structure.labels)
+    return batch.followed_by(batch.images, targets, structure.labels)
 
 
 def take(
@@ -227,7 +228,7 @@ def give(
     labels = batches[0].labels
     if labels is not None and returns.labels_for_each_view:
         labels = [batch.labels for batch in batches]
-    are_rearranged = any(objects.are_rearranged(batch) for batch in batches)
+    are_rearranged = returns.rearranges and any(map(objects.are_rearranged, batches))
     if are_rearranged and (structure is None or named.labels is not None):
         each = [objects.followed(batch.labels, batch, returns.checks_labels) for batch in batches]
         if each[0] is not None:

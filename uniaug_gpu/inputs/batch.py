@@ -1,4 +1,7 @@
-"""The one form of a call's data. Nothing in it is ever changed: running a step gives a new one."""
+"""The one form of a call's data. Nothing in it is ever changed: running a step gives a new one.
+
+The classes are not frozen only because those take five times as long to make.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from uniaug_gpu.backends.protocol import Images
 MASKS, BOXES, KEYPOINTS = "masks", "boxes", "keypoints"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Masks:
     data: Images  # (B, K, H, W), or a (K, H, W) tensor for each image, with any K
     given: Tensor | list[Tensor]  # as they came, for the shapes and classes to give back
@@ -33,7 +36,7 @@ class Origins:
     counts: list[int]  # that each image came with
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Points:
     """Boxes or keypoints, as (B, N, numbers) floats, before their batch's `Trail`.
 
@@ -48,13 +51,26 @@ class Points:
     shapes: list[tuple[int, ...]]  # of each image's without the numbers, or one for a whole batch
     mirrored_order: tuple[int, ...] = ()  # of an object's keypoints
     clamping: str | None = "soft"  # of boxes, as in torchvision. With None they are not clipped
-    format: str = "XYXY"  # in which boxes are given back
     least_share: float = 0.0  # of a box, that must stay visible
+    format: str | None = None  # in which boxes are given back, if a step has set one
     kept: Tensor | None = None  # bool, for each copy of each object. Settling drops the others
     origins: Origins | None = None
 
     def moved_to(self, data: Tensor) -> Points:
-        return replace(self, data=data)
+        """As `replace`, in a fifth of its time."""
+        return Points(
+            data,
+            self.given,
+            self.kind,
+            self.rows,
+            self.shapes,
+            self.mirrored_order,
+            self.clamping,
+            self.least_share,
+            self.format,
+            self.kept,
+            self.origins,
+        )
 
     @property
     def counts(self) -> list[int]:
@@ -78,7 +94,7 @@ NO_TRAIL = Trail()
 Target = Masks | Points
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Batch:
     images: Images  # (B, C, H, W), (B, T, C, H, W), or a list of (C, H, W) of any sizes
     image_class: str  # what torchvision would see them as: one of `arguments.IMAGE_CLASSES`

@@ -74,8 +74,8 @@ def take_points(
             raise ValueError(f"there are {count} images, and {kind} for {data.shape[0]}")
         order = _mirrored_order(flip_pairs, [shape] if data.numel() else [])
         data = data.reshape(count, math.prod(shape), data.shape[-1])
-        clamping, form = tv_classes.clamping_of([given]), tv_classes.format_of(given)
-        return Points(data, given, kind, None, [shape], order, clamping, form, least_share)
+        clamping = tv_classes.clamping_of([given])
+        return Points(data, given, kind, None, [shape], order, clamping, least_share)
 
     each = given = list(given)
     if len(given) != count:
@@ -90,9 +90,8 @@ def take_points(
     data = _in_turn([each[row] for row in filled] or each[:1] or [torch.empty(0, 2 * axes)])
     data = data.view(data.shape[0] // together, together, data.shape[1])
     rows = rows_of([math.prod(shape) // together for shape in shapes], data.device)
-    form = tv_classes.format_of(given[filled[0] if filled else 0]) if given else "XYXY"
     clamping = tv_classes.clamping_of(given)
-    return Points(data, given, kind, rows, shapes, order, clamping, form, least_share)
+    return Points(data, given, kind, rows, shapes, order, clamping, least_share)
 
 
 def _in_turn(each: list[Tensor]) -> Tensor:
@@ -104,10 +103,10 @@ def _in_turn(each: list[Tensor]) -> Tensor:
 def _like(numbers: Tensor, given: Tensor, points: Points, size: list[int]) -> Tensor:
     if numbers.shape[-1] == 8:
         numbers = rotated.clamped(rotated.rectangles(numbers), size, points.clamping)
-    numbers = tv_classes.in_their_terms(numbers, given, points.format)
-    numbers = numbers.to(given.dtype) if given.is_floating_point() else numbers
+    form = points.format or tv_classes.format_of(given)
+    numbers = tv_classes.in_their_terms(numbers, given, form)
     if tv_classes.name_of(given) == "BoundingBoxes":
-        return tv_classes.as_boxes(numbers, size, points.format, points.clamping)
+        return tv_classes.as_boxes(numbers, size, form, points.clamping)
     return tv_classes.like(numbers, given, size)
 
 
@@ -125,7 +124,7 @@ def give_points(points: Points, batch: Batch) -> Tensor | list[Tensor]:
         like = given if isinstance(given, Tensor) else given[row]
         if len(shape) != 1:
             each[row] = each[row].view(*shape, width)
-        if points.format != "XYXY" or type(like) is not Tensor or like.dtype != data.dtype:
+        if points.format or type(like) is not Tensor or like.dtype != data.dtype:
             each[row] = _like(each[row], like, points, batch.size_of(row))
     return each[0] if batch.is_single else each
 

@@ -40,6 +40,7 @@ _OBJECT_KEYS = re.compile(
     r"areas?|is_?crowd|difficult|truncated|occluded|class(es)?|cls|categor(y|ies)|scores"
     r"|(class|category|instance|track|object)_ids?|(keypoints?_)?visibility"
 )
+_USUAL_KINDS = {Tensor: "plain", dict: "dict", list: "list", tuple: "list", int: "other"}
 
 
 def is_object_key(key: object) -> bool:
@@ -48,6 +49,8 @@ def is_object_key(key: object) -> bool:
 
 
 def _kind(node: Any) -> str:
+    if type(node) in _USUAL_KINDS:
+        return _USUAL_KINDS[type(node)]
     if isinstance(node, (Tensor, np.ndarray)):
         return tv_classes.name_of(node) or "plain"
     if isinstance(node, (list, tuple, ImageList)):
@@ -68,13 +71,15 @@ def mapped(
     node: Any, visit: Visit, batched: bool, path: Path = (), sample: tuple[int, int] | None = None
 ) -> Any:
     """The structure, with what `visit` returns for each leaf. A batch's list of leaves is one."""
-    if isinstance(node, Mapping):
+    kind = _kind(node)
+    if kind == "dict":
         items = {key: mapped(node[key], visit, batched, (*path, key), sample) for key in node}
         return OrderedDict(items) if isinstance(node, OrderedDict) else items
-    if _kind(node) != "list" or (isinstance(node, ImageList) and batched):
+    if kind != "list" or (batched and isinstance(node, ImageList)):
         return visit(path, node, sample)
-    kinds = {_kind(item) for item in node if item is not None}
-    is_batch = batched and len(path) > 0 and sample is None and len(kinds) <= 1
+    may_be_batch = batched and len(path) > 0 and sample is None
+    kinds = {_kind(item) for item in node if item is not None} if may_be_batch else set()
+    is_batch = may_be_batch and len(kinds) <= 1
     if is_batch and not kinds & {"dict", "list"}:
         return visit(path, node, sample)
     results = []
@@ -98,6 +103,8 @@ def _key(path: Path) -> str:
 
 def _geometry_axes(path: Path) -> int | None:
     """The least axes of one sample's geometry, if the key says that it is geometry."""
+    if path[-1] == "labels":  # the usual one
+        return None
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", _key(path))]
     if any(_OTHER_WORDS.fullmatch(word) for word in words):
         return None
@@ -124,10 +131,14 @@ class Structure:
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         self._arguments = arguments
-        self._read(batched=True)
-        self.is_single = self._holds_one_sample()
+        kind = _kind(arguments[0])
+        self.is_single = kind == "Pillow" or (kind == "Image" and arguments[0].ndim == 3)
+        if not self.is_single:
+            self._read(batched=True)
+            self.is_single = self._holds_one_sample()
         if self.is_single:
             self._read(batched=False)
+        self._labels_path = self._find_labels()
 
     def _read(self, batched: bool) -> None:
         fields: dict[Path, Any] = {}
@@ -225,11 +236,12 @@ class Structure:
     def has_positional_labels(self) -> bool:
         return any(map(self._is_positional, self._others()))
 
-    def _labels_path(self) -> Path | None:
+    def _find_labels(self) -> Path | None:
         """After the images, or under the key "labels", or failing that one that holds "label"."""
-        paths = [path for path in self._others() if self._is_positional(path)]
-        paths += [path for path in self._others() if str(path[-1]).lower() in ("labels", "label")]
-        paths += [path for path in self._others() if "label" in str(path[-1]).lower()]
+        others = self._others()
+        paths = [path for path in others if self._is_positional(path)]
+        paths += [path for path in others if str(path[-1]).lower() in ("labels", "label")]
+        paths += [path for path in others if "label" in str(path[-1]).lower()]
         return paths[0] if paths else None
 
     def gather_others(self, count: int, gather: Callable[[Tensor], Tensor]) -> None:
@@ -241,7 +253,7 @@ class Structure:
 
     @property
     def labels(self) -> Any:
-        path = self._labels_path()
+        path = self._labels_path
         return None if path is None else self._fields[path]
 
     def object_fields(self, more_keys: tuple[str, ...]) -> list[tuple[Path, Any, bool]]:
@@ -271,7 +283,7 @@ class Structure:
             results[path] = [self._image(view[0], number) for view in views]
         for number, path in enumerate(self._targets, 1):
             results[path] = [view[number] for view in views]
-        labels_path = None if labels is None else self._labels_path()
+        labels_path = None if labels is None else self._labels_path
 
         def result(path: Path, leaf: Any, sample: tuple[int, int] | None) -> Any:
             if path not in results or (leaf is None and not followed):

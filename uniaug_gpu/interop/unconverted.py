@@ -197,11 +197,11 @@ class Unconverted(PerImage):
 
 def _in_plain_format(target: Target) -> Target:
     """Plain boxes take the format that a step has set only when they are given back."""
-    if isinstance(target, Masks) or target.format in ("XYXY", tv_classes.CORNERS):
+    if isinstance(target, Masks) or target.format is None:
         return target
     if tv_classes.name_of(target.given if isinstance(target.given, Tensor) else target.given[0]):
         return target
-    return replace(target, format=tv_classes.format_of(target.data))
+    return replace(target, format=None)
 
 
 def _may_mirror(step: Any) -> bool:

@@ -129,7 +129,7 @@ def _scaled(points: Tensor, image: Pixels, size: Size) -> Tensor:
     if numbers.shape[-1] == 8:
         numbers = rotated.rectangles(numbers)
     scaled = tv_classes.in_their_terms(numbers, points, tv_classes.format_of(points))
-    return tv_classes.like(scaled.to(points.dtype), points, list(size))
+    return tv_classes.like(scaled.to(plain.dtype), points, list(size))
 
 
 def _as_points(given: Any, kind: str) -> Tensor:

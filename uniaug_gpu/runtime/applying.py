@@ -38,34 +38,35 @@ def slots(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
     if call.plan is not None:
         columns = slice(segment.first_slot, segment.first_slot + sum(segment.widths))
         return call.plan.ops[:, columns], call.plan.values[:, columns]
-    first_slot = call.first_slot + segment.first_slot
-    ops, values = (sizing.draw if segment.draws_sizes else _draw)(segment, batch, call)
+    first, first_slot = batch.first, call.first_slot + segment.first_slot
+    if segment.draws_sizes:
+        ops, values = sizing.draw(segment, batch, call)
+    else:
+        device, backend = (
+            call.plan_place(first.device) if call.on_host else (first.device, call.backend)
+        )
+        live = live_table(segment, call.modules, device) if segment.live else None
+        draw = segments.draw if is_direct(first) else DRAW
+        images = batch.count, batch.sizes, isinstance(batch.images, list)
+        ops, values = draw(call.state, live, segment.steps, backend, *images, first_slot, device)
     if call.drawn is not None:
         names = () if segment.own_ops is None else tuple(call.modules[segment.own_ops]._extra_ops)
         call.drawn[first_slot, ops.shape[1]] = ops, values, names
     return ops, values
 
 
-def _draw(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
-    first, first_slot = batch.first, call.first_slot + segment.first_slot
-    device, backend = (
-        call.plan_place(first.device) if call.on_host else (first.device, call.backend)
-    )
-    live = live_table(segment, call.modules, device) if segment.live else None
-    draw = segments.draw if is_direct(first) else DRAW
-    count, sizes, is_list = batch.count, batch.sizes, isinstance(batch.images, list)
-    return draw(call.state, live, segment.steps, backend, count, sizes, is_list, first_slot, device)
-
-
 def apply(segment: Segment, batch: Batch, ops: Tensor, values: Tensor, call: Call) -> Batch:
     images, trail = apply_to_images(segment, batch, ops, values, call), batch.trail
     targets: tuple[Target, ...] = ()
+    has_points = False
     for target in batch.targets:
         if isinstance(target, Masks):
             data = moved_masks(target, segment, batch, ops, values, call)
             target = replace(target, data=data)
+        else:
+            has_points = True
         targets += (target,)
-    if segment.moves and batch.points:
+    if segment.moves and has_points:
         trail = trails.extended(trail, trails.table_of(segment, batch, ops, values, call))
     return batch.followed_by(images, targets, batch.labels, trail)
 

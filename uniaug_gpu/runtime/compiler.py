@@ -99,6 +99,7 @@ def compile_program(
     mirroring = [p.declared.name for p in active if p.step is not None and p.step.mirrors]
     sanitises = any(place.declared.edit.get("action") == kinds.SANITISE for place in places)
     has_tiles = any(isinstance(place.step, Tiles) for place in active)
+    rearranges = sanitises or has_tiles or codes.MIXUP in mixed
     return Program(
         nodes=nodes,
         widths=tuple(widths),
@@ -111,12 +112,12 @@ def compile_program(
         mixes_up=codes.MIXUP in mixed,
         cuts=codes.CUTMIX in mixed,
         mirroring_step=mirroring[0] if mirroring else "",
-        rearranges=sanitises or has_tiles or codes.MIXUP in mixed,
+        rearranges=rearranges,
         reads_boxes=any(isinstance(place.step, IoUCrop) for place in active),
         on_host=sanitises or any(isinstance(place.step, Sized) for place in active),
         keeps_indices=keeps_indices,
         mask_fills=tuple(dict.fromkeys(fill for fill in fills if fill is not None)),
-        returns=_returns(declared, parts),
+        returns=_returns(declared, parts)._replace(rearranges=rearranges),
     )
 
 

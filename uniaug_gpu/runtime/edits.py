@@ -61,7 +61,9 @@ def _sanitised(edit: Edit, target: Points, batch: Batch, call: Call) -> Batch:
 
 def _in_format(boxes: Points, form: str) -> Points:
     if (boxes.data.shape[2] == 8) != (form in ROTATED) and boxes.data.numel():
-        raise ValueError(f"boxes of the format {boxes.format} cannot be given as {form}")
+        raise ValueError(
+            f"{'upright' if form in ROTATED else 'rotated'} boxes cannot be given as {form}"
+        )
     return replace(boxes, format=form)
 
 

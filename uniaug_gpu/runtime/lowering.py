@@ -4,6 +4,7 @@ is rare and the same on every back end, so it is done here in torch."""
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.backends.tensor_steps import selected, widened
 from uniaug_gpu.core.forms import Form, sizes_of, split
 from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out, limits_list
-from uniaug_gpu.core.steps import Convert, Permute
+from uniaug_gpu.core.steps import Convert, Permute, Sized
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.runtime import checks
@@ -27,6 +28,7 @@ class Lowered(NamedTuple):
     passes: tuple[Pass, ...]
     limits_list: bool  # some image of a list may have a size that a node refuses
     value_checks: tuple[checks.ValueCheck, ...] = ()
+    draws_sizes: bool = False
 
 
 def _copy(result: Form, work: Work) -> Images:
@@ -122,12 +124,16 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
     return tuple(passes)
 
 
+def _draws_sizes(nodes: Sequence[Node]) -> bool:
+    return any(isinstance(node.step, Sized) for node in nodes)
+
+
 @functools.lru_cache(CACHED)
 def lowered(backend: str, steps: str, widths: tuple[int, ...], form: Form) -> Lowered:
     nodes = lay_out(steps, widths, form)
     value_checks = checks.check_nodes(nodes)
     passes = _passes(backend, nodes, nodes[-1].result if nodes else form)
-    return Lowered(nodes, passes, limits_list(nodes), value_checks)
+    return Lowered(nodes, passes, limits_list(nodes), value_checks, _draws_sizes(nodes))
 
 
 @functools.lru_cache(CACHED)
@@ -143,4 +149,4 @@ def lowered_masks(
     if not moving:
         return Lowered((), (functools.partial(_copy, form),), False)
     lower = functools.partial(select.load(backend).lower_masks, ignore=padding)
-    return Lowered(tuple(moving), tuple(with_cuts(lower, moving)), False)
+    return Lowered(tuple(moving), tuple(with_cuts(lower, moving)), False, (), _draws_sizes(moving))

@@ -45,25 +45,36 @@ def map_table(
 
 def follow_maps(table: Tensor, objects: Objects, backend: str) -> list[Tensor]:
     """Those of the boxes and the keypoints that are given, after all of a table's maps."""
-    device = table.device
-    boxes, box_rows, keypoints, keypoint_rows = (
-        None if data is None or data.numel() == 0 else sent(data, device).contiguous()
-        for data in (objects.boxes, objects.box_rows, objects.keypoints, objects.keypoint_rows)
-    )
-    filled = [data for data in (boxes, keypoints) if data is not None]
-    has_gradients = any(data.requires_grad for data in filled)
+    device, boxes, keypoints = table.device, objects.boxes, objects.keypoints
+    given = [data for data in (boxes, keypoints) if data is not None]
+    has_gradients = given[0].requires_grad or given[-1].requires_grad
     mover = select.load("torch" if has_gradients else select.exact(backend, device.type))
-    clips, least_share, order = objects.clips, objects.least_share, objects.order
-    placed = Objects(boxes, box_rows, clips, least_share, keypoints, keypoint_rows, order)
-    moved = mover.move_points(table, placed) if filled else (None, None)
+    placed = Objects(
+        _placed(boxes, device),
+        _placed(objects.box_rows, device),
+        objects.clips,
+        objects.least_share,
+        _placed(keypoints, device),
+        _placed(objects.keypoint_rows, device),
+        objects.order,
+    )
+    moved: tuple[Tensor | None, Tensor | None] = None, None
+    if placed.boxes is not None or placed.keypoints is not None:
+        moved = mover.move_points(table, placed)
     return [
-        table.new_empty(given.shape, dtype=given.dtype) if result is None else result
-        for given, result in zip((objects.boxes, objects.keypoints), moved, strict=True)
-        if given is not None
+        table.new_empty(data.shape, dtype=data.dtype) if result is None else result
+        for data, result in ((boxes, moved[0]), (keypoints, moved[1]))
+        if data is not None
     ]
 
 
+def _placed(data: Tensor | None, device: torch.device) -> Tensor | None:
+    return None if data is None or data.numel() == 0 else sent(data, device).contiguous()
+
+
 def _rows_within(table: Tensor, points: Tensor | None, rows: Tensor | None) -> Tensor | None:
+    if points is not None and points.dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"points must be float32 or float64, got {points.dtype}")
     if points is not None and points.shape[0] != len(table if rows is None else rows):
         raise ValueError(f"points of shape {tuple(points.shape)} do not fit their maps")
     return None if rows is None else rows.long().clamp(0, max(len(table) - 1, 0))
@@ -96,15 +107,18 @@ def check_boxes(boxes: Tensor, rows: Tensor | None) -> None:
     """Only on a CPU, where nothing must be waited for."""
     if not boxes.is_cpu:
         return
-    numbers = boxes.numpy(force=True)
+    numbers = (boxes.detach() if boxes.requires_grad else boxes).numpy()
     is_upright = numbers.shape[2] == 4
-    if np.isfinite(numbers).all() and not (
-        is_upright and (numbers[..., 2:] < numbers[..., :2]).any()
-    ):
-        return
+    if is_upright and numbers.size:  # as complex numbers, both sides take one quick subtraction
+        corners = numbers.ravel().view(f"c{2 * numbers.itemsize}")
+        sides = (corners[1::2] - corners[::2]).view(numbers.dtype)
+        if sides.min() >= 0 and sides.max() < np.inf:
+            return
     is_wrong = ~np.isfinite(numbers).all(2)
     if is_upright:
         is_wrong |= (numbers[..., 2:] < numbers[..., :2]).any(2)
+    if not is_wrong.any():
+        return
     row, number = np.argwhere(is_wrong)[0]
     box = numbers[row, number]
     if rows is not None:

@@ -43,7 +43,7 @@ def run(program: Program, batch: Batch, modules: list[Any], plan: Plan | None) -
 
     def job(state: Tensor | None) -> list[Images]:
         call = Call(modules, module.backend, plan, state, drawn={} if gives_plan else None)
-        pixels = replace(batch, targets=() if masks is None else (masks,))
+        pixels = replace(batch, targets=() if masks is None else (masks,)) if has_points else batch
         result = run_branch(program.nodes, pixels, call)
         outputs = [result.images, *(target.data for target in result.targets)]
         for ops, values, _ in (call.drawn or {}).values():

@@ -15,7 +15,7 @@ from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.forms import check_colour
 from uniaug_gpu.core.sizes import EXACT
 from uniaug_gpu.images.converting import decided
-from uniaug_gpu.inputs.batch import BOXES, Batch, Masks, Target
+from uniaug_gpu.inputs.batch import BOXES, Batch, Masks, Points, Target
 from uniaug_gpu.inputs.images import stacked_if_alike, unsupported_dtype
 from uniaug_gpu.inputs.objects import goes_with
 from uniaug_gpu.runtime import applying, edits, joining, mixing, mosaic, points, user_code
@@ -53,8 +53,15 @@ def prepared(batch: Batch, program: Program, backend: str) -> Batch:
     if program.stacks:
         batch = replace(batch, images=stacked_if_alike(batch.images))
     if batch.targets:
-        batch = replace(batch, targets=tuple([_ready(t, batch, program) for t in batch.targets]))
-        mixing.check_targets(batch, program)
+        if program.rearranges or program.mask_fills:
+            batch = replace(
+                batch, targets=tuple([_ready(t, batch, program) for t in batch.targets])
+            )
+        if program.rearranges or program.blends or program.cuts or program.mirroring_step:
+            mixing.check_targets(batch, program)
+    for target in batch.targets:
+        if isinstance(target, Points) and target.kind == BOXES and is_direct(target.data):
+            points.check_boxes(target.data, target.rows)  # otherwise their operator does it
     return batch
 
 
@@ -69,10 +76,8 @@ def _takes_any_size(batch: Batch, program: Program) -> bool:
 
 
 def _ready(target: Target, batch: Batch, program: Program) -> Target:
-    """Boxes are checked, and masks get the fill that the steps name."""
+    """Masks with the fill that the steps name, and marked if they go with the boxes."""
     if not isinstance(target, Masks):
-        if target.kind == BOXES and is_direct(target.data):  # otherwise their operator does it
-            points.check_boxes(target.data, target.rows)
         return target
     if program.rearranges and goes_with(target, batch.objects, batch):
         target = replace(target, are_objects=True)
@@ -113,7 +118,8 @@ def run_whole(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch | list
     result = run_nodes(nodes, batch, call)
     if isinstance(result, list):
         return [settled(view, call) for view in result]
-    return settled(result, call) if result.targets else result
+    has_points = Points in map(type, result.targets)
+    return settled(result, call) if has_points else result
 
 
 def run_branch(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch:

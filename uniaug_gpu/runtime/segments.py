@@ -139,7 +139,7 @@ def apply(
         partners = others if isinstance(data, list) else others[0]
     lowered = lowering.lowered(backend, steps, tuple(widths), Form.of(data))
     checks_plan = replayed and ops.is_cpu
-    drawn = drawn_sizes(lowered.nodes, values) if isinstance(data, list) else None
+    drawn = drawn_sizes(lowered.nodes, values) if lowered.draws_sizes else None
     if lowered.limits_list or checks_plan:
         staged = None
         if isinstance(data, list):
@@ -192,7 +192,7 @@ def move_masks(
     if ignore is None:
         sizes = sizes_of(masks) if isinstance(data, list) else None
         checks.check_needs_no_padding(lowered.nodes, ops, sizes)
-    drawn = drawn_sizes(lowered.nodes, values) if isinstance(data, list) else None
+    drawn = drawn_sizes(lowered.nodes, values) if lowered.draws_sizes else None
     moved = _run_passes(lowered.passes, backend, Work(data, index, ops, values, sizes=drawn))
     return moved.view(dtype) if isinstance(moved, Tensor) else [mask.view(dtype) for mask in moved]
 

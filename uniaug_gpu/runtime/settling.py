@@ -41,14 +41,16 @@ def _followed(
     boxes: Points | None, keypoints: Points | None, maps: Tensor, batch: Batch, call: Call
 ) -> list[Tensor]:
     given = [target.data for target in (boxes, keypoints) if target is not None]
-    backend = call.plan_place(batch.device)[1]
-    if given[0].is_cuda and batch.device.type == "cuda":  # the maps may have stayed on the host
-        maps, backend = sent(maps, batch.device), call.backend
+    backend, device = call.backend, batch.device
+    if given[0].is_cuda and device.type == "cuda":  # the maps may have stayed on the host
+        maps = sent(maps, device)
+    elif maps.device != device:
+        backend = call.plan_place(device)[1]
     clips = boxes is None or boxes.clamping is not None
     least_share = 0.0 if boxes is None else float(boxes.least_share)
     order = () if keypoints is None else keypoints.mirrored_order
     arguments = *_copies(boxes, batch), clips, least_share, *_copies(keypoints, batch), order
-    if any(data.requires_grad for data in given) or is_direct(maps):
+    if is_direct(maps) or any(data.requires_grad for data in given):
         return points.follow_maps(maps, Objects(*arguments), backend)
     return FOLLOW_MAPS(maps, *arguments, backend)
 
@@ -59,9 +61,8 @@ def caught_up(target: Points, batch: Batch, call: Call) -> Tensor:
     return _followed(boxes, keypoints, trails.maps_of(batch, call), batch, call)[0]
 
 
-def _all_caught_up(batch: Batch, call: Call) -> list[Tensor]:
+def _all_caught_up(each: list[Points], batch: Batch, call: Call) -> list[Tensor]:
     """Boxes and the keypoints after them share a launch."""
-    each = batch.points
     if len(each) == 2 and each[0].kind == BOXES and each[1].kind != BOXES:
         return _followed(each[0], each[1], trails.maps_of(batch, call), batch, call)
     return [caught_up(target, batch, call) for target in each]
@@ -122,16 +123,17 @@ def _arranged_masks(masks: Masks, batch: Batch) -> Masks:
 
 def settled(batch: Batch, call: Call) -> Batch:
     """The batch with no trail, and its points on the images' device."""
-    if not batch.points:
+    each = batch.points
+    if not each:
         return batch
-    moved = _all_caught_up(batch, call)
+    moved, device, number = _all_caught_up(each, batch, call), batch.device, 0
     targets: list[Target] = []
     for target in batch.targets:
         if isinstance(target, Masks):
             targets.append(_arranged_masks(target, batch))
             continue
-        target = arranged(target, moved.pop(0), batch)
-        if target.data.device != batch.device:
-            target = target.moved_to(sent(target.data, batch.device))
+        target, number = arranged(target, moved[number], batch), number + 1
+        if target.data.device != device:
+            target = target.moved_to(sent(target.data, device))
         targets.append(target)
     return batch.followed_by(batch.images, tuple(targets), batch.labels, NO_TRAIL)

@@ -136,9 +136,13 @@ class Program:
             elif isinstance(node.step, Blur):
                 needed = blur.work_bytes(source, node.step.radii, item)
             else:
-                needed = warp.work_bytes(source)
+                needed = warp.work_bytes(source, self._packs(node))
             work = max(work, np.max(needed))
         return int(image + 63 & -64) + SLACK, int(work + 63 & -64)
+
+    def _packs(self, node: Node) -> bool:
+        is_rgb = (node.source.channels, node.source.dtype) == (3, torch.uint8) and not self._ignore
+        return is_rgb and isinstance(node.step, Warp) and node.step.sampling == codes.LINEAR
 
     def _table(self, numbers: Any, dtype: type = np.int64) -> int:
         self._tables.append(np.array(numbers, dtype, order="C"))
@@ -185,11 +189,12 @@ class Program:
             case Resample():
                 self._add_resize(node, step, after)
             case Warp():
-                address = (
-                    _on_bits(warp.nearest_warp_kernel, dtype)
-                    if self._ignore or step.sampling == codes.NEAREST
-                    else _on_values(warp.BY_SAMPLING[step.sampling], dtype, dtype)
-                )
+                if self._ignore or step.sampling == codes.NEAREST:
+                    address = _on_bits(warp.nearest_warp_kernel, dtype)
+                elif self._packs(node):
+                    address = _on_values(warp.packed_warp_kernel, dtype, dtype)
+                else:
+                    address = _on_values(warp.BY_SAMPLING[step.sampling], dtype, dtype)
                 how: dict[str, Any] = {"centre": step.centre} if step.centre else {}
                 how |= {"more_op": sum(step.more), "fill": self._fill(step.fill, source)}
                 how |= {"padding": step.mode, "resizes": step.rule is not None}
