@@ -26,6 +26,11 @@ def is_watched() -> bool:
     return _dispatch_modes() > 0 or in_functorch() or _in_jit_trace()
 
 
+def is_direct(data: torch.Tensor) -> bool:
+    """Whether nothing needs to see our operators for this tensor."""
+    return not is_watched() and type(data) is torch.Tensor and not data.is_meta
+
+
 def raw_stream(device: torch.device) -> int:
     """The address of a GPU's current stream."""
     if _raw_stream is None:

@@ -219,6 +219,7 @@ def test_an_affine_warp_with_a_flip_and_normalising_is_one_pass_without_float64(
     found = compiling(warps_executed)
     assert found["bilinear"]["instructions"] <= 60
     for own in found.values():
+        del own["instructions"]
         assert own.pop("bytes") <= 1.02  # of one read and one write
         names = ["draw_kernel", "matrix_kernel", "view_kernel"]
         assert own == {"names": names, "stack": 0, "float64": 0}

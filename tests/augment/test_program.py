@@ -42,7 +42,7 @@ def test_a_warm_call_on_a_list_with_masks_makes_few_python_calls():
         finally:
             sys.setprofile(None)
     assert 0 < calls.total() <= 120, calls
-    assert len(calls) <= 18, list(calls)
+    assert len(calls) <= 18, " ".join(calls)
 
 
 def test_sizes_seeds_and_equal_pipelines_compile_nothing():

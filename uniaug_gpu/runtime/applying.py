@@ -22,9 +22,10 @@ from uniaug_gpu.core.steps import Sized
 from uniaug_gpu.inputs.batch import Batch, Masks, Target, blank_images, rows_of
 from uniaug_gpu.inputs.masks import padding_label
 from uniaug_gpu.runtime import labels, segments, sizing, trails
-from uniaug_gpu.runtime.call import Call, is_direct
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.operators import APPLY, DRAW, MIX_LABELS, MOVE_MASKS
 from uniaug_gpu.runtime.program import Segment
+from uniaug_gpu.torch_internals import is_direct
 
 
 def live_table(segment: Segment, modules: list[Any], device: torch.device) -> Tensor:

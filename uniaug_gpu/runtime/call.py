@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.core.plan import Plan
-from uniaug_gpu.torch_internals import is_watched
 
 # By first slot and width: a segment's ops and values, and the names of the user's ops among them.
 Drawn = dict[tuple[int, int], tuple[Tensor, Tensor, tuple[str, ...]]]
@@ -33,8 +32,3 @@ class Call:
         if device.type == "cpu" or not (self.on_host or device.type == "mps"):  # MPS has no float64
             return device, self.backend
         return HOST, "torch" if self.backend == "torch" else "auto"
-
-
-def is_direct(data: Tensor) -> bool:
-    """Whether nothing needs to see the operators."""
-    return not is_watched() and type(data) is Tensor and not data.is_meta

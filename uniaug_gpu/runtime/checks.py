@@ -7,7 +7,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -140,16 +140,6 @@ def check_alike(images: list[Tensor], others: list[Tensor]) -> None:
                 f"dtype. One gives {tuple(first.shape)} {first.dtype}, and another "
                 f"{tuple(second.shape)} {second.dtype}"
             )
-
-
-def check_plan_layout(ops: Tensor, values: Tensor, batch: int, widths: Sequence[int]) -> None:
-    rows, slots = ops.shape
-    if ops.dtype != torch.int32 or values.dtype != torch.float32:
-        raise TypeError(f"a plan is int32 and float32, got {ops.dtype} and {values.dtype}")
-    if rows != batch or values.shape != (rows, slots, codes.VALUES):
-        raise ValueError(f"the plan is for {rows} images, and the batch has {batch}")
-    if slots != sum(widths):
-        raise ValueError(f"the plan has {slots} slots, and the steps take {sum(widths)}")
 
 
 def check_index(index: Tensor, rows: int) -> None:

@@ -21,12 +21,12 @@ from uniaug_gpu.inputs.arguments import Named, give, take
 from uniaug_gpu.inputs.batch import Batch
 from uniaug_gpu.inputs.structure import Structure
 from uniaug_gpu.runtime import declarations, hooked, inverting, recording, run, seeds
-from uniaug_gpu.runtime.call import HOST, Call, is_direct
+from uniaug_gpu.runtime.call import HOST, Call
 from uniaug_gpu.runtime.declarations import Declaration, Outline
 from uniaug_gpu.runtime.find import find_program
 from uniaug_gpu.runtime.program import Program
 from uniaug_gpu.runtime.sampling import draw_plan
-from uniaug_gpu.torch_internals import is_intercepted
+from uniaug_gpu.torch_internals import is_direct, is_intercepted
 
 _USER_CODE = Declaration(declarations.CODE).text
 _identities = itertools.count(1)

@@ -15,9 +15,10 @@ from uniaug_gpu.inputs.masks import NO_PADDING_LABEL, padding_label
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.geometry import CONFINES, MAP
 from uniaug_gpu.runtime import applying, mixing, segments, trails
-from uniaug_gpu.runtime.call import Call, is_direct
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.operators import PASTE
 from uniaug_gpu.runtime.program import Tiling
+from uniaug_gpu.torch_internals import is_direct
 
 Plans = list[tuple[Tensor, Tensor]]
 

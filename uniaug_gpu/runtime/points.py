@@ -14,7 +14,7 @@ from uniaug_gpu.core.layout import drawn_sizes, stage_sizes
 from uniaug_gpu.core.moves import moves_of
 from uniaug_gpu.inputs.batch import sent
 from uniaug_gpu.kernels.common.geometry import MAP_WIDTH, Objects
-from uniaug_gpu.runtime import checks
+from uniaug_gpu.runtime.segments import check_plan_layout
 
 
 def empty_table(ops: Tensor, steps: str, widths: Sequence[int]) -> Tensor:
@@ -32,7 +32,7 @@ def map_table(
     backend: str,
 ) -> Tensor:
     """(B, moves, MAP_WIDTH) for a segment. `sizes` are as `Batch.sizes` has them."""
-    checks.check_plan_layout(ops, values, len(sizes) // 2 if listed else ops.shape[0], widths)
+    check_plan_layout(ops, values, len(sizes) // 2 if listed else ops.shape[0], widths)
     if ops.shape[0] == 0:
         return empty_table(ops, steps, widths)
     moves, staged = moves_of(steps, tuple(widths), None if listed else (sizes[0], sizes[1])), None

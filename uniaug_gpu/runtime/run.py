@@ -19,7 +19,7 @@ from uniaug_gpu.inputs.batch import BOXES, Batch, Masks, Points, Target
 from uniaug_gpu.inputs.images import stacked_if_alike, unsupported_dtype
 from uniaug_gpu.inputs.objects import goes_with
 from uniaug_gpu.runtime import applying, edits, joining, mixing, mosaic, points, user_code
-from uniaug_gpu.runtime.call import Call, is_direct
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.own_ops import apply_with_own_ops
 from uniaug_gpu.runtime.program import (
     NO_STEPS,
@@ -33,6 +33,7 @@ from uniaug_gpu.runtime.program import (
     UserCode,
 )
 from uniaug_gpu.runtime.settling import settled
+from uniaug_gpu.torch_internals import is_direct
 
 _SMALL = 3 * 256 * 256  # values. Data sets of such images have one size, as a rule
 

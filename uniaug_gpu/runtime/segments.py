@@ -66,6 +66,16 @@ def empty_result(images: list[Tensor], batch: int, steps: str, *, masks: bool = 
     return result.empty((batch, *images[0].shape[1:-3]), images[0].device)
 
 
+def check_plan_layout(ops: Tensor, values: Tensor, batch: int, widths: Sequence[int]) -> None:
+    rows, slots = ops.shape
+    if ops.dtype != torch.int32 or values.dtype != torch.float32:
+        raise TypeError(f"a plan is int32 and float32, got {ops.dtype} and {values.dtype}")
+    if rows != batch or values.shape != (rows, slots, codes.VALUES):
+        raise ValueError(f"the plan is for {rows} images, and the batch has {batch}")
+    if slots != sum(widths):
+        raise ValueError(f"the plan has {slots} slots, and the steps take {sum(widths)}")
+
+
 def _checked(
     tensors: list[Tensor], ops: Tensor, values: Tensor, index: Tensor | None, widths: Sequence[int]
 ) -> Images:
@@ -74,7 +84,7 @@ def _checked(
     first = tensors[0]
     is_list = first.ndim == 3
     batch = len(tensors) if is_list else (first if index is None else index).shape[0]
-    checks.check_plan_layout(ops, values, batch, widths)
+    check_plan_layout(ops, values, batch, widths)
     if index is not None:
         checks.check_index(index, first.shape[0])
     return tensors if is_list else first

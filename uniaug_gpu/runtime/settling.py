@@ -21,8 +21,9 @@ from uniaug_gpu.inputs.batch import (
 )
 from uniaug_gpu.kernels.common.geometry import Objects
 from uniaug_gpu.runtime import points, trails
-from uniaug_gpu.runtime.call import Call, is_direct
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.operators import FOLLOW_MAPS
+from uniaug_gpu.torch_internals import is_direct
 
 
 def _copies(target: Points | None, batch: Batch) -> tuple[Tensor | None, Tensor | None]:

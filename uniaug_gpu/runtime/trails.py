@@ -11,9 +11,10 @@ from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.inputs.batch import Batch, Points, Trail, rows_of, sent
 from uniaug_gpu.kernels.common.geometry import CLIPS, CONFINES, MAP
 from uniaug_gpu.runtime import points
-from uniaug_gpu.runtime.call import Call, is_direct
+from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.operators import MAP_TABLE
 from uniaug_gpu.runtime.program import NO_STEPS, Segment
+from uniaug_gpu.torch_internals import is_direct
 
 _WIDTH, _FRAME = MAP.width, MAP.frame  # with the height between them
 
