@@ -112,6 +112,20 @@ def finished(
 
 
 @triton.jit
+def padded(
+    value: tl.tensor,
+    shown: tl.tensor,
+    numbers: tl.tuple,
+    CHANNEL: tl.constexpr,
+    RECIPE: tl.constexpr,
+) -> tl.tensor:
+    if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
+        padding = of_channel(numbers.after_fill, CHANNEL, RECIPE)
+        value = tl.where(shown, value, padding.to(value.dtype))
+    return value
+
+
+@triton.jit
 def store_channel(
     out_ptr: tl.tensor,
     value: tl.tensor,
@@ -125,9 +139,7 @@ def store_channel(
 ) -> None:
     """Pad, finish and store one channel, by the run's `recipe.Numbers`."""
     flat, _, _, pixels, shown = place
-    if RECIPE.after.crop >= 0 and RECIPE.after.padding == codes.CONSTANT:
-        padding = of_channel(numbers.after_fill, CHANNEL, RECIPE)
-        value = tl.where(shown, value, padding.to(value.dtype))
+    value = padded(value, shown, numbers, CHANNEL, RECIPE)
     value = finished(value, place, drawn, numbers.finish, noise_ptr, CHANNEL, DTYPE, RECIPE, False)
     if RECIPE.channels_last and RECIPE.planes > 1:
         out_ptr += RECIPE.planes * flat.to(tl.int64)

@@ -3,7 +3,8 @@
 
 A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. A
 resized crop may stand in place of the first two, a warp in place of the ops, or another `Reader` in
-place of the first three. Mixing may finish both of its images before it. A run's slots follow each
+place of the first three. Mixing may finish both of its images before it.
+Formulas may follow the last view of a run with no ops and no resize. A run's slots follow each
 other in that order.
 """
 
@@ -15,6 +16,7 @@ import torch
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.samplers import offsets
+from uniaug_gpu.kernels.formulas.expressions import Formula
 
 Size = tuple[int, int]
 Colour = tuple[float, ...]  # one for each channel, or one for them all
@@ -28,7 +30,8 @@ class View(NamedTuple):
     padding: int = codes.CONSTANT
 
 
-VIEW, MIX, BLUR, NOISE, WARP = range(5)
+# UNCHANGED is a view for only those images that have no op of a policy among its slots.
+VIEW, MIX, BLUR, NOISE, WARP, UNCHANGED = range(6)
 
 
 class Reader(NamedTuple):
@@ -38,6 +41,8 @@ class Reader(NamedTuple):
     slots: int = 0
     axis: int = 0  # of a blur's launch
     clips: bool = False  # of noise
+    ops_from: int = 0  # the slots that UNCHANGED looks at
+    ops_to: int = 0
     op: int = codes.SKIP  # the rest are a warp's
     more_op: int = codes.SKIP
     sampling: int = codes.NEAREST
@@ -93,6 +98,14 @@ class Numbers(NamedTuple):
     early: FinishNumbers = FinishNumbers()
 
 
+class Slotted(NamedTuple):
+    """A formula, which applies if its slot holds its op."""
+
+    formula: Formula
+    op: int
+    slot: int
+
+
 class Run(NamedTuple):
     recipe: Recipe
     numbers: Numbers
@@ -107,6 +120,8 @@ class Run(NamedTuple):
     like_torch: bool = False  # these two are its resize's
     antialias: bool = True
     mixed_dtype: torch.dtype | None = None  # after the early finish
+    formulas: tuple[Slotted, ...] = ()  # on values, with their slots counted among those of `after`
+    distortion: tuple[Slotted, ...] = ()  # the one that its warp is, if any
 
 
 class Move(NamedTuple):
@@ -118,5 +133,6 @@ class Move(NamedTuple):
     kind: int  # a crop's padding, or one of the kinds below
 
 
-MOVE_OP, MOVE_RESIZED, MOVE_SCALED, MOVE_WARP = -1, -2, -3, -4  # the last, less its padding
+MOVE_OP, MOVE_RESIZED, MOVE_SCALED = -1, -2, -3
+MOVE_WARP, MOVE_DISTORTION = -4, -8  # each less its padding
 MOVE, MOVE_WIDTH = offsets(Move), len(Move._fields)  # the fields' places in a table of them

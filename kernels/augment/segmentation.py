@@ -6,6 +6,7 @@ import triton.language as tl
 
 from uniaug_gpu.kernels.augment import (
     affine,
+    formulas,
     geometry,
     memory,
     recipe,
@@ -131,6 +132,7 @@ def segmentation_kernel(
     longest: tl.tensor,
     ignore: tl.int64,
     WARP: tl.constexpr,
+    DISTORTION: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program follows BLOCK output pixels of one mask back through every slot that moves."""
@@ -149,7 +151,14 @@ def segmentation_kernel(
         op, own_ptr = tl.load(ops_ptr + slot), values_ptr + slot * codes.VALUES
         tall, wide = _size_before(move_ptr, sizes_ptr, batch, number)
         kind = tl.load(move_ptr + recipe.MOVE.kind)
-        if kind <= recipe.MOVE_WARP:
+        if kind <= recipe.MOVE_DISTORTION:
+            if DISTORTION is not None:
+                x, y = warp.distorted((ops_ptr + slot, own_ptr), x, y, (tall, wide), DISTORTION)
+                x, y = x >> codes.DISTORTION_BITS, y >> codes.DISTORTION_BITS
+                if kind != recipe.MOVE_DISTORTION:
+                    x = warp.bordered(x, wide, recipe.MOVE_DISTORTION - kind)
+                    y = warp.bordered(y, tall, recipe.MOVE_DISTORTION - kind)
+        elif kind <= recipe.MOVE_WARP:
             if warps_ptr is not None:
                 warp_rows -= batch
                 row_ptr = warps_ptr + (warp_rows + number) * warp_pitch
@@ -193,10 +202,12 @@ def launch(
     ignore: int,
     warps: list[tuple[recipe.Move, recipe.Reader]],
     largest: tuple[int, int],
+    distortion: tuple[recipe.Slotted, ...],
 ) -> None:
     """The masks are integers. `moves` holds `Move`s, and a last one that only gives the result's
     size. `resizes` are the numbers of those that resize, and whether each floors. `sizes` are a
-    list's at each stage. No mask is ever larger than `largest`."""
+    list's at each stage. No mask is ever larger than `largest`. At most one move is a
+    `distortion`."""
     table, batch, ops = None, target.batch, {reader.op for _, reader in warps}
     if warps:
         length = max(warp.row_length(reader, largest) for _, reader in warps)
@@ -251,6 +262,7 @@ def launch(
         warp_pitch=0 if table is None else table.shape[1],
         ignore=ignore,
         WARP=ops.pop() if len(ops) == 1 else None,
+        DISTORTION=formulas.in_turn(distortion),
         BLOCK=BLOCK,
         warps=4,
     )

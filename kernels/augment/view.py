@@ -9,7 +9,17 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import finishing, geometry, memory, recipe, tiling, view_reads, warp
+from uniaug_gpu.kernels.augment import (
+    finishing,
+    formulas,
+    geometry,
+    memory,
+    recipe,
+    tiling,
+    traits,
+    view_reads,
+    warp,
+)
 from uniaug_gpu.kernels.augment.recipe import Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target
 from uniaug_gpu.kernels.common import codes, lists
@@ -68,6 +78,8 @@ def view_kernel(
     PARTNER_LAYOUT: tl.constexpr,
     BLOCK: tl.constexpr,
     RECIPE: tl.constexpr,
+    FORMULAS: tl.constexpr,
+    DISTORTION: tl.constexpr,
 ) -> None:
     """One program writes BLOCK consecutive pixels of one output image, in all channels or in
     one plane."""
@@ -76,6 +88,12 @@ def view_kernel(
     number, tile = tiling.tile_of(tiles_ptr, tiles)
     size, before = tiling.shape_of(shapes_ptr, number, (height, width, pixels, magic, shift))
     plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
+    if READER.kind == recipe.UNCHANGED:
+        is_changed = tl.load(plan[0]) < 0
+        for slot in tl.static_range(tl.constexpr(READER.ops_from), tl.constexpr(READER.ops_to)):
+            is_changed |= traits.changes(tl.load(plan[0] + slot))
+        if is_changed:
+            return
     flat = tile * BLOCK + tl.arange(0, BLOCK)
     y = geometry.row_of(flat, size[3], size[4])
     x = flat - y * size[1]
@@ -94,7 +112,7 @@ def view_kernel(
         read, inside = (source_y * whole[1] + source_x, source_x, source_y), inside & seen
     source = source_ptr + memory.plane_of(RECIPE) * strides[0], strides
     if READER.kind == recipe.WARP:
-        row_ptr = table_ptr + number * table_pitch
+        row_ptr = table_ptr if table_ptr is None else table_ptr + number * table_pitch
         values = warp.warped(
             (source[0], strides, whole),
             row_ptr,
@@ -104,6 +122,7 @@ def view_kernel(
             numbers.warp_fill,
             LAYOUT,
             RECIPE,
+            DISTORTION,
         )
     else:
         values = view_reads.pixels_at(source, read, inside, LAYOUT, C)
@@ -133,21 +152,34 @@ def view_kernel(
         values = view_reads.noisy(values, plan, noise_ptr, numbers, read, size, RECIPE)
     out_ptr = memory.result_at(out_ptr, before, size[2], RECIPE)
     drawn = finishing.read(memory.plan_from(after, RECIPE.after.slots), RECIPE, False)
+    stored: tl.tuple = ()
     for channel in tl.static_range(C):
         if DTYPE == tl.uint8:
             value = memory.stored(values[channel].to(tl.int32), 0, DTYPE, out_ptr, RECIPE)
-        elif READER.kind == recipe.VIEW:
+        elif READER.kind == recipe.VIEW or READER.kind == recipe.UNCHANGED:
             value = values[channel].to(tl.float32)
         else:
             value = memory.narrow(values[channel].to(tl.float32), DTYPE).to(tl.float32)
+        stored += (value,)
+    if FORMULAS is not None:
+        padded: tl.tuple = ()
+        for channel in tl.static_range(C):
+            value = finishing.padded(stored[channel], inside, numbers, channel, RECIPE)
+            padded += (value.to(tl.float32),)
+        where = formulas.place_of(x, y, size, memory.plane_of(RECIPE))
+        stored, inside = FORMULAS(padded, where, after, DTYPE), flat < size[2]
+    for channel in tl.static_range(C):
         place = flat, x, y, size[2], inside
         finishing.store_channel(
-            out_ptr, value, place, drawn, numbers, noise_ptr, channel, DTYPE, RECIPE
+            out_ptr, stored[channel], place, drawn, numbers, noise_ptr, channel, DTYPE, RECIPE
         )
 
 
-def _program_shape(reader: recipe.Reader, source: Source) -> tuple[int, int]:
+def _program_shape(run: Run, source: Source) -> tuple[int, int]:
     """Its pixels and its warps. A sample's taps are all in registers at once."""
+    reader = run.recipe.reader
+    if run.formulas or run.distortion:  # which may be long
+        return BLOCK // max(reader.sampling, 2), 8
     is_affine = reader.op != codes.TOP_CORNERS and reader.mode == codes.CONSTANT
     has_bytes = source.images.dtype == torch.uint8 and source.layout != memory.STRIDED.value
     if reader.sampling == codes.LINEAR and is_affine and has_bytes:
@@ -170,7 +202,7 @@ def launch(
     A partner lies `back` images earlier."""
     height, width = target.size
     reader = run.recipe.reader
-    block, warps = _program_shape(reader, source)
+    block, warps = _program_shape(run, source)
     programs, tiles = target.programs(-(-height * width // block))
     other: dict[str, Any] = {} if partner is None else partner.arguments()
     launch_exact(
@@ -194,14 +226,40 @@ def launch(
         LAYOUT=source.layout,
         PARTNER_LAYOUT=None if partner is None else partner.layout,
         BLOCK=block,
+        FORMULAS=formulas.in_turn(run.formulas),
+        DISTORTION=formulas.in_turn(run.distortion),
         warps=warps,
-        registers=0 if reader.kind == recipe.VIEW else 128,
+        registers=0 if reader.kind == recipe.VIEW and not run.formulas else 128,
     )
+
+
+def launch_unchanged(
+    source: Source, plan: tuple[torch.Tensor, torch.Tensor], target: Target, run: Run
+) -> None:
+    """After a run of 8-bit ops on floats, write those images again that drew none, unrounded. The
+    run's two views have one crop between them, so with the ops' slots they are one view."""
+    before, after, ops_to = (
+        run.recipe.before,
+        run.recipe.after,
+        run.recipe.before.slots + run.op_slots,
+    )
+    view = before if after.crop < 0 else after._replace(crop=ops_to + after.crop)
+    unchanged = recipe.Recipe(
+        run.recipe.channels,
+        run.recipe.channels_last,
+        reader=recipe.Reader(recipe.UNCHANGED, ops_from=before.slots, ops_to=ops_to),
+        after=view._replace(slots=ops_to + after.slots),
+        finish=run.recipe.finish,
+    )
+    launch(source, plan, target, run._replace(recipe=unchanged))
 
 
 def launch_warp(
     source: Source, plan: tuple[torch.Tensor, torch.Tensor], target: Target, run: Run
 ) -> None:
+    if run.distortion:
+        launch(source, plan, target, run)
+        return
     reader, largest = run.recipe.reader, source.listing.bound if source.listing else source.size
     table = plan[0].new_empty((target.batch, warp.row_length(reader, largest)), dtype=torch.int64)
     size = (
@@ -238,6 +296,7 @@ def launch_blur(
             run.recipe.channels, False, run.recipe.planes, reader=reader._replace(axis=1)
         ),
         numbers=recipe.Numbers(),
+        formulas=(),
     )
     launch(source, plan, target._replace(out=between), across, dtype=between.dtype, table=weights)
     launch(Source(between), plan, target, run, dtype=dtype, table=weights)

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from uniaug_gpu.kernels.augment import finishing, geometry, memory
+from uniaug_gpu.kernels.augment import finishing, formulas, geometry, memory
 from uniaug_gpu.kernels.augment.colour import clamp
 from uniaug_gpu.kernels.augment.geometry import within
 from uniaug_gpu.kernels.augment.recipe import Reader
@@ -27,6 +27,8 @@ _DROPPED = tl.constexpr(MATRIX_BITS - PART_BITS)
 # From a position to the same from the first pixel's centre, rounded to the bits that are kept.
 _BACK = tl.constexpr((1 << MATRIX_BITS - 1) - (1 << _DROPPED.value - 1))
 _DOUBT = tl.constexpr(1 << 16)  # fixed point strays less far than this from float64
+_HALF = tl.constexpr(1 << codes.DISTORTION_BITS - 1)  # of a pixel, in a distortion's position
+_FINER = tl.constexpr(MATRIX_BITS - codes.DISTORTION_BITS)
 _BIAS = tl.constexpr(2.0**23)
 _FAR = tl.constexpr(1.0 * codes.MOST_OUTSIDE)
 _warp_matrix, _cubic_rise = spelt(maps).warp_matrix, jitted(matrices.cubic_rise)
@@ -192,6 +194,17 @@ def nearest(
 
 
 @triton.jit
+def distorted(
+    plan: tl.tuple, x: tl.tensor, y: tl.tensor, size: tl.tuple, DISTORTION: tl.constexpr
+) -> tl.tuple:
+    """Where a distortion reads, in fixed point from the image's corner."""
+    place = formulas.place_of(x, y, size, 0)
+    unmoved = place[0] * (2 * _HALF) + _HALF, place[1] * (2 * _HALF) + _HALF
+    u, v = DISTORTION(unmoved, place, plan, tl.float32)
+    return u.to(tl.int32), v.to(tl.int32)
+
+
+@triton.jit
 def _near_border(position: tl.tensor, side: tl.tensor) -> tl.tuple:
     """Whether a position is within a side, and whether it is too near an end to tell."""
     moved = position + _BACK + _DOUBT
@@ -281,6 +294,7 @@ def warped(
     fill: tl.tuple,
     LAYOUT: tl.constexpr,
     RECIPE: tl.constexpr,
+    DISTORTION: tl.constexpr,
 ) -> tl.tuple:
     """Each channel's float32 values at (x, y) of the warp's result. `source` is a pointer, strides
     and a size, and `plan` points at the flips that come before the warp."""
@@ -289,8 +303,13 @@ def warped(
     bias: tl.constexpr = _BIAS if dtype == tl.uint8 else 0.0
     size = source[2]
     flips = geometry.window(plan, size, size, RECIPE.before.slots, -1)
+    if DISTORTION is not None:
+        u, v = distorted(memory.plan_from(plan, RECIPE.before.slots), x, y, size, DISTORTION)
     if READER.sampling == codes.NEAREST:
-        u, v = nearest(row_ptr, x, y, size, READER.op)
+        if DISTORTION is None:
+            u, v = nearest(row_ptr, x, y, size, READER.op)
+        else:
+            u, v = u >> codes.DISTORTION_BITS, v >> codes.DISTORTION_BITS
         if READER.mode != codes.CONSTANT:
             u, v = bordered(u, size[1], READER.mode), bordered(v, size[0], READER.mode)
         inside = within(u, size[1]) & within(v, size[0])
@@ -299,7 +318,13 @@ def warped(
             tl.where(inside, flips[2] * v + flips[3], 0),
         )
     else:
-        u, v, inside = _between_pixels(row_ptr, x, y, size, READER.op)
+        if DISTORTION is None:
+            u, v, inside = _between_pixels(row_ptr, x, y, size, READER.op)
+        else:
+            inside = within(u >> codes.DISTORTION_BITS, size[1]) & within(
+                v >> codes.DISTORTION_BITS, size[0]
+            )
+            u, v = (u - _HALF).to(tl.int64) << _FINER, (v - _HALF).to(tl.int64) << _FINER
         columns, across = _taps(u, size[1], flips[:2], READER)
         lines, down = _taps(v, size[0], flips[2:], READER)
     out: tl.tuple = ()

@@ -99,6 +99,9 @@ BOTTOM_CORNERS = _row(36, "bottom_corners", Trait.NONE, *_POINTS)  # right, then
 SIZE = _row(37, "size", Trait.NONE, Value("height", 1, 65536), Value("width", 1, 65536))  # drawn
 PERMUTE = _row(38, "permute_channels", Trait.NONE, *[Value("key", 0, 1)] * VALUES)
 MOSAIC = _row(39, "mosaic", Trait.NONE, *(Value(share, 0, 1) for share in _SHARES[1:]))
+_PARAMETERS = [Value("parameter")] * VALUES
+FORMULA = _row(40, "formula", Trait.NONE, *_PARAMETERS)
+DISTORTION = _row(41, "distortion", Trait.NONE, *_PARAMETERS)
 
 
 def _having(trait: Trait) -> frozenset[int]:
@@ -113,6 +116,7 @@ MEASURES = _having(Trait.MEASURES)
 BY_PIXEL = _having(Trait.BY_PIXEL)
 COMMON = LEVEL_OPS - BY_PIXEL  # what every policy can replay
 PADS = MOVES - {HFLIP, VFLIP}  # they may bring in pixels from outside
+NEED_COLOUR = frozenset((COLOR, HUE))
 SHEARS = frozenset((SHEAR_X, SHEAR_Y))
 TRANSLATIONS = frozenset((TRANSLATE_X, TRANSLATE_Y))
 
@@ -121,6 +125,7 @@ CUTOUT_RGB = 125 | 123 << 8 | 114 << 16
 CUTOUT_GREY = 123
 
 POSITION_BITS = 12  # after the point, in the position of an interpolated sample
+DISTORTION_BITS = 10  # the same in a distortion's
 CUBIC_BITS = 11  # in each of a bicubic sample's weights
 BLUR_BITS, FLOAT_BLUR_BITS = 16, 24  # in a blur's weights
 

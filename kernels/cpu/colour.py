@@ -7,13 +7,14 @@ on the way to a narrow store. So the long sums here are in float32, which is exa
 from __future__ import annotations
 
 import numpy as np
-from numba import float32, float64, int32, int64, uint8, uint16, uint32
+from numba import float32, float64, int32, int64, uint8, uint16
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import inlined
 from uniaug_gpu.kernels.cpu.geometry import paint, whole
-from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
+from uniaug_gpu.kernels.cpu.memory import Span, copy, span
 from uniaug_gpu.kernels.cpu.records import Task
+from uniaug_gpu.kernels.cpu.tables import look_up
 
 _SUMS = 2048  # of 3x3 neighbourhoods, at a time
 
@@ -104,18 +105,6 @@ def sharpness_kernel(source: Span, target: Span, task: Task) -> None:
             copy(target + row * width, source + row * width, width)
 
 
-@inlined
-def _look_up(source: Span, target: Span, table: Span, count: int) -> None:
-    """Four levels at a time, since one store for each would be the limit."""
-    words, out = viewed(source, uint32), viewed(target, uint32)
-    for at in range(count // 4):
-        word = words[at]
-        low = table[word & 255] | table[word >> 8 & 255] << 8
-        out[at] = low | table[word >> 16 & 255] << 16 | table[word >> 24] << 24
-    for at in range(count & -4, count):
-        target[at] = table[source[at]]
-
-
 def autocontrast_kernel(source: Span, target: Span, task: Task) -> None:
     pixels, table = task.height * task.width, span(task.work, 256, uint8)
     for channel in range(task.channels):
@@ -129,7 +118,7 @@ def autocontrast_kernel(source: Span, target: Span, task: Task) -> None:
         scale = 255.0 / float64(most - least)
         for level in range(256):
             table[level] = min(int32(float64(int32(level)) * scale - float64(least) * scale), 255)
-        _look_up(plane, target + channel * pixels, table, pixels)
+        look_up(plane, target + channel * pixels, table, pixels)
 
 
 def equalize_kernel(source: Span, target: Span, task: Task) -> None:
@@ -155,7 +144,7 @@ def equalize_kernel(source: Span, target: Span, task: Task) -> None:
             continue
         for level in range(256):  # the half keeps a product clear of whole numbers
             table[level] = min(int32((counts[level] + (step // 2 + 0.5)) * (1 / step)), 255)
-        _look_up(plane, target + channel * pixels, table, pixels)
+        look_up(plane, target + channel * pixels, table, pixels)
 
 
 def cutout_kernel(source: Span, target: Span, task: Task) -> None:

@@ -14,15 +14,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
-from numba import float32, float64, int32, int64, types, uint8
-from numba.extending import intrinsic
+from numba import float32, float64, int32, int64, uint8
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.threads import helpers
 from uniaug_gpu.kernels.cpu.compiling import compiled, inlined
 from uniaug_gpu.kernels.cpu.geometry import whole
-from uniaug_gpu.kernels.cpu.memory import Span, span, take_next
+from uniaug_gpu.kernels.cpu.memory import Span, call, span, take_next
 from uniaug_gpu.kernels.cpu.records import (
     IMAGE,
     IN_PLACE,
@@ -34,17 +32,6 @@ from uniaug_gpu.kernels.cpu.records import (
     Task,
     pack_job,
 )
-
-
-@intrinsic
-def _call(typing: Any, address: Any, source: Any, target: Any, task: Any) -> Any:
-    """Call a kernel. Spans of all types are alike in memory, so these may be of bytes."""
-
-    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
-
-    return types.void(address, source, target, task), build
 
 
 @inlined
@@ -76,6 +63,14 @@ def _values(own: Span) -> tuple[float, float, float, float]:
     return _finite(own[0]), _finite(own[1]), _finite(own[2]), _finite(own[3])
 
 
+@inlined
+def _any_changes(ops: Span, count: int) -> bool:
+    for slot in range(count):
+        if ops[slot] != codes.SKIP and ops[slot] != codes.IDENTITY:
+            return True
+    return False
+
+
 def driver_kernel(address: int, thread: int) -> None:
     """One thread takes images of the `Job` at an address until none is left."""
     job = span(address, 1, JOB)[0]
@@ -104,7 +99,7 @@ def driver_kernel(address: int, thread: int) -> None:
         for place in range(job.stage_count):
             stage = stages[place]
             kernel, op, values = stage.kernel, 0, (0.0, 0.0, 0.0, 0.0)
-            more = values
+            more, plan = values, job.values + 4 * (number * job.slots + stage.slot) * codes.VALUES
             if stage.slot >= 0:
                 op = int64(ops[number * job.slots + stage.slot])
                 own = all_values + (number * job.slots + stage.slot) * codes.VALUES
@@ -113,6 +108,10 @@ def driver_kernel(address: int, thread: int) -> None:
                     more = _values(own + codes.VALUES)
             if kernel == 0 and 0 <= op < codes.FIRST_CUSTOM:
                 kernel = kernels[stage.by_op + op]
+            if stage.if_any and not _any_changes(
+                ops + (number * job.slots + stage.slot), stage.if_any
+            ):
+                kernel = 0
             tall, wide = stage.out_height or height, stage.out_width or width
             if was_cropped:
                 values = whole(values[0]) - top + 0.0, whole(values[1]) - left + 0.0, 0.0, 0.0
@@ -151,6 +150,7 @@ def driver_kernel(address: int, thread: int) -> None:
                 op=op,
                 values=values,
                 more=more,
+                plan=plan,
                 settings=stage.settings,
                 work=scratch + 2 * job.image_bytes,
                 work_bytes=job.work_bytes,
@@ -162,7 +162,7 @@ def driver_kernel(address: int, thread: int) -> None:
             else:
                 target = span(scratch + spare * job.image_bytes, job.image_bytes, uint8)
                 spare = 1 - spare
-            _call(kernel, source, target, task)
+            call(kernel, source, target, task)
             source, height, width = target, tall, wide
             stride_x = job.channels if stage.channels_last else 1
             stride_c, stride_y = 1 if stage.channels_last else height * width, width * stride_x

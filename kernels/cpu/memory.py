@@ -172,6 +172,17 @@ def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
+def call(typing: Any, address: Any, source: Any, target: Any, task: Any) -> Any:
+    """Call a kernel. Spans of all types are alike in memory, so these may be of bytes."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return types.void(address, source, target, task), build
+
+
+@intrinsic
 def take_next(typing: Any, counter: Any) -> Any:
     """Add one to `counter[0]` atomically, and return what it was."""
 

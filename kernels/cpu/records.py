@@ -45,6 +45,7 @@ class Settings(NamedTuple):
     clips: int = 0
     erasing: int = 0
     table: int = 0  # the address of `noise.table`
+    formula: int = 0  # the address of a distortion's `positions_kernel`
 
 
 class Stage(NamedTuple):
@@ -54,6 +55,7 @@ class Stage(NamedTuple):
     by_op: int  # otherwise where its kernels start in the table, by op code. 0 there is a skip
     slot: int  # whose op and values it gets, or -1
     more_op: int  # if the next slot holds this op, it gets those values too
+    if_any: int  # if not 0, it runs only where one of so many slots changes the image
     writes: int
     out_height: int  # 0 to keep each image's own size
     out_width: int
@@ -78,6 +80,7 @@ class Task(NamedTuple):
     op: int
     values: tuple[float, float, float, float]  # finite, and otherwise not to be trusted
     more: tuple[float, float, float, float]
+    plan: int  # the address of its slot's float32, as they were given
     settings: Settings
     work: int  # the address of memory that the kernel may use as it likes
     work_bytes: int

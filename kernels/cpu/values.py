@@ -25,7 +25,7 @@ def bits_of(value: float) -> int:
 
 
 @inlined
-def _float(bits: int) -> float:
+def float_of(bits: int) -> float:
     return np.int32(bits).view(np.float32)  # type: ignore[return-value]
 
 
@@ -33,15 +33,15 @@ def _from_half(stored: int, source: Span) -> float:
     size = int32((stored & 0x7FFF) << 13)
     bits = int32(size + ((224 if size >= 31 << 23 else 112) << 23))  # infinity and NaN go further
     if size < 1 << 23:  # subnormal
-        bits = bits_of(_float(size + (113 << 23)) - _float(113 << 23))
-    return _float(bits | int32(stored & 0x8000) << 16)
+        bits = bits_of(float_of(size + (113 << 23)) - float_of(113 << 23))
+    return float_of(bits | int32(stored & 0x8000) << 16)
 
 
 def _to_half(value: float, target: Span) -> int:
     size = int32(bits_of(value) & 0x7FFFFFFF)
     bits = int32(int32(size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13)  # half to even
     if size < 113 << 23:  # subnormal: adding a half rounds off the right bits
-        bits = int32(bits_of(_float(size) + float32(0.5)) - (126 << 23))
+        bits = int32(bits_of(float_of(size) + float32(0.5)) - (126 << 23))
     if size >= 143 << 23:
         bits = int32(0x7E00 if size > 255 << 23 else 0x7C00)
     return uint16(bits | bits_of(value) >> 16 & 0x8000)
@@ -89,7 +89,7 @@ def is_float(own: Span) -> bool:
 
 @overload(decoded, jit_options={"forceinline": True}, strict=False)
 def _decoded(stored: Any, source: Any) -> Any:
-    own = {HALF: _from_half, BRAIN: lambda stored, source: _float(int32(stored) << 16)}
+    own = {HALF: _from_half, BRAIN: lambda stored, source: float_of(int32(stored) << 16)}
     return own.get(source, lambda stored, source: float32(stored))
 
 
@@ -126,25 +126,6 @@ def from_levels_kernel(source: Span, target: Span, task: Task) -> None:
         level = decoded(source[at], source)
         value = level * float32(257 / 65536) + level * float32(1 / 255 - 257 / 65536)
         target[at] = encoded(value, target)
-
-
-def light_levels_kernel(source: Span, target: Span, task: Task) -> None:
-    pixels = task.height * task.width
-    for channel in range(3):
-        offset = np.floor(float32(task.values[channel]) * float32(255) + float32(0.5))
-        levels = int16(min(max(offset, -255.0), 255.0))
-        plane, out = source + channel * pixels, target + channel * pixels
-        for at in range(pixels):
-            out[at] = min(max(int16(plane[at] + levels), int16(0)), int16(255))
-
-
-def light_floats_kernel(source: Span, target: Span, task: Task) -> None:
-    pixels = task.height * task.width
-    for channel in range(3):
-        plane, out = source + channel * pixels, target + channel * pixels
-        offset = float32(task.values[channel])
-        for at in range(pixels):
-            out[at] = encoded(decoded(plane[at], plane) + offset, target)
 
 
 @inlined

@@ -16,7 +16,7 @@ from uniaug_gpu.kernels.common import codes, matrices
 from uniaug_gpu.kernels.common.matrices import MATRIX_BITS, MOST_START, MOST_STEP, PART_BITS
 from uniaug_gpu.kernels.cpu.compiling import inlined
 from uniaug_gpu.kernels.cpu.geometry import padded
-from uniaug_gpu.kernels.cpu.memory import Span, copy, item_bytes, span, span_like, viewed
+from uniaug_gpu.kernels.cpu.memory import Span, call, copy, item_bytes, span, span_like, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 from uniaug_gpu.kernels.cpu.spelling import WORDS
 from uniaug_gpu.kernels.cpu.values import decoded, is_float, sampled
@@ -24,9 +24,9 @@ from uniaug_gpu.kernels.cpu.vectors import in_word
 from uniaug_gpu.kernels.formulas import maps as formulas
 from uniaug_gpu.kernels.formulas import vocabulary
 
-_WIDE, _TALL = 32, 16
-_TILE = _WIDE * _TALL
-_TILE_BYTES = _TILE * (11 * 4 + 16 * 4 + 4)  # with its taps and its results
+WIDE, _TALL = 32, 16
+TILE = WIDE * _TALL
+_TILE_BYTES = TILE * (11 * 4 + 16 * 4 + 4)  # with its taps and its results
 _OUTSIDE, _CLEAR, _EDGE = range(3)  # where a sample's taps lie
 _DROPPED = MATRIX_BITS - PART_BITS
 _warp_matrix = vocabulary.bind(formulas, WORDS, inlined).warp_matrix
@@ -56,17 +56,17 @@ def work_bytes(size: Any, packs: bool) -> Any:
 
 @inlined
 def _tile(task: Task) -> Tile:
-    own = span(task.work, 11 * _TILE, int32)
+    own = span(task.work, 11 * TILE, int32)
     return Tile(
         columns=own,
-        lines=own + _TILE,
-        across=viewed(own, float32) + 2 * _TILE,
-        down=viewed(own, float32) + 3 * _TILE,
-        states=own + 4 * _TILE,
-        places=own + 5 * _TILE,
-        edges=own + 6 * _TILE,
-        offsets=own + 7 * _TILE,
-        taps=task.work + 44 * _TILE,
+        lines=own + TILE,
+        across=viewed(own, float32) + 2 * TILE,
+        down=viewed(own, float32) + 3 * TILE,
+        states=own + 4 * TILE,
+        places=own + 5 * TILE,
+        edges=own + 6 * TILE,
+        offsets=own + 7 * TILE,
+        taps=task.work + 44 * TILE,
     )
 
 
@@ -117,10 +117,10 @@ def _maps(tile: Tile, task: Task, taps: int) -> Maps:
     fixed = _in_bits(matrix, task, taps)
     for axis in range(2):
         across, down = fixed[3 * axis], fixed[3 * axis + 1]
-        halves = tile.offsets + 2 * axis * _TILE
-        for at in range(_TILE):
-            offset = at % _WIDE * across + at // _WIDE * down
-            halves[at], halves[_TILE + at] = offset >> MATRIX_BITS, offset
+        halves = tile.offsets + 2 * axis * TILE
+        for at in range(TILE):
+            offset = at % WIDE * across + at // WIDE * down
+            halves[at], halves[TILE + at] = offset >> MATRIX_BITS, offset
     return matrix, fixed
 
 
@@ -128,8 +128,8 @@ def _maps(tile: Tile, task: Task, taps: int) -> Maps:
 def _step_along(start: int, halves: Span, pixels: Span, parts: Span, taps: int) -> None:
     """One axis of an affine map. It adds in halves, since vectors hold twice as many of those."""
     high, low = int32(start >> MATRIX_BITS), uint32(start)
-    for at in range(_TILE):
-        part = uint32(low + uint32(halves[_TILE + at]))
+    for at in range(TILE):
+        part = uint32(low + uint32(halves[TILE + at]))
         pixels[at] = int32(int32(high + halves[at]) + int32(part < low))
         if taps > 1:
             parts[at] = float32(int32(part >> uint32(_DROPPED))) * float32(2.0**-PART_BITS)
@@ -139,7 +139,7 @@ def _step_along(start: int, halves: Span, pixels: Span, parts: Span, taps: int) 
 def _exact(matrix: tuple[float, ...], box: Box, at: int, task: Task) -> tuple[float, float, bool]:
     """A sample's source in Pillow's float64, and whether that is in the image."""
     a, b, c, d, e, f, g, h = matrix
-    x, y = int32(box[1] + at % _WIDE) + 0.5, int32(box[0] + at // _WIDE) + 0.5
+    x, y = int32(box[1] + at % WIDE) + 0.5, int32(box[0] + at // WIDE) + 0.5
     below = g * x + h * y + 1
     u, v = (a * x + b * y + c) / below, (d * x + e * y + f) / below
     return u, v, (u >= 0) & (u < task.width) & (v >= 0) & (v < task.height)
@@ -157,6 +157,27 @@ def _split(position: float, taps: int) -> tuple[int, float]:
 
 
 @inlined
+def _split_parts(positions: Span, pixels: Span, parts: Span, taps: int) -> None:
+    """The same for one axis of a distortion."""
+    one = 1 << codes.DISTORTION_BITS
+    for at in range(TILE):
+        position = int32(positions[at] - int32((taps - 1) * one // 2))
+        pixels[at] = int32(position >> codes.DISTORTION_BITS)
+        parts[at] = float32(int32(position & one - 1)) * float32(1 / one)
+
+
+@inlined
+def _is_inside(tile: Tile, matrix: tuple[float, ...], box: Box, at: int, task: Task) -> bool:
+    if task.op != codes.DISTORTION:
+        return _exact(matrix, box, at, task)[2]
+    x, y = (
+        tile.offsets[at] >> codes.DISTORTION_BITS,
+        tile.offsets[TILE + at] >> codes.DISTORTION_BITS,
+    )
+    return 0 <= x < task.width and 0 <= y < task.height
+
+
+@inlined
 def _lie_in(tile: Tile, at: int, least: int, margin: int, task: Task) -> int:
     """1 if a first tap is from `least` to `margin` before the image's end, on both axes."""
     column, line, first = tile.columns[at], tile.lines[at], int32(least)
@@ -167,7 +188,7 @@ def _lie_in(tile: Tile, at: int, least: int, margin: int, task: Task) -> int:
 @inlined
 def _reach(start: int, across: int, down: int, side: int, taps: int) -> int:
     """Where all of a tile's samples lie on one axis of an affine map, by its corners."""
-    across, down = across * (_WIDE - 1), down * (_TALL - 1)
+    across, down = across * (WIDE - 1), down * (_TALL - 1)
     least = start + min(across, 0) + min(down, 0) >> MATRIX_BITS
     most = start + max(across, 0) + max(down, 0) >> MATRIX_BITS
     if least >= 0 and most <= side - taps:
@@ -181,8 +202,12 @@ def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[in
     matrix, (a, b, c, d, e, f) = maps
     has_border = int32(task.settings.padding != codes.CONSTANT)  # then no sample is outside
     clear, near, edges, pitch = int32(0), int32(0), 0, int32(task.width)
-    if task.op == codes.TOP_CORNERS:
-        for at in range(_TILE):
+    if task.op == codes.DISTORTION:
+        call(task.settings.formula, tile.offsets, box, task)
+        _split_parts(tile.offsets, tile.columns, tile.across, taps)
+        _split_parts(tile.offsets + TILE, tile.lines, tile.down, taps)
+    elif task.op == codes.TOP_CORNERS:
+        for at in range(TILE):
             u, v, _ = _exact(matrix, box, at, task)
             tile.columns[at], tile.across[at] = _split(u, taps)
             tile.lines[at], tile.down[at] = _split(v, taps)
@@ -193,12 +218,12 @@ def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[in
         if (across == _OUTSIDE or down == _OUTSIDE) and not has_border:
             return 0, 0
         _step_along(starts[0], tile.offsets, tile.columns, tile.across, taps)
-        _step_along(starts[1], tile.offsets + 2 * _TILE, tile.lines, tile.down, taps)
+        _step_along(starts[1], tile.offsets + 2 * TILE, tile.lines, tile.down, taps)
         if across == _CLEAR and down == _CLEAR:
-            for at in range(_TILE):
+            for at in range(TILE):
                 tile.places[at] = int32(int32(tile.lines[at] * pitch) + tile.columns[at])
-            return _TILE, 0
-    for at in range(_TILE):
+            return TILE, 0
+    for at in range(TILE):
         is_clear = _lie_in(tile, at, 0, taps, task)
         is_near = _lie_in(tile, at, -(taps // 2), taps // 2, task) if taps > 1 else is_clear
         is_near = int32(is_near | has_border)
@@ -206,9 +231,9 @@ def _locate(tile: Tile, box: Box, maps: Maps, task: Task, taps: int) -> tuple[in
         tile.places[at] = place if is_clear else int32(0)
         tile.states[at] = int32(is_near * _EDGE - is_clear * (_EDGE - _CLEAR))
         clear, near = int32(clear + is_clear), int32(near + is_near)
-    for at in range(_TILE if clear < near else 0):
+    for at in range(TILE if clear < near else 0):
         if tile.states[at] == _EDGE:
-            inside = has_border != 0 or _exact(matrix, box, at, task)[2]
+            inside = has_border != 0 or _is_inside(tile, matrix, box, at, task)
             tile.states[at], tile.edges[edges] = _EDGE if inside else _OUTSIDE, at
             edges += inside
     return clear + edges, edges
@@ -219,26 +244,26 @@ def _write(target: Span, made: Span, tile: Tile, inside: int, where: Any, task: 
     """Put a tile's values into a (box, channel), with the fill for those that are outside."""
     (top, left, tall, wide), channel = where
     outside = _outside(task, channel, target)
-    for at in range(_TILE if inside < _TILE else 0):
+    for at in range(TILE if inside < TILE else 0):
         made[at] = made[at] if (tile.states[at] != _OUTSIDE) & (inside > 0) else outside
     corner = target + ((channel * task.out_height + top) * task.out_width + left)
     for y in range(tall):
-        if wide == _WIDE:  # a fixed length needs no loop
-            copy(corner + y * task.out_width, made + y * _WIDE, _WIDE)
+        if wide == WIDE:  # a fixed length needs no loop
+            copy(corner + y * task.out_width, made + y * WIDE, WIDE)
         else:
-            copy(corner + y * task.out_width, made + y * _WIDE, wide)
+            copy(corner + y * task.out_width, made + y * WIDE, wide)
 
 
 @inlined
 def _box(number: int, task: Task) -> Box:
-    strips = (task.out_width + _WIDE - 1) // _WIDE
-    top, left = number // strips * _TALL, number % strips * _WIDE
-    return top, left, min(_TALL, task.out_height - top), min(_WIDE, task.out_width - left)
+    strips = (task.out_width + WIDE - 1) // WIDE
+    top, left = number // strips * _TALL, number % strips * WIDE
+    return top, left, min(_TALL, task.out_height - top), min(WIDE, task.out_width - left)
 
 
 @inlined
 def _tiles(task: Task) -> int:
-    return (task.out_width + _WIDE - 1) // _WIDE * ((task.out_height + _TALL - 1) // _TALL)
+    return (task.out_width + WIDE - 1) // WIDE * ((task.out_height + _TALL - 1) // _TALL)
 
 
 @inlined
@@ -284,9 +309,10 @@ def _scale_nearest(source: Span, target: Span, matrix: tuple[float, ...], task: 
 def nearest_warp_kernel(source: Span, target: Span, task: Task) -> None:
     """On integers of any width."""
     tile = _tile(task)
-    maps, made = _maps(tile, task, 1), span_like(tile.taps, 8 * _TILE, source)
+    maps, made = _maps(tile, task, 1), span_like(tile.taps, 8 * TILE, source)
     a, b, _, d, e, _, _, _ = maps[0]
-    if task.op != codes.TOP_CORNERS and b == 0 and d == 0 and (abs(a) != 1 or abs(e) != 1):
+    is_affine = task.op != codes.TOP_CORNERS and task.op != codes.DISTORTION
+    if is_affine and b == 0 and d == 0 and (abs(a) != 1 or abs(e) != 1):
         _scale_nearest(source, target, maps[0], task)
         return
     for number in range(_tiles(task)):
@@ -299,7 +325,7 @@ def nearest_warp_kernel(source: Span, target: Span, task: Task) -> None:
             tile.places[at] = line * task.width + column
         for channel in range(task.channels):
             plane = source + channel * task.height * task.width
-            for at in range(_TILE if inside else 0):
+            for at in range(TILE if inside else 0):
                 made[at] = plane[tile.places[at]]
             _write(target, made, tile, inside, (box, channel), task)
 
@@ -310,7 +336,7 @@ def _row(taps: Span, count: int, at: int, down: int) -> tuple[Span, int]:
     apart, but for two pairs of bytes, which share a word."""
     if count * item_bytes(taps) == 2:
         return taps + 4 * at, 2 * down
-    return taps + (down * _TILE + at) * count, 0
+    return taps + (down * TILE + at) * count, 0
 
 
 @inlined
@@ -340,7 +366,7 @@ def _value(taps: Span, count: int, tile: Tile, at: int) -> float:
 @inlined
 def _fetch(plane: Span, taps: Span, tile: Tile, edges: int, task: Task, count: int) -> None:
     height, width = task.height, task.width
-    for at in range(_TILE if min(height, width) >= count else 0):
+    for at in range(TILE if min(height, width) >= count else 0):
         first = plane + tile.places[at]
         for down in range(count):
             row, lane = _row(taps, count, at, down)
@@ -357,15 +383,15 @@ def _fetch(plane: Span, taps: Span, tile: Tile, edges: int, task: Task, count: i
 @inlined
 def _interpolate(source: Span, target: Span, task: Task, count: int) -> None:
     tile = _tile(task)
-    maps, taps = _maps(tile, task, count), span_like(tile.taps, 68 * _TILE, source)
-    made = taps + 16 * _TILE
+    maps, taps = _maps(tile, task, count), span_like(tile.taps, 68 * TILE, source)
+    made = taps + 16 * TILE
     for number in range(_tiles(task)):
         box = _box(number, task)
         inside, edges = _locate(tile, box, maps, task, count)
         for channel in range(task.channels):
             if inside:
                 _fetch(source + channel * task.height * task.width, taps, tile, edges, task, count)
-                for at in range(_TILE):
+                for at in range(TILE):
                     made[at] = sampled(_value(taps, count, tile, at), target)
             _write(target, made, tile, inside, (box, channel), task)
 
@@ -382,8 +408,8 @@ def _level(word: int, channel: int) -> float:
 def packed_warp_kernel(source: Span, target: Span, task: Task) -> None:
     """Bilinear, on 8-bit RGB. With each pixel as one word, two loads fetch all twelve taps."""
     tile, pixels = _tile(task), task.height * task.width
-    maps, taps = _maps(tile, task, 2), span(tile.taps, 4 * _TILE, uint32)
-    made = span(tile.taps + 16 * _TILE, 3 * _TILE, uint8)
+    maps, taps = _maps(tile, task, 2), span(tile.taps, 4 * TILE, uint32)
+    made = span(tile.taps + 16 * TILE, 3 * TILE, uint8)
     packed = span(task.work + _TILE_BYTES, pixels, uint32)
     for at in range(pixels):
         packed[at] = source[at] | source[pixels + at] << 8 | source[2 * pixels + at] << 16
@@ -392,8 +418,8 @@ def packed_warp_kernel(source: Span, target: Span, task: Task) -> None:
         inside, edges = _locate(tile, box, maps, task, 2)
         if inside:
             _fetch(packed, taps, tile, edges, task, 2)
-            for at in range(_TILE):
-                above, below = taps + 2 * at, taps + 2 * (_TILE + at)
+            for at in range(TILE):
+                above, below = taps + 2 * at, taps + 2 * (TILE + at)
                 words, across, down = (
                     (above[0], above[1], below[0], below[1]),
                     tile.across[at],
@@ -403,9 +429,9 @@ def packed_warp_kernel(source: Span, target: Span, task: Task) -> None:
                     first, third = _level(words[0], channel), _level(words[2], channel)
                     first += (_level(words[1], channel) - first) * across
                     third += (_level(words[3], channel) - third) * across
-                    made[channel * _TILE + at] = int32(first + (third - first) * down)
+                    made[channel * TILE + at] = int32(first + (third - first) * down)
         for channel in range(3):
-            _write(target, made + channel * _TILE, tile, inside, (box, channel), task)
+            _write(target, made + channel * TILE, tile, inside, (box, channel), task)
 
 
 def bicubic_warp_kernel(source: Span, target: Span, task: Task) -> None:

@@ -15,11 +15,25 @@ from torch import Tensor
 
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.protocol import Images, Pass, Work, refuse
+from uniaug_gpu.core import precise
 from uniaug_gpu.core.forms import sizes_of
 from uniaug_gpu.core.layout import Node, stage_sizes
-from uniaug_gpu.core.steps import Blur, Erase, Lighting, Mix, Noise, Normalize, Resample, Window
+from uniaug_gpu.core.steps import (
+    Blur,
+    Erase,
+    Lighting,
+    Mix,
+    Noise,
+    Normalize,
+    Pointwise,
+    Resample,
+    Window,
+)
 from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.common.launching import unrecorded
+from uniaug_gpu.kernels.formulas.expressions import CHANNEL, FIRST_PARAMETER, HEIGHT, WIDTH, X, Y
 from uniaug_gpu.kernels.formulas.resizing import goes_down_first
+from uniaug_gpu.kernels.formulas.spellings import evaluated
 
 # (node, images, their (B, slots) ops, their finite (B, slots, 4) float64 values) to new images.
 # That of a `Mix` also gets the partners.
@@ -211,12 +225,29 @@ def mix(
     return images
 
 
-def lighting(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
-    offsets = values[:, 0, :3] * (ops[:, :1] == codes.LIGHTING)
-    offset = beside(images, offsets[:, :, None, None], np.float32)
-    if images.dtype == torch.uint8:
-        return (images + (offset * 255 + 0.5).floor()).clamp(0, 255).byte()
-    return widened(images) + offset
+def formula_inputs(node: Node, images: Tensor, values: np.ndarray) -> dict[int, Tensor]:
+    """All but the channels, for (n, slots, 4) values. They broadcast to (n, C, H, W)."""
+    (height, width), drawn = node.source.known_size, beside(images, values, np.float32).flatten(1)
+    places = torch.arange(max(height, width, images.shape[1]), device=images.device).float()
+    inputs = {
+        X: places[:width],
+        Y: places[:height, None],
+        CHANNEL: places[: images.shape[1], None, None],
+    }
+    inputs |= {WIDTH: places.new_full((), width), HEIGHT: places.new_full((), height)}
+    return inputs | {FIRST_PARAMETER + n: x[:, None, None, None] for n, x in enumerate(drawn.T)}
+
+
+def pointwise(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
+    step = node.step if isinstance(node.step, Pointwise) else precise.lighting()
+    rows, is_pixel = np.flatnonzero(ops[:, 0] == step.code), len(step.formula.outputs) == 3
+    chosen = images[beside(images, rows)].float()
+    inputs = formula_inputs(node, chosen, values[rows])
+    inputs |= enumerate(chosen.split(1, 1) if is_pixel else [chosen])
+    results = evaluated(step.on_stored(node.source, is_pixel), inputs)
+    changed = torch.cat([result.expand_as(inputs[0]) for result in results], 1)
+    changed = changed.round() if images.dtype == torch.uint8 else changed
+    return images.index_copy(0, beside(images, rows), changed.to(images.dtype))
 
 
 def normalize(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
@@ -255,7 +286,8 @@ FUNCTIONS: dict[type, Function] = {
     Blur: blur,
     Noise: add_noise,
     Mix: mix,
-    Lighting: lighting,
+    Lighting: pointwise,
+    Pointwise: pointwise,
     Normalize: normalize,
     Erase: erase,
 }
@@ -319,6 +351,24 @@ def _run(function: Function, node: Node, work: Work) -> Images:
             more = [selected(images, rows.roll(work.frames)[part])]
         out[part] = function(node, piece, ops[part], values[part], *more)
     return out
+
+
+def on_device(function: Function, node: Node, work: Work) -> Images:
+    """A pass for a function that reads its plan as tensors, so that it waits for no GPU."""
+    unrecorded()
+    images, device = work.images, work.images[0].device
+    ops, values = (
+        drawn[:, node.slots.start : node.slots.stop].to(device) for drawn in (work.ops, work.values)
+    )
+    if not isinstance(images, Tensor):
+        return _run_on_each(function, node, work, (ops, values))
+    result = function(node, selected(images, work.rows), ops, values)
+    return node.result.empty((len(ops),), device).copy_(result)
+
+
+def changes(ops: np.ndarray) -> np.ndarray:
+    """(n, 1, 1, 1): whether each image drew an op of a policy."""
+    return ~np.isin(ops, (codes.SKIP, codes.IDENTITY)).all(1)[:, None, None, None]
 
 
 def passes(

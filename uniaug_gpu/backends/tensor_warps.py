@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from uniaug_gpu.backends.host import maps
-from uniaug_gpu.backends.tensor_steps import beside, gathered, per_channel, widened
+from uniaug_gpu.backends.tensor_steps import beside, formula_inputs, gathered, per_channel, widened
 from uniaug_gpu.core.forms import Size
 from uniaug_gpu.core.layout import Node
-from uniaug_gpu.core.steps import Warp
+from uniaug_gpu.core.steps import Distort, Warp
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.codes import MOST_OUTSIDE
 from uniaug_gpu.kernels.common.matrices import (
@@ -24,6 +24,8 @@ from uniaug_gpu.kernels.common.matrices import (
     PART_BITS,
     cubic_rise,
 )
+from uniaug_gpu.kernels.formulas.expressions import X, Y
+from uniaug_gpu.kernels.formulas.spellings import evaluated
 
 Position = tuple[np.ndarray, np.ndarray]  # on one axis: a pixel, and PART_BITS of the way onward
 
@@ -86,6 +88,23 @@ def _positions(node: Node, matrix: np.ndarray, nearest: bool) -> tuple[Any, np.n
     return found, inside
 
 
+def _distorted(node: Node, ops: np.ndarray, values: np.ndarray, nearest: bool) -> tuple[Any, Any]:
+    """As `_positions`."""
+    assert isinstance(node.step, Distort)
+    size, bits = node.source.known_size, codes.DISTORTION_BITS
+    inputs, found, inside = formula_inputs(node, torch.empty(0, 1, device="cpu"), values), [], True
+    positions = evaluated(node.step.positions, inputs)
+    for drawn, place, side in zip(positions, (inputs[X], inputs[Y]), size[::-1], strict=True):
+        drawn = drawn.expand(len(ops), 1, *size)[:, 0].numpy()
+        parts = np.where(
+            ops[:, :1, None] == codes.DISTORTION, drawn, (place.numpy() + 0.5) * 2**bits
+        )
+        inside = inside & (parts >= 0) & (parts < side << bits)
+        pixel, part = np.divmod(parts.astype(int) - (0 if nearest else 1 << bits - 1), 1 << bits)
+        found.append((pixel, part << PART_BITS - bits))
+    return found, inside
+
+
 def _bordered(places: np.ndarray, side: int, mode: int) -> np.ndarray:
     return maps.padded(places.clip(-MOST_OUTSIDE, MOST_OUTSIDE), side, mode)
 
@@ -106,9 +125,12 @@ def warp(
     step, size = node.step, node.source.known_size
     assert isinstance(step, Warp)
     taps = codes.NEAREST if fill else step.sampling
-    with np.errstate(all="ignore"):  # a wild plan may overflow, and then nothing is inside
-        matrix = maps.warp(step, ops, values, size)
-        ((x, across), (y, down)), inside = _positions(node, matrix, taps == codes.NEAREST)
+    if isinstance(step, Distort):
+        ((x, across), (y, down)), inside = _distorted(node, ops, values, taps == codes.NEAREST)
+    else:
+        with np.errstate(all="ignore"):  # a wild plan may overflow, and then nothing is inside
+            matrix = maps.warp(step, ops, values, size)
+            ((x, across), (y, down)), inside = _positions(node, matrix, taps == codes.NEAREST)
     offsets = range(1 - taps // 2, 1 + taps // 2) if taps else (0,)
     columns, lines = (
         [beside(images, _bordered(own + n, side, step.mode), np.int32) for n in offsets]

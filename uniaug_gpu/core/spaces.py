@@ -43,6 +43,9 @@ class CustomOp:
     range: Range
     function: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
     moves: bool | None = field(default=None, kw_only=True)
+    formula: str = field(
+        default="", kw_only=True, repr=False
+    )  # a `ValueOp`'s or a `PixelOp`'s step
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or self.name in RESERVED:
@@ -62,12 +65,15 @@ class CustomOp:
 
 
 def custom_ops(extra_ops: Iterable[CustomOp]) -> dict[str, CustomOp]:
-    ops = list(extra_ops)
+    ops = [op.as_policy_op() if hasattr(op, "as_policy_op") else op for op in extra_ops]
     if not all(isinstance(op, CustomOp) for op in ops):
-        raise TypeError(f"extra_ops must be a list of CustomOp(name, range, function), got {ops!r}")
+        raise TypeError(
+            f"extra_ops must be a list of ValueOp, PixelOp or CustomOp(name, range, function), "
+            f"got {ops!r}"
+        )
     named = {op.name: op for op in ops}
     if len(named) < len(ops):
-        raise ValueError(f"extra_ops repeats a name: {[op.name for op in ops]}")
+        raise ValueError(f"extra_ops repeats a name: {[op.name for op in ops]}. Give each its own")
     return named
 
 

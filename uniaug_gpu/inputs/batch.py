@@ -88,6 +88,8 @@ class Trail(NamedTuple):
 
     maps: Tensor | None = None  # (copies * B, moves, MAP_WIDTH), as `geometry.Map` has them
     shifts: tuple[int, ...] = (0,)
+    # Only for `invert`: each distortion so far, as the maps before it, its steps, ops and values.
+    distortions: tuple[tuple[Tensor, str, Tensor, Tensor], ...] = ()
 
 
 NO_TRAIL = Trail()

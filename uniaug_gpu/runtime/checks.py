@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uniaug_gpu.core.forms import INTEGERS
 from uniaug_gpu.core.layout import Node, check_sizes, extreme_sizes, stage_numbers, stage_sizes
 from uniaug_gpu.core.ops import NAMES, check_magnitudes
 from uniaug_gpu.core.steps import (
@@ -45,6 +46,8 @@ def check_nodes(nodes: tuple[Node, ...]) -> tuple[ValueCheck, ...]:
         step.check(source)
         if not source.dtype.is_floating_point:
             scale = _UNIT if source.dtype == torch.uint8 else _WHOLE
+        if isinstance(step, LevelOps) and step.precise and source.dtype in INTEGERS:
+            continue
         if isinstance(step, LevelOps):
             if scale == _WHOLE:
                 raise ValueError("8-bit ops need floats in [0, 1]: pass scale=True to ToDtype")

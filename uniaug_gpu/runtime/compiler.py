@@ -17,6 +17,7 @@ from uniaug_gpu.core.layout import CACHED, lay_out, segment_text
 from uniaug_gpu.core.ops import MAX_OPS
 from uniaug_gpu.core.steps import (
     Crop,
+    Distort,
     IoUCrop,
     LevelOps,
     Lighting,
@@ -57,20 +58,21 @@ from uniaug_gpu.runtime.program import (
 )
 
 # These are plain tuples, since `torch.compile` cannot make a constant of a named one.
-# Of a call's data: its class of image, and whether it has palettes, a positional `Mask`, targets.
-Usage = tuple[str, bool, bool, bool]
-# Of a plan to replay: its `widths`, its number of slots, `trimmed`, and whether it has `custom`.
-PlanLayout = tuple[tuple[int, ...] | None, int, bool, bool]
+# Of a call's data: its class of image, and whether it has palettes, a positional `Mask`, any targets,
+# and boxes or keypoints.
+Usage = tuple[str, bool, bool, bool, bool]
+# Of a plan to replay: its `widths`, its number of slots, and whether it has `custom`.
+PlanLayout = tuple[tuple[int, ...] | None, int, bool]
 _ANY_CHANNELS = 2  # no step gives two channels, so a result that has them kept its source's
 
 
 @functools.lru_cache(CACHED)
 def compile_program(
     outline: Outline,
-    usage: Usage = (arguments.TENSOR, False, False, False),
+    usage: Usage = (arguments.TENSOR, False, False, False, False),
     plan: PlanLayout | None = None,
 ) -> Program:
-    image_class, has_palettes, has_positional_masks, has_targets = usage
+    image_class, has_palettes, has_positional_masks, has_targets, has_points = usage
     declared = list(declarations(outline))
     parts, _ = flatten(outline, ImageClass(_first_class(declared, image_class)))
     check_order(parts)
@@ -86,7 +88,9 @@ def compile_program(
     is_one_step = declared[0].kind == kinds.STEP
     *_, names_own_ops = plan or (False,)
     may_hold_own_ops = is_one_step and names_own_ops
-    grouping = _Grouping(plan is not None, has_positional_masks, has_targets, may_hold_own_ops)
+    grouping = _Grouping(
+        plan is not None, has_positional_masks, has_targets, has_points, may_hold_own_ops
+    )
     nodes = grouping.nodes(parts)
     if nodes and isinstance(nodes[-1], UserCode):
         nodes = (*nodes[:-1], nodes[-1]._replace(is_last=True))
@@ -154,7 +158,7 @@ def _most_slots(place: Place) -> int:
 
 def _fitted(plan: PlanLayout, places: list[Place]) -> list[int]:
     """The slots that each place gets in a replay. The plan is padded to those."""
-    given, slots, is_trimmed, _ = plan
+    given, slots, _ = plan
     if given is None and sum(_most_slots(place) > 0 for place in places) <= 1:
         given = tuple(slots if _most_slots(place) else 0 for place in places)
     if given is None or len(given) != len(places):
@@ -166,8 +170,6 @@ def _fitted(plan: PlanLayout, places: list[Place]) -> list[int]:
         must_resize = place.step is not None and place.step.rule and place.step.in_eval()
         if width > most or (must_resize and not (width or place.is_optional)):
             raise ValueError(f"the plan has {width} op(s) for {name}, which takes {most}")
-        if is_trimmed:  # a policy rounds floats even where every image skipped its ops
-            width = width or min(place.drawn_width, 1)
         widths.append(most if width and not isinstance(place.step, LevelOps) else width)
     return widths
 
@@ -192,6 +194,7 @@ class _Grouping:
     is_replay: bool
     splits_by_mask_fill: bool  # a segment moves masks with one fill
     mixes_alone: bool  # since targets follow mixing in a way of their own
+    distorts_alone: bool  # and so do points with a distortion
     may_hold_own_ops: bool
 
     def nodes(self, parts: list[Part]) -> tuple[Node, ...]:
@@ -254,6 +257,8 @@ class _Grouping:
         pair = run[-1], place
         if any(each.declared.own_ops or isinstance(each.step, (Sized, Tiles)) for each in pair):
             return True
+        if self.distorts_alone and any(isinstance(each.step, Distort) for each in pair):
+            return True
         if self.mixes_alone and any(each.mixes for each in pair):
             later = self._step(place)
             return not (isinstance(later, Mix) and later.excludes(self._step(run[-1])))
@@ -270,7 +275,7 @@ class _Grouping:
         steps = [self._step(place) for place in places]
         text = segment_text(steps)
         result = lay_out(text, None, Form(_ANY_CHANNELS, None, torch.uint8, False))[-1].result
-        colour = [n for n, step in enumerate(steps) if isinstance(step, (LevelOps, Lighting))]
+        colour = [n for n, step in enumerate(steps) if _needs_8_bit_colour(step)]
         before_colour = steps[: colour[0]] if colour else []
         mixing = [step for step in steps if type(step) is Mix]
         has_own_ops = places[0].declared.own_ops or (self.may_hold_own_ops and colour)
@@ -290,8 +295,13 @@ class _Grouping:
             needs_labels=any(step.classes for step in mixing),
             mask_fill=next(iter(_mask_fills(places)), None),
             moves=any(step.moves for step in steps),
+            distorts=self.distorts_alone and isinstance(steps[0], Distort),
             draws_sizes=isinstance(steps[0], Sized),
         )
+
+
+def _needs_8_bit_colour(step: Step) -> bool:
+    return isinstance(step, Lighting) or (isinstance(step, LevelOps) and not step.precise)
 
 
 def _is_built_in(part: Part) -> bool:

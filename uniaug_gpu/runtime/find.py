@@ -20,14 +20,16 @@ def _compiled(outline: Outline, usage: Usage, plan: PlanLayout | None) -> Progra
 
 def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Program, Plan | None]:
     """The program for this call, and the plan with the slots that the program expects."""
-    has_positional_masks = False
+    has_positional_masks = has_points = False
     for target in batch.targets:
         has_positional_masks |= isinstance(target, Masks) and target.is_positional
+        has_points |= not isinstance(target, Masks)
     usage = (
         batch.image_class,
         batch.palettes is not None,
         has_positional_masks,
         len(batch.targets) > 0,
+        has_points,
     )
     if plan is None:
         return _compiled(outline, usage, None), None
@@ -41,7 +43,7 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
     # `index` makes constants of the sizes that `torch.compile` treats as symbols.
     widths = None if plan.widths is None else tuple([operator.index(w) for w in plan.widths])
     slots = operator.index(plan.ops.shape[1])
-    program = _compiled(outline, usage, (widths, slots, plan.trimmed, len(plan.custom) > 0))
+    program = _compiled(outline, usage, (widths, slots, len(plan.custom) > 0))
     for code in plan.special:
         if code not in program.special_ops:
             name = NAMES.get(code, code)

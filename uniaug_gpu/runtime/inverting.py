@@ -3,48 +3,69 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from uniaug_gpu.images import tv_classes
 from uniaug_gpu.inputs.arguments import Named, take_target
-from uniaug_gpu.inputs.batch import BOXES, KEYPOINTS, MASKS, Batch, Trail, sent
+from uniaug_gpu.inputs.batch import BOXES, KEYPOINTS, MASKS, Batch, Points, Trail, sent
 from uniaug_gpu.inputs.points import give_points, take_points
 from uniaug_gpu.kernels.common.geometry import MAP
 from uniaug_gpu.runtime import settling, trails
-from uniaug_gpu.runtime.call import Call
+from uniaug_gpu.runtime.call import HOST, Call
+from uniaug_gpu.runtime.distorting import distort_points
 from uniaug_gpu.runtime.program import Program
 from uniaug_gpu.runtime.run import run_nodes
 
 MAPS = "maps"
 
 
-def _places(maps: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
-    """Where each pixel of an image went, as (n, H, W, 2) shares of the last frame's width and
-    height, and whether every frame showed it."""
-    y = torch.arange(size[0], dtype=maps.dtype, device=maps.device)[:, None] + 0.5
-    x = torch.arange(size[1], dtype=maps.dtype, device=maps.device) + 0.5
-    is_shown = maps[:, 0, MAP.width, None, None] > 0
+def _rows(trail: Trail, rows: slice) -> Trail:
+    assert trail.maps is not None
+    distortions = [
+        (maps[rows], steps, ops[rows], values[rows])
+        for maps, steps, ops, values in trail.distortions
+    ]
+    return Trail(trail.maps[rows], distortions=tuple(distortions))
+
+
+def _through(maps: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """(n, H, W) positions, or any that broadcast to those. They are NaN once they leave a frame."""
     for number in range(maps.shape[1]):
         a, b, c, d, e, f, g, h, i, width, height, _ = maps[:, number, :, None, None].unbind(1)
         divisor = g * x + h * y + i
         x, y = (a * x + b * y + c) / divisor, (d * x + e * y + f) / divisor
-        is_shown = is_shown & (divisor > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    places = torch.stack([x / width, y / height], 3)
-    return torch.where(is_shown[..., None], places, 0.5), is_shown
+        x = x.where((divisor > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height), torch.nan)
+    return x, y
+
+
+def _places(trail: Trail, size: list[int], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Where each pixel of an image went, as (n, H, W, 2) shares of the last frame's width and
+    height, and whether every frame showed it."""
+    assert trail.maps is not None
+    y = torch.arange(size[0], dtype=torch.float64, device=device)[:, None] + 0.5
+    x = torch.arange(size[1], dtype=torch.float64, device=device) + 0.5
+    for earlier, steps, ops, values in trail.distortions:
+        points = torch.stack(_through(sent(earlier, device), x, y), 3)
+        plan = (sent(each, device) for each in (ops, values, earlier[:, -1, MAP.width : MAP.frame]))
+        x, y = distort_points(points.flatten(1, 2), *plan, steps, False).view_as(points).unbind(3)  # type: ignore[call-arg, arg-type]
+    maps = sent(trail.maps, device)
+    places = torch.stack(_through(maps, x, y), 3) / maps[:, -1, None, None, MAP.width : MAP.frame]
+    is_shown = ~places[..., 0].isnan()
+    return places.where(is_shown[..., None], 0.5), is_shown
 
 
 def _sampled(
-    kind: str, given: Tensor, maps: Tensor, size: list[int], label: float | None
+    kind: str, given: Tensor, trail: Trail, size: list[int], label: float | None
 ) -> Tensor:
     """(n, ..., h, w) of any resolution, at the images' size."""
-    if given.ndim < 3 or given.shape[0] != maps.shape[0]:
+    if given.ndim < 3 or given.shape[0] != len(cast(Tensor, trail.maps)):
         raise ValueError(f"{kind} must be (..., h, w) for each image, got {tuple(given.shape)}")
     if kind == MAPS and not given.is_floating_point():
         raise TypeError(f"maps must be floats, got {given.dtype}. Pass labels as masks=")
-    places, is_shown = _places(maps if given.is_mps else sent(maps, given.device), size)
+    places, is_shown = _places(trail, size, HOST if given.is_mps else given.device)
     planes = given[:, None].flatten(1, -3)
     if kind == MAPS:
         dtype = torch.promote_types(given.dtype, torch.float32)
@@ -65,41 +86,57 @@ def _sampled(
     return filled.to(given.dtype).reshape(*given.shape[:-2], *size)
 
 
-def _planes_back(kind: str, given: Any, source: Batch, maps: Tensor, label: float | None) -> Any:
+def _planes_back(kind: str, given: Any, source: Batch, trail: Trail, label: float | None) -> Any:
     if source.is_single:
-        return _sampled(kind, tv_classes.plain(given)[None], maps, source.size_of(0), label)[0]
+        return _sampled(kind, tv_classes.plain(given)[None], trail, source.size_of(0), label)[0]
     if isinstance(given, Tensor) and isinstance(source.images, Tensor):
-        return _sampled(kind, tv_classes.plain(given), maps, source.sizes, label)
+        return _sampled(kind, tv_classes.plain(given), trail, source.sizes, label)
     if len(given) != source.count:
         raise ValueError(f"there are {source.count} images, and {kind} for {len(given)}")
     return [
-        _sampled(kind, tv_classes.plain(planes)[None], maps[row, None], source.size_of(row), label)[
-            0
-        ]
+        _sampled(
+            kind,
+            tv_classes.plain(planes)[None],
+            _rows(trail, slice(row, row + 1)),
+            source.size_of(row),
+            label,
+        )[0]
         for row, planes in enumerate(given)
     ]
 
 
 def _back(kind: str, given: Any, source: Batch, view: Batch, named: Named, call: Call) -> Any:
-    maps = trails.maps_of(view, call)
+    trail = view.trail._replace(maps=trails.maps_of(view, call))
     if kind in (MAPS, MASKS):
-        return _planes_back(kind, given, source, maps, named.ignore_index)
-    target = take_target(kind, given, view, named, False)
+        return _planes_back(kind, given, source, trail, named.ignore_index)
+    target, maps = take_target(kind, given, view, named, False), trails.maps_of(view, call)
+    assert isinstance(target, Points)
     batch = replace(source, targets=(target,), trail=Trail(trails.inverted(maps)))
+    for earlier, steps, ops, values in reversed(trail.distortions):
+        frames = earlier[:, -1, MAP.width : MAP.frame]
+        batch = settling.distorted(
+            settling.settled(batch, call), steps, (ops, values, frames), back=True
+        )
+        batch = replace(batch, trail=Trail(trails.inverted(earlier)))
     (points,) = settling.settled(batch, call).points
-    return give_points(points.moved_to(sent(points.data, target.data.device)), batch)  # type: ignore[union-attr]
+    return give_points(points.moved_to(sent(points.data, target.data.device)), batch)
+
+
+def probed(batch: Batch) -> Batch:
+    """Its sizes, with keypoints for which a call will keep a trail."""
+    blank = replace(batch, targets=()).without_pixels()
+    nothing = torch.empty((0, 2) if blank.is_single else (blank.count, 0, 2), device="cpu")
+    return replace(blank, targets=(take_points(KEYPOINTS, nothing, blank),))
 
 
 def invert(program: Program, source: Batch, maps: Any, named: Named, call: Call) -> Any:
-    """`source` stands in for the images, and `call` has their plan."""
+    """`source` is `probed`, and `call` has their plan."""
     kinds = (MAPS, maps), (MASKS, named.masks), (BOXES, named.boxes), (KEYPOINTS, named.keypoints)
     if all(given is None for _, given in kinds):
         raise TypeError("invert needs maps=, masks=, boxes= or keypoints=")
     if program.cuts or program.mixes_up or program.blends:
         raise ValueError("MixUp, CutMix and AugMix put several images in one, so none is inverted")
-    nothing = torch.empty((0, 2) if source.is_single else (source.count, 0, 2), device="cpu")
-    probed = replace(source, targets=(take_points(KEYPOINTS, nothing, source),))
-    result = run_nodes(program.nodes, probed, call)
+    result = run_nodes(program.nodes, source, call)
     views = result if isinstance(result, list) else [result]
     if any(len(view.trail.shifts) > 1 for view in views):
         raise ValueError("Mosaic puts several images in one, so none is inverted. Use .eval()")

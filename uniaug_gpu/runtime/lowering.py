@@ -19,7 +19,7 @@ from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out, limits_list
 from uniaug_gpu.core.steps import Convert, Permute, Sized
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import unrecorded
-from uniaug_gpu.runtime import checks
+from uniaug_gpu.runtime import checks, precision
 from uniaug_gpu.torch_internals import copy_each
 
 
@@ -114,9 +114,18 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
             close(*[functools.partial(_permuted, node)] if node.slots else [])
             is_view |= bool(node.slots)  # which is to say that it may not have the result's layout
         elif node.slots or not step.ops:
-            is_view = node.source.channels != node.result.channels
-            group.append(node._replace(result=node.source) if is_view else node)
-            if is_view:
+            changes_channels = node.source.channels != node.result.channels
+            if not precision.is_precise(node, backend):
+                group.append(node._replace(result=node.source) if changes_channels else node)
+                is_view = False
+            elif whole := precision.passes_for(node, select.load(backend).lower):
+                close(*whole)
+                is_view = False
+            elif formulas := precision.as_formulas(node):
+                group += formulas
+                is_view = False
+            if changes_channels:
+                is_view = True
                 close(functools.partial(_with_channels, node.result.channels))
     close()
     if is_view:

@@ -292,7 +292,7 @@ class Augmentation(nn.Module):
             boxes: in the view's pixels, as for a call. So are `keypoints` and `flip_pairs`.
         """
         batch, _ = take((images,), Named(), self._starts_with_arrays())
-        batch = replace(batch, targets=()).without_pixels()
+        batch = inverting.probed(batch)
         modules: list[nn.Module] = []
         program, fitted = find_program(self._outline(modules, self.training), batch, plan)
         if fitted is None:

@@ -16,7 +16,7 @@ from uniaug_gpu.backends.protocol import Images
 from uniaug_gpu.core.draws import empty_plan
 from uniaug_gpu.core.forms import buffer_of
 from uniaug_gpu.core.layout import read_steps
-from uniaug_gpu.runtime import labels, points, segments
+from uniaug_gpu.runtime import distorting, labels, points, segments
 from uniaug_gpu.runtime.seeds import refuse_recomputation
 
 _LIBRARY = torch.library.Library("uniaug", "FRAGMENT")
@@ -100,6 +100,12 @@ FOLLOW_MAPS = _define(
         for each in (boxes, keypoints)
         if each is not None
     ],
+)
+DISTORT_POINTS = _define(
+    "distort_points",
+    "(Tensor points, Tensor ops, Tensor values, Tensor frames, str steps, bool back) -> Tensor",
+    distorting.distort_points,
+    lambda given, *_: given.new_empty(given.shape),
 )
 _define(
     "move_points",

@@ -54,8 +54,15 @@ def apply_with_own_ops(
     for ops, values in zip(all_ops.split(1, 1), all_values.split(1, 1), strict=True):
         is_own = (ops >= codes.FIRST_CUSTOM) & (ops < codes.FIRST_CUSTOM + len(names))
         batch = applying.apply(one_slot, batch, ops.masked_fill(is_own, codes.SKIP), values, call)
+        for number, name in enumerate(names):
+            if name in extra_ops and extra_ops[name].formula:
+                is_drawn = ops == codes.FIRST_CUSTOM + number
+                formula, is_own = Segment(extra_ops[name].formula, widths=(1,)), is_own & ~is_drawn
+                batch = applying.apply(formula, batch, is_drawn.int() * codes.FORMULA, values, call)
+        if all(name in extra_ops and extra_ops[name].formula for name in names):
+            continue
         images, device = batch.images, batch.device
-        for code in ops[is_own].unique().tolist():
+        for code in ops[is_own].unique().tolist():  # which waits for a GPU
             name = names[code - codes.FIRST_CUSTOM]
             if name not in extra_ops:
                 raise ValueError(f"the plan holds the op {name!r}, which is not among extra_ops")

@@ -103,6 +103,8 @@ def flatten(outline: Outline, image_class: ImageClass) -> tuple[list[Part], Imag
     parts: list[Part]
     if declared.kind == kinds.STEP:
         parts = [_step_place(declared, module, training, image_class)]
+        if declared.weights:
+            parts = _chosen([[], parts], declared, training)
     elif declared.kind in (kinds.CODE, kinds.PER_IMAGE, kinds.EDIT):
         parts = [Place(declared, module, training, None, image_class)]
     elif declared.kind in (kinds.CHAIN, kinds.APPLY):

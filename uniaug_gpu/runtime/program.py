@@ -30,6 +30,7 @@ class Segment(NamedTuple):
     needs_labels: bool = False
     mask_fill: float | None = None  # for a positional `Mask`
     moves: bool = False
+    distorts: bool = False  # boxes or keypoints. Then it is one `Distort` step
     draws_sizes: bool = False  # then it is one `Sized` step
 
 

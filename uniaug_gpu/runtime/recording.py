@@ -24,7 +24,9 @@ def suits(program: Program, batch: Batch) -> bool:
         return False
     if segment.mixes and not isinstance(batch.labels, Tensor | None):
         return False
-    if not batch.has_pixels or program.on_host or (segment.mixes and batch.targets):
+    if not batch.has_pixels or program.on_host or segment.distorts:
+        return False
+    if segment.mixes and batch.targets:
         return False
     masks = [target.data for target in batch.targets if isinstance(target, Masks)]
     if isinstance(batch.images, list):

@@ -32,7 +32,7 @@ from uniaug_gpu.runtime.program import (
     Tiling,
     UserCode,
 )
-from uniaug_gpu.runtime.settling import settled
+from uniaug_gpu.runtime.settling import before_distortion, settled
 from uniaug_gpu.torch_internals import is_direct
 
 _SMALL = 3 * 256 * 256  # values. Data sets of such images have one size, as a rule
@@ -139,7 +139,7 @@ def _gathered(batch: Batch, call: Call) -> Batch:
 
 
 def _run_segment(segment: Segment, batch: Batch, call: Call) -> Batch:
-    if segment.draws_sizes or (segment.mixes and batch.targets):
+    if segment.draws_sizes or segment.distorts or (segment.mixes and batch.targets):
         batch = _gathered(batch, call)
     if segment.draws_sizes and batch.first.ndim == 5:
         raise ValueError("a step draws a size for each image, and clips must keep one size")
@@ -158,6 +158,8 @@ def _run_segment(segment: Segment, batch: Batch, call: Call) -> Batch:
                 "MixUp or CutMix has num_classes, and the call has no labels: pass labels=. "
                 "To mix images alone, leave num_classes out"
             )
+    if segment.distorts:
+        batch = before_distortion(batch, segment.steps, ops, values, call)
     if segment.colour_step and batch.has_pixels:  # the operator checks this too, but has no names
         first = batch.first
         dtype = torch.float32 if segment.converts_first else first.dtype

@@ -16,13 +16,14 @@ from uniaug_gpu.inputs.batch import (
     Origins,
     Points,
     Target,
+    Trail,
     rows_of,
     sent,
 )
-from uniaug_gpu.kernels.common.geometry import Objects
-from uniaug_gpu.runtime import points, trails
+from uniaug_gpu.kernels.common.geometry import MAP, Objects
+from uniaug_gpu.runtime import distorting, points, trails
 from uniaug_gpu.runtime.call import Call
-from uniaug_gpu.runtime.operators import FOLLOW_MAPS
+from uniaug_gpu.runtime.operators import DISTORT_POINTS, FOLLOW_MAPS
 from uniaug_gpu.torch_internals import is_direct
 
 
@@ -138,3 +139,27 @@ def settled(batch: Batch, call: Call) -> Batch:
             target = target.moved_to(sent(target.data, device))
         targets.append(target)
     return batch.followed_by(batch.images, tuple(targets), batch.labels, NO_TRAIL)
+
+
+def distorted(batch: Batch, steps: str, drawn: tuple[Tensor, ...], back: bool = False) -> Batch:
+    """A settled batch, with its points taken through a distortion. `drawn` has each image's ops,
+    values, and width and height."""
+    targets = []
+    for target in batch.targets:
+        if isinstance(target, Points):
+            rows = slice(None) if target.rows is None else sent(target.rows, batch.device)
+            ops, values, frames = (sent(each.detach(), batch.device)[rows] for each in drawn)
+            is_eager = target.data.requires_grad or is_direct(target.data)
+            move = distorting.distort_points if is_eager else DISTORT_POINTS
+            target = target.moved_to(move(target.data, ops, values, frames, steps, back))
+        targets.append(target)
+    return replace(batch, targets=tuple(targets))
+
+
+def before_distortion(batch: Batch, steps: str, ops: Tensor, values: Tensor, call: Call) -> Batch:
+    """The batch, with its points already where a distortion will put them."""
+    if call.only_maps:
+        distortion = trails.maps_of(batch, call), steps, ops, values
+        return replace(batch, trail=Trail(distortions=(*batch.trail.distortions, distortion)))
+    frames = trails.frames_of(batch, call)[:, 0, MAP.width : MAP.frame].float()
+    return distorted(settled(batch, call), steps, (ops, values, frames))

@@ -55,7 +55,8 @@ def by_object(each_row: Tensor, target: Points, copies: int) -> Tensor:
 
 def extended(trail: Trail, table: Tensor) -> Trail:
     rows = by_copy(table, trail.shifts)
-    return Trail(rows if trail.maps is None else torch.cat([trail.maps, rows], 1), trail.shifts)
+    maps = rows if trail.maps is None else torch.cat([trail.maps, rows], 1)
+    return Trail(maps, trail.shifts, trail.distortions)
 
 
 def staying(maps: Tensor, shown: Tensor | None = None, frame: int = CLIPS) -> Tensor:
@@ -94,14 +95,18 @@ def chosen(takes: Tensor, earlier: Batch, later: Batch, call: Call) -> Trail:
     of both, and the other branch's are empty."""
     if earlier.trail is later.trail:
         return later.trail
+    if earlier.trail.distortions is not later.trail.distortions:
+        raise ValueError(
+            "a distortion cannot be inverted in a branch that also sets a size or a dtype, "
+            "or holds a step of your own"
+        )
     first, second = maps_of(earlier, call), maps_of(later, call)
     takes, shifts = sent(takes, first.device), (earlier.trail.shifts, later.trail.shifts)
     length = max(first.shape[1], second.shape[1])
     first, second = _lengthened(first, length), _lengthened(second, length)
     if shifts[0] == shifts[1]:
-        return Trail(
-            torch.where(by_copy(takes, shifts[0])[:, None, None], second, first), shifts[0]
-        )
+        maps = torch.where(by_copy(takes, shifts[0])[:, None, None], second, first)
+        return Trail(maps, shifts[0], later.trail.distortions)
     first = torch.cat([first, staying(first, by_copy(~takes, shifts[0]))], 1)
     second = torch.cat([second, staying(second, by_copy(takes, shifts[1]))], 1)
     return Trail(torch.cat([first, second]), shifts[0] + shifts[1])

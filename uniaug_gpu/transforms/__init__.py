@@ -29,6 +29,13 @@ from uniaug_gpu.transforms.conversions import (
     ToTensor,
 )
 from uniaug_gpu.transforms.filters import GaussianBlur, GaussianNoise
+from uniaug_gpu.transforms.formulas import (
+    Distortion,
+    ElasticTransform,
+    PixelOp,
+    SmoothField,
+    ValueOp,
+)
 from uniaug_gpu.transforms.geometry import (
     CenterCrop,
     Pad,
@@ -98,6 +105,8 @@ __all__ = [
     "ConvertImageDtype",
     "CutMix",
     "Cutout",
+    "Distortion",
+    "ElasticTransform",
     "FiveCrop",
     "GaussianBlur",
     "GaussianNoise",
@@ -115,6 +124,7 @@ __all__ = [
     "PILToTensor",
     "Pad",
     "PerImage",
+    "PixelOp",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -147,6 +157,7 @@ __all__ = [
     "SanitizeKeyPoints",
     "ScaleJitter",
     "SetClampingMode",
+    "SmoothField",
     "SubPolicies",
     "TenCrop",
     "ToDtype",
@@ -157,4 +168,5 @@ __all__ = [
     "TrivialAugmentWide",
     "UniformAugment",
     "UniformTemporalSubsample",
+    "ValueOp",
 ]

@@ -60,12 +60,14 @@ class Transform(Augmentation):
         backend: str,
         *,
         extra: Mapping[str, CustomOp] | None = None,
+        probability: float = 1.0,
     ) -> None:
         fill = shown.get("fill") if step.moves else None
         named_mask_fill = arguments.for_masks(fill)
         declared = Declaration(
             declarations.STEP,
             step=segment_text([step]),
+            weights=[1 - probability, probability] if probability < 1 else [],
             own_ops=list(extra or ()),
             fills=_fills_by_class(fill),
             named_mask_fill=float(named_mask_fill) if is_number(named_mask_fill) else None,

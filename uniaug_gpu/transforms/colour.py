@@ -36,7 +36,8 @@ def _jitter_range(name: str, value: Any) -> tuple[float, float] | None:
 class ColorJitter(Transform):
     """Changes brightness, contrast, saturation and hue by uniform amounts, in a uniform order.
 
-    Each is a reach on both sides of no change, or (low, high). The arithmetic is Pillow's.
+    Each is a reach on both sides of no change, or (low, high). 8-bit colour gets Pillow's
+    arithmetic. Floats and 16 bits keep their precision, and brightness and contrast take any bands.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class ColorJitter(Transform):
         ops = zip(_JITTER_OPS, shown.values(), strict=True)
         choices = [Choice(op, 1.0, *ends) for op, ends in ops if ends]
         orders = tuple(itertools.permutations(choices))
-        step = steps.LevelOps(orders, len(choices))
+        step = steps.LevelOps(orders, len(choices), precise=True)
         super().__init__(step, shown, seed, backend)
 
 
@@ -98,7 +99,9 @@ class RandomPhotometricDistort(Recipe):
         first, moved, *colours = (
             Choice(op, p, *ends) for op, ends in zip(_JITTER_OPS, ranges.values(), strict=True)
         )
-        orders = steps.LevelOps(((first, moved, *colours), (first, *colours, moved)), len(ranges))
+        orders = steps.LevelOps(
+            ((first, moved, *colours), (first, *colours, moved)), len(ranges), precise=True
+        )
         parts = [
             _RandomPhotometricDistort(orders, {}, None, "auto"),
             RandomApply([RandomChannelPermutation()], p),

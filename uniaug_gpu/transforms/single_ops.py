@@ -1,8 +1,8 @@
-"""One 8-bit op, for each image with probability `p`. The arithmetic is Pillow's."""
+"""One op, for each image with probability `p`. 8-bit colour gets Pillow's arithmetic. Other images
+keep their precision, except in equalize and posterize, which are defined on levels."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from uniaug_gpu.core import arguments, steps
@@ -17,7 +17,9 @@ class _OneOp(Transform):
         self, op: int, value: float, p: float, shown: dict[str, Any], seed: int | None, backend: str
     ) -> None:
         p = arguments.number("p", p, 0, 1)
-        step = steps.LevelOps(((Choice(op, p, value, value),),))
+        step = steps.LevelOps(
+            ((Choice(op, p, value, value),),), precise=op not in (codes.EQUALIZE, codes.POSTERIZE)
+        )
         super().__init__(step, shown | {"p": p}, seed, backend)
 
 
@@ -30,7 +32,9 @@ class Grayscale(Transform):
         if num_output_channels not in (1, 3):
             raise ValueError(f"num_output_channels must be 1 or 3, got {num_output_channels!r}")
         channels = int(num_output_channels)
-        step = steps.LevelOps(((Choice(codes.COLOR),),), always=True, channels=channels)
+        step = steps.LevelOps(
+            ((Choice(codes.COLOR),),), always=True, channels=channels, precise=True
+        )
         super().__init__(step, {"num_output_channels": channels}, seed, backend)
 
 
@@ -83,7 +87,7 @@ class RandomSolarize(_OneOp):
         if level > 256:
             raise TypeError(f"threshold must be at most 256, got {threshold}")  # as torchvision
         if level <= 1:
-            level = math.ceil(255 * level - 1e-4)
+            level = max(255 * level - 1e-4, 0)
         super().__init__(codes.SOLARIZE, level, p, {"threshold": threshold}, seed, backend)
 
 

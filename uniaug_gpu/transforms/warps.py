@@ -13,7 +13,7 @@ from uniaug_gpu.transforms.base import Transform
 from uniaug_gpu.transforms.geometry import border_fields
 
 Angles = float | Sequence[float]
-_SAMPLING = {"nearest": codes.NEAREST, "bilinear": codes.LINEAR, "bicubic": codes.CUBIC}
+SAMPLING = {"nearest": codes.NEAREST, "bilinear": codes.LINEAR, "bicubic": codes.CUBIC}
 
 
 def _angles(name: str, value: Any) -> tuple[float, float]:
@@ -44,7 +44,7 @@ class _Warping(Transform):
         centre = shown.get("center")
         step = kind(
             *own,
-            sampling=_SAMPLING[shown["interpolation"]],
+            sampling=SAMPLING[shown["interpolation"]],
             **border_fields(shown["fill"], padding_mode),
             centre=None if centre is None else _pair("center", centre, -65536, 65536),
         )

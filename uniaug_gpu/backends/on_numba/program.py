@@ -13,24 +13,37 @@ import numpy as np
 import torch
 
 from uniaug_gpu.backends.protocol import refuse
+from uniaug_gpu.core import precise
 from uniaug_gpu.core.forms import Form, Numbers
 from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
     Convert,
+    Distort,
     Erase,
     LevelOps,
     Lighting,
     Mix,
     Noise,
     Normalize,
+    Pointwise,
     Resample,
     Warp,
     Window,
 )
 from uniaug_gpu.kernels.common import codes, noise
 from uniaug_gpu.kernels.common.samplers import flat_fields
-from uniaug_gpu.kernels.cpu import blur, colour, geometry, in_place, moves, resize, values, warp
+from uniaug_gpu.kernels.cpu import (
+    blur,
+    colour,
+    formulas,
+    geometry,
+    in_place,
+    moves,
+    resize,
+    values,
+    warp,
+)
 from uniaug_gpu.kernels.cpu.compiling import compiled
 from uniaug_gpu.kernels.cpu.memory import SpanType
 from uniaug_gpu.kernels.cpu.records import (
@@ -57,6 +70,8 @@ _VALUES = {
 _BITS = {1: numba.uint8, 2: numba.uint16, 4: numba.uint32, 8: numba.uint64}
 _SIGNED = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _IN_PLACE = (Erase, Noise, Mix)
+_BOX = numba.types.UniTuple(numba.int64, 4)
+_WORTH_A_TABLE = 4  # instructions. Shuffles look 32 levels up in the time of about so many
 _FLIPS = (codes.HFLIP, codes.VFLIP)
 
 
@@ -163,6 +178,7 @@ class Program:
         resizes: bool = False,
         cropped: bool = False,
         more_op: int = 0,
+        if_any: int = 0,
         **settings: Any,
     ) -> None:
         """Add a kernel that always runs, or one for each op that the slot may hold."""
@@ -175,7 +191,9 @@ class Program:
         elif writes == SCRATCH and not cropped:
             self._held.append((result, self._sizes))
         size = height, width, self._sizes if resizes and not height else 0, cropped
-        own = Stage(always, table, slot, more_op, writes, *size, layout, Settings(**settings))
+        own = Stage(
+            always, table, slot, more_op, if_any, writes, *size, layout, Settings(**settings)
+        )
         self._stages.append(own)
 
     def _add_node(self, node: Node, after: Node | None) -> None:
@@ -198,6 +216,9 @@ class Program:
                 how: dict[str, Any] = {"centre": step.centre} if step.centre else {}
                 how |= {"more_op": sum(step.more), "fill": self._fill(step.fill, source)}
                 how |= {"padding": step.mode, "resizes": step.rule is not None}
+                if isinstance(step, Distort):
+                    positions = formulas.bound(formulas.positions_kernel, step.positions, True)
+                    how["formula"] = compiled(positions, SpanType(numba.int32), _BOX, TASK)
                 self._add(result, {step.op: address}, slot, **how)
             case Blur():
                 kernel = blur.blur_levels_kernel if in_bytes else blur.blur_floats_kernel
@@ -210,8 +231,9 @@ class Program:
             case LevelOps():
                 self._add_level_ops(node, step)
             case Lighting():
-                kernel = values.light_levels_kernel if in_bytes else values.light_floats_kernel
-                self._add(result, {codes.LIGHTING: _on_values(kernel, dtype, dtype)}, slot)
+                self._add_formula(node, precise.lighting())
+            case Pointwise():
+                self._add_formula(node, step)
             case Convert() if (
                 result.dtype == torch.float32 and after and type(after.step) is Normalize
             ):
@@ -232,6 +254,19 @@ class Program:
                 self._add_in_place(node)
             case _:
                 refuse(node, "numba")
+
+    def _add_formula(self, node: Node, step: Pointwise) -> None:
+        source, is_long = node.source, len(step.formula.instructions) > _WORTH_A_TABLE
+        kernel: Any = formulas.planes_kernel
+        if len(step.formula.outputs) == 3 or (step.has_places and source.channels == 3):
+            kernel = formulas.pixels_kernel
+        elif source.dtype == torch.uint8 and is_long and not step.has_places:
+            kernel = formulas.table_kernel
+        formula = step.on_stored(source, kernel is formulas.pixels_kernel)
+        address = _on_values(
+            formulas.bound(kernel, formula, step.has_places), source.dtype, source.dtype
+        )
+        self._add(node.result, {step.code: address}, node.slots.start)
 
     def _add_crop(self, node: Node, fill: Numbers, padding: int) -> None:
         kernel, bits = (
@@ -261,13 +296,16 @@ class Program:
         kernels = _moving_kernels(step.ops & codes.MOVES, torch.uint8, step.sampling)
         for op in step.ops - codes.MOVES - {codes.IDENTITY}:
             kernels[op] = _on_bits(colour.BY_CODE[op], torch.uint8)
+        if_drawn: dict[str, Any] = {"slot": node.slots.start, "if_any": len(node.slots)}
         if dtype != torch.uint8:
-            self._add(levels, _on_values(values.to_levels_kernel, dtype, torch.uint8))
+            self._add(levels, _on_values(values.to_levels_kernel, dtype, torch.uint8), **if_drawn)
         fill = self._table(node.source.levels(step.fill or (0,)))
         for slot in node.slots:
             self._add(levels, kernels, slot, fill=fill)
         if dtype != torch.uint8:
-            self._add(node.result, _on_values(values.from_levels_kernel, torch.uint8, dtype))
+            self._add(
+                node.result, _on_values(values.from_levels_kernel, torch.uint8, dtype), **if_drawn
+            )
 
     def _add_in_place(self, node: Node) -> None:
         step, dtype = node.step, node.source.dtype

@@ -32,7 +32,8 @@ def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) 
         else:
             drew = colour.BY_CODE[op](drew, own)
         levels[chosen] = drew.to(levels.device)
-    return tensor_steps.from_levels(levels, images.dtype)
+    changed = tensor_steps.from_levels(levels, images.dtype)
+    return changed.where(beside(images, tensor_steps.changes(ops)), images)
 
 
 def _move_labels(

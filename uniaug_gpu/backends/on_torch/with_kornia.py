@@ -101,7 +101,7 @@ def _apply_op(images: Tensor, op: int, values: np.ndarray) -> Tensor:
 
 
 def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
-    in_bytes = images.dtype == torch.uint8
+    given, in_bytes = images, images.dtype == torch.uint8
     images = (from_levels(images, torch.float32) if in_bytes else widened(images)).clamp(0, 1)
     with torch.autocast(images.device.type, enabled=False):
         for slot, op, rows in tensor_steps.by_op(ops, node.step.ops):
@@ -111,7 +111,11 @@ def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) 
             else:
                 changed = _apply_op(images[chosen], op, own)
             images = images.index_copy(0, chosen, changed)
-    return to_levels(images) if in_bytes else images
+    return (
+        to_levels(images)
+        if in_bytes
+        else images.where(beside(images, tensor_steps.changes(ops)), given)
+    )
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:

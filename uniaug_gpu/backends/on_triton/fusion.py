@@ -2,8 +2,8 @@
 
 A run holds, in this order: flips and a crop; 8-bit ops; flips and another crop; lighting;
 converting; normalising; erasing. A resized crop may stand in place of the first two, a warp in
-place of the crop and the ops, and mixing, a blur or noise in place of the first three. A node that
-does not fit starts another run.
+place of the crop and the ops, and mixing, a blur or noise in place of the first three. Formulas
+may stand before the lighting of a run with no ops and no resize. A node that does not fit starts another run.
 
 Mixing takes over the steps that turn 8-bit images into floats just before it, and does them to both
 of its images. So no batch of floats is written only to be read again.
@@ -11,6 +11,7 @@ of its images. So no batch of floats is written only to be read again.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -22,12 +23,14 @@ from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
     Convert,
+    Distort,
     Erase,
     LevelOps,
     Lighting,
     Mix,
     Noise,
     Normalize,
+    Pointwise,
     Resample,
     Step,
     Warp,
@@ -42,6 +45,7 @@ from uniaug_gpu.kernels.augment.recipe import (
     Reader,
     Recipe,
     Run,
+    Slotted,
     View,
 )
 from uniaug_gpu.kernels.common import codes
@@ -57,6 +61,11 @@ def _warp_reader(step: Warp) -> Reader:
     return Reader(
         recipe.WARP, step.slots, op=step.op, more_op=more_op, centre=centre, mode=step.mode
     )
+
+
+def distortion_of(nodes: Sequence[Node]) -> tuple[Slotted, ...]:
+    steps = [node.step for node in nodes if isinstance(node.step, Distort)]
+    return tuple(Slotted(step.positions, step.op, 0) for step in steps)
 
 
 def _colour(colour: Colour) -> Colour:
@@ -96,10 +105,23 @@ class _Group:
     numbers: Numbers = field(default_factory=Numbers)
     finish_numbers: FinishNumbers = field(default_factory=FinishNumbers)
     mixed_dtype: torch.dtype | None = None
+    formulas: tuple[Slotted, ...] = ()
+    distortion: tuple[Slotted, ...] = ()
+    has_places: bool = False  # a formula reads them, so no flip may come after it
+    next_slot: int = 0
 
     def takes(self, step: Step) -> bool:
         listed = self.source.size is None and not self.resize  # its ops take no crop
+        rounds = self.op_slots > 0 and self.source.dtype != torch.uint8  # see `launch_unchanged`
         match step:
+            case Pointwise():
+                return self.phase <= _READ and not (self.op_slots or self.resize)
+            case Window() if self.formulas:
+                return self.phase <= _SECOND_VIEW and not (step.rule or self.has_places)
+            case LevelOps() if rounds and self.view.slots:
+                return False
+            case Window() if rounds and step.rule and self.before.crop >= 0:
+                return False
             case LevelOps() if listed and self.crop:
                 return False
             case Window() if listed and self.op_slots and step.rule:
@@ -135,7 +157,15 @@ class _Group:
                 if step.op == codes.SCALED_CROP:
                     self.crop, self.view = step, View(1, 0)
                     self.numbers = self.numbers._replace(after_fill=_colour(form.stored(step.fill)))
+            case Pointwise():  # the view skips its slots, which several of them may share
+                slot = self.view.slots + node.slots.start - max(self.next_slot, self.first)
+                formula = step.on_stored(form, form.channels == 3)
+                self.formulas += (Slotted(formula, step.code, slot),)
+                self.view = self.view._replace(slots=slot + len(node.slots))
+                self.phase = max(self.phase, _SECOND_VIEW)
+                self.has_places |= step.has_places
             case Warp():
+                self.distortion = distortion_of([node])
                 self.reader = _warp_reader(step)._replace(sampling=step.sampling)
                 self.numbers = self.numbers._replace(warp_fill=_colour(form.stored(step.fill)))
                 self.before, self.view, self.phase = self.view, View(), _SECOND_VIEW
@@ -159,7 +189,7 @@ class _Group:
             case LevelOps():
                 if self.phase == _VIEW:
                     padding = _levels(form, self.crop.fill if self.crop else (0,))
-                    self.numbers = Numbers(before_levels=padding)
+                    self.numbers = self.numbers._replace(before_levels=padding)
                     self.before, self.size = self.view, form.size
                 else:
                     self.op_slots += self.view.slots  # flips between two policies run as ops
@@ -195,6 +225,7 @@ class _Group:
                 self.phase = _ERASE
             case _:
                 refuse(node, "triton")
+        self.next_slot = node.slots.stop
 
     def run(self, channels_last: bool) -> Run:
         (sampling, fill), out = self.sampling or (codes.NEAREST, (0.0,)), self.result
@@ -231,6 +262,8 @@ class _Group:
             like_torch=resize is not None and resize.like_torch,
             antialias=resize is None or resize.antialias,
             mixed_dtype=self.mixed_dtype,
+            formulas=self.formulas,
+            distortion=self.distortion,
         )
 
 
@@ -279,6 +312,8 @@ def moves(
     for node, stage in zip(nodes, stage_numbers(nodes), strict=True):
         size = node.source.size or (0, stage)
         match step := node.step:
+            case Distort():
+                kind = recipe.MOVE_DISTORTION - step.mode
             case Warp():
                 found.append(Move(node.slots.start, *size, recipe.MOVE_WARP - step.mode))
                 warps.append((found[-1], _warp_reader(step)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from uniaug_gpu.core.draws import DrawTable, Stream, empty_plan
 from uniaug_gpu.core.forms import Form, buffer_of
 from uniaug_gpu.core.layout import Node, stage_sizes
 from uniaug_gpu.core.moves import Moves
-from uniaug_gpu.core.steps import Mix
+from uniaug_gpu.core.steps import Distort, Mix
 from uniaug_gpu.kernels.augment import draw as draw_kernel
 from uniaug_gpu.kernels.augment import labels as labels_kernel
 from uniaug_gpu.kernels.augment import (
@@ -128,6 +129,8 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
         one_program.launch(source, plan, target, run)
     else:
         tiled.launch(source, plan, target, run)
+    if run.op_slots and source.images.is_floating_point():
+        view.launch_unchanged(source, plan, target, run)
     return out
 
 
@@ -181,6 +184,7 @@ def _move_masks(
             ignore,
             warps,
             tuple(largest.tolist()),
+            fusion.distortion_of(nodes),
         )
     return out
 
@@ -225,5 +229,9 @@ def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
-    """Nearest-neighbour maps compose exactly, so one gather does them all."""
-    return (functools.partial(_move_masks, nodes, *fusion.moves(nodes), ignore),)
+    """Nearest-neighbour maps compose exactly, so one gather does them all, up to a second distortion."""
+    distortions = [number for number, node in enumerate(nodes) if isinstance(node.step, Distort)]
+    parts = [nodes[a:b] for a, b in itertools.pairwise([0, *distortions[1:], len(nodes)])]
+    return tuple(
+        functools.partial(_move_masks, part, *fusion.moves(part), ignore) for part in parts
+    )

@@ -1,11 +1,12 @@
 """The steps of a pipeline, as plain data. Each knows what it draws and what it gives.
 
-A back end implements ten kinds: `Window`, `Resample`, `Warp`, `LevelOps`, `Blur`, `Lighting`,
-`Normalize`, `Noise`, `Erase` and `Mix`. Their subclasses differ only in their ops and in how they
+A back end implements these kinds: `Window`, `Resample`, `Warp`, `LevelOps`, `Pointwise`, `Blur`,
+`Lighting`, `Normalize`, `Noise`, `Erase` and `Mix`. Their subclasses differ only in their ops and in how they
 draw them. The runtime applies `Permute` and `Tiles`.
 """
 
 from uniaug_gpu.core.steps.base import Step
+from uniaug_gpu.core.steps.formulas import Distort, Parametric, Pointwise
 from uniaug_gpu.core.steps.geometry import (
     Blur,
     Crop,
@@ -37,6 +38,7 @@ __all__ = [
     "Chains",
     "Convert",
     "Crop",
+    "Distort",
     "Erase",
     "EraseArea",
     "EraseAround",
@@ -49,8 +51,10 @@ __all__ = [
     "Noise",
     "Normalize",
     "Pad",
+    "Parametric",
     "Permute",
     "Perspective",
+    "Pointwise",
     "Resample",
     "Rescale",
     "Resize",

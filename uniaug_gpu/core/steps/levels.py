@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from uniaug_gpu.core.forms import Form, Numbers, Size
 from uniaug_gpu.core.steps.base import Step
@@ -19,7 +20,7 @@ Chains = tuple[tuple[Choice, ...], ...]
 class LevelOps(Step):
     """8-bit ops: `repeats` times, pick one of some chains of `length` choices.
 
-    Floats are rounded to levels first, even those of an image that draws no op.
+    A float image that draws an op is rounded to levels first, unless the step is `precise`.
     """
 
     chains: Chains = ()
@@ -32,6 +33,7 @@ class LevelOps(Step):
     bicubic: bool = False
     always: bool = False  # its one chain has no chance in it, so it stays on in `.eval()`
     channels: int | None = None  # of the result, which the ops have made grey
+    precise: bool = False  # on all but 8-bit colour, its ops are those of `core/precise.py`
 
     def __post_init__(self) -> None:
         chains = tuple(tuple(Choice(*choice) for choice in chain) for chain in self.chains)
@@ -44,6 +46,8 @@ class LevelOps(Step):
     @cached_property
     def ops(self) -> frozenset[int]:
         named = {*self.replays, *(choice.op for chain in self.chains for choice in chain)}
+        if self.precise:
+            return frozenset(named)
         return (codes.COMMON if self.moves else codes.COMMON - codes.MOVES) | (
             codes.BY_PIXEL & named
         )
@@ -104,7 +108,17 @@ class LevelOps(Step):
         shears = [c for chain in self.chains for c in chain if c.op in codes.SHEARS]
         return max((max(-c.low, c.high) for c in shears), default=0)
 
+    def keeps_precision(self, source: Form) -> bool:
+        return self.precise and not (source.dtype == torch.uint8 and source.channels in (1, 3))
+
     def check(self, source: Form) -> None:
+        if self.keeps_precision(source):
+            if source.channels not in (1, 3) and self.ops & codes.NEED_COLOUR:
+                raise ValueError(
+                    "saturation, hue and greyscale need 1 or 3 channels, and got "
+                    f"{source.channels} channels. Brightness and contrast take any number"
+                )
+            return
         source.check_colour("each op of a policy")
         source.check_fill(self.fill or ())
         source.stored(self.fill or (0.0,))
