@@ -6,6 +6,7 @@ arithmetic with them. Where Pillow has no such call, numpy says it.
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from uniaug_gpu.core import steps
-from uniaug_gpu.core.forms import INTEGERS
+from uniaug_gpu.core.forms import INTEGERS, Form
 from uniaug_gpu.core.ops import OPS
 from uniaug_gpu.core.sizes import resized
 from uniaug_gpu.kernels.common import codes, noise
@@ -252,6 +253,29 @@ def _mixed(planes: np.ndarray, partner: np.ndarray, op: Sequence[Any]) -> np.nda
     return planes
 
 
+def _on_tensor(image: torch.Tensor, row: Sequence[Any]) -> torch.Tensor:
+    """Colour ops on floats, as torchvision does them."""
+    from torchvision.transforms.v2 import functional
+
+    for name, *values in row:
+        values = [values[0] / 255] if name == "solarize" else values
+        name = {"color": "saturation", "adjust_hue": "hue"}.get(name, name)
+        image = getattr(functional, name if name in (*_PLAIN, "solarize") else f"adjust_{name}")(
+            image, *values
+        )
+    return image
+
+
+def _levels(planes: np.ndarray, top: int) -> torch.Tensor:
+    return torch.from_numpy(np.rint(planes.clip(0, top) * np.float32(255 / top))).byte()
+
+
+def _saved_and_read(levels: torch.Tensor, quality: float) -> torch.Tensor:
+    file = io.BytesIO()
+    to_pillow(levels).save(file, "JPEG", quality=int(quality))
+    return from_pillow(Image.open(file))
+
+
 def _result_dtype(step: steps.Normalize, dtype: torch.dtype) -> torch.dtype:
     return (
         getattr(torch, step.dtype) if step.dtype else torch.float32 if dtype in INTEGERS else dtype
@@ -291,8 +315,15 @@ def pillow_step(
             planes = _resized(planes, row, step, sampling, step.fill)
         case steps.Warp():
             planes = _warped(planes, row, step, step.sampling, step.fill)
+        case steps.LevelOps() if step.keeps_precision(Form.of(image)):
+            planes = _on_tensor(torch.from_numpy(planes), row).numpy()
+            planes = planes[[0] * step.channels] if step.channels else planes
+        case steps.LevelOps() | steps.Jpeg() if all(op[0] == "identity" for op in row):
+            pass
+        case steps.Jpeg():
+            planes = _saved_and_read(_levels(planes, top), row[0][1]).numpy() / (255 / top)
         case steps.LevelOps():
-            levels = torch.from_numpy(np.rint(planes.clip(0, top) * np.float32(255 / top))).byte()
+            levels = _levels(planes, top)
             fill = np.rint(np.resize(step.fill or 0, len(planes)) * 255 / top).astype(int).tolist()
             how = {"bilinear": step.bilinear, "bicubic": step.bicubic, "fill": tuple(fill)}
             planes = pillow_batch(levels[None], [row], **how)[0].numpy() / (255 / top)

@@ -86,6 +86,19 @@ def to_level(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def from_levels(levels: tl.tuple, given: tl.tuple, is_drawn: tl.tensor) -> tl.tuple:
+    """Each channel's level in the units of what was `given`, which stays if nothing was drawn."""
+    out: tl.tuple = ()
+    for channel in tl.static_range(len(levels)):
+        value = levels[channel]
+        if given[0].dtype != tl.uint8:  # as in `stored`
+            value = value.to(tl.float32)
+            value = value * (257 / 65536) + value * (1 / 255 - 257 / 65536)
+        out += (tl.where(is_drawn, value, given[channel].to(value.dtype)),)
+    return out
+
+
+@triton.jit
 def narrow(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     """Cast a float32 or a level, rounding half to even. 16-bit integers saturate."""
     if DTYPE == tl.bfloat16:  # by hand, since the interpreter's cast truncates

@@ -3,9 +3,8 @@
 
 A run does, in order: a view, 8-bit ops, another view, lighting, normalising and erasing. A
 resized crop may stand in place of the first two, a warp in place of the ops, or another `Reader` in
-place of the first three. Mixing may finish both of its images before it.
-Formulas may follow the last view of a run with no ops and no resize. A run's slots follow each
-other in that order.
+place of the first three. Mixing may finish both of its images before it. Formulas may follow the
+last view of a run with no ops and no resize. A run's slots follow each other in that order.
 """
 
 from __future__ import annotations
@@ -31,7 +30,7 @@ class View(NamedTuple):
 
 
 # UNCHANGED is a view for only those images that have no op of a policy among its slots.
-VIEW, MIX, BLUR, NOISE, WARP, UNCHANGED = range(6)
+VIEW, MIX, BLUR, NOISE, WARP, UNCHANGED, FILTER, CLAHE, JPEG = range(9)
 
 
 class Reader(NamedTuple):
@@ -41,6 +40,9 @@ class Reader(NamedTuple):
     slots: int = 0
     axis: int = 0  # of a blur's launch
     clips: bool = False  # of noise
+    how: int = 0  # a filter's kind, CLAHE's `first_only`, or JPEG's `swapped`
+    tiles_down: int = 1  # of CLAHE
+    tiles_across: int = 1
     ops_from: int = 0  # the slots that UNCHANGED looks at
     ops_to: int = 0
     op: int = codes.SKIP  # the rest are a warp's
@@ -116,12 +118,13 @@ class Run(NamedTuple):
     out_dtype: torch.dtype
     passes: int = 0  # the most that an image may need on the tiled path
     filters: tuple[int, ...] = ()  # those that its resized crop draws from, which has one slot
-    radii: Size = (0, 0)  # of its blur
+    radii: Size = (0, 0)  # of its blur or filter
     like_torch: bool = False  # these two are its resize's
     antialias: bool = True
     mixed_dtype: torch.dtype | None = None  # after the early finish
     formulas: tuple[Slotted, ...] = ()  # on values, with their slots counted among those of `after`
     distortion: tuple[Slotted, ...] = ()  # the one that its warp is, if any
+    weights: tuple[Slotted, ...] = ()  # those of its filter
 
 
 class Move(NamedTuple):

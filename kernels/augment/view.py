@@ -1,6 +1,7 @@
 """Runs with no 8-bit op: a reader, and then the store that lights, normalises and erases.
 
-The reader is a view, which crops and flips, a `warp`, or one of `view_reads`.
+The reader is a view, which crops and flips, a `warp`, one of `view_reads`, or that of `filters`,
+`clahe` or `jpeg`.
 """
 
 from typing import Any
@@ -10,9 +11,12 @@ import triton
 import triton.language as tl
 
 from uniaug_gpu.kernels.augment import (
+    clahe,
+    filters,
     finishing,
     formulas,
     geometry,
+    jpeg,
     memory,
     recipe,
     tiling,
@@ -111,8 +115,8 @@ def view_kernel(
         source_x, source_y, seen = geometry.through(view, x, y, whole, RECIPE.after.padding)
         read, inside = (source_y * whole[1] + source_x, source_x, source_y), inside & seen
     source = source_ptr + memory.plane_of(RECIPE) * strides[0], strides
+    row_ptr = table_ptr if table_pitch is None else table_ptr + number * table_pitch
     if READER.kind == recipe.WARP:
-        row_ptr = table_ptr if table_ptr is None else table_ptr + number * table_pitch
         values = warp.warped(
             (source[0], strides, whole),
             row_ptr,
@@ -150,6 +154,14 @@ def view_kernel(
         values = view_reads.blurred(values, source, weights_ptr, read, size, LAYOUT, READER.axis)
     elif READER.kind == recipe.NOISE:
         values = view_reads.noisy(values, plan, noise_ptr, numbers, read, size, RECIPE)
+    elif READER.kind == recipe.FILTER and READER.how == codes.MEDIAN:
+        values = filters.medians(values, source, row_ptr, read, size, LAYOUT, RECIPE)
+    elif READER.kind == recipe.FILTER:
+        values = filters.filtered(values, source, row_ptr, read, size, LAYOUT, RECIPE)
+    elif READER.kind == recipe.CLAHE:
+        values = clahe.equalised(values, plan, row_ptr, read, size, RECIPE)
+    elif READER.kind == recipe.JPEG:
+        values = jpeg.decoded(values, plan, row_ptr, table_pitch, read, size, RECIPE)
     out_ptr = memory.result_at(out_ptr, before, size[2], RECIPE)
     drawn = finishing.read(memory.plan_from(after, RECIPE.after.slots), RECIPE, False)
     stored: tl.tuple = ()
@@ -178,7 +190,8 @@ def view_kernel(
 def _program_shape(run: Run, source: Source) -> tuple[int, int]:
     """Its pixels and its warps. A sample's taps are all in registers at once."""
     reader = run.recipe.reader
-    if run.formulas or run.distortion:  # which may be long
+    is_long = run.formulas or run.distortion
+    if is_long or reader.kind in (recipe.FILTER, recipe.CLAHE, recipe.JPEG):
         return BLOCK // max(reader.sampling, 2), 8
     is_affine = reader.op != codes.TOP_CORNERS and reader.mode == codes.CONSTANT
     has_bytes = source.images.dtype == torch.uint8 and source.layout != memory.STRIDED.value
@@ -221,7 +234,7 @@ def launch(
         first=run.first,
         batch=target.batch,
         back=back,
-        table_pitch=table.shape[1] if table is not None and reader.kind == recipe.WARP else None,
+        table_pitch=table.shape[1] if table is not None and reader.kind != recipe.BLUR else None,
         DTYPE=memory.DTYPES[dtype or source.images.dtype],
         LAYOUT=source.layout,
         PARTNER_LAYOUT=None if partner is None else partner.layout,

@@ -126,7 +126,10 @@ def blur_weights_kernel(
     """One program weighs one axis of one image, as `maps.blur_weights` does."""
     number, axis, step = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.arange(0, BLOCK)
     plan = memory.plan_from((ops_ptr, values_ptr), number * slots + first)
-    radius = tl.where(tl.load(plan[0]) == codes.BLUR, tl.where(axis == 0, down, across), 0)
+    op, radius = tl.load(plan[0]), tl.where(axis == 0, down, across)
+    side = clamp(tl.load(plan[1] + 1), 0.0, 1024.0).to(tl.int32)
+    radius = tl.where((op == codes.SIZED_BLUR) & (side > 0), tl.minimum(radius, side >> 1), radius)
+    radius = tl.where((op == codes.BLUR) | (op == codes.SIZED_BLUR), radius, 0)
     sigma = clamp(tl.load(plan[1]), 1e-3, 1e18).to(tl.float64)
     bell = tl.exp((step * step).to(tl.float64) * (-0.5 / (sigma * sigma)))
     bell = tl.where((step > 0) & (step <= radius), bell, 0.0)

@@ -126,7 +126,7 @@ def matrix_kernel(
         if (b != 0) | (d != 0):  # Pillow has 16 bits where they reach
             far = tl.maximum(_reach((a, b, c), tall, wide), _reach((d, e, f), tall, wide))
             grain = tl.where(far < 32768, 65536, grain)
-        elif READER.op == codes.AFFINE:
+        elif READER.op != codes.ROTATE:
             if (tl.abs(a) != 1) | (tl.abs(e) != 1):
                 mode += SCALES
                 _add_up(row_ptr + PLACES, a, c, width)
@@ -181,7 +181,7 @@ def nearest(
     """The source's column and row, which may be outside. `OP` is the warp's, or None for any."""
     u = (_fixed(row_ptr + FIXED, x, y) >> _BITS).to(tl.int32)
     v = (_fixed(row_ptr + FIXED + 3, x, y) >> _BITS).to(tl.int32)
-    if OP is None or OP == codes.AFFINE:
+    if OP is None or (OP == codes.AFFINE or OP == codes.STRETCH):
         if tl.load(row_ptr + MODE) == SCALES:
             u = tl.load(row_ptr + PLACES + x, within(x, size[1]), other=-1).to(tl.int32)
             v = tl.load(row_ptr + PLACES + size[1] + y, within(y, size[0]), other=-1).to(tl.int32)
@@ -352,7 +352,7 @@ def warped(
 
 def row_length(reader: Reader, size: tuple[int, int]) -> int:
     """For images of up to this size."""
-    scales = reader.op == codes.AFFINE and reader.sampling == codes.NEAREST
+    scales = reader.op in (codes.AFFINE, codes.STRETCH) and reader.sampling == codes.NEAREST
     return PLACES.value + sum(size) * scales
 
 

@@ -102,6 +102,14 @@ MOSAIC = _row(39, "mosaic", Trait.NONE, *(Value(share, 0, 1) for share in _SHARE
 _PARAMETERS = [Value("parameter")] * VALUES
 FORMULA = _row(40, "formula", Trait.NONE, *_PARAMETERS)
 DISTORTION = _row(41, "distortion", Trait.NONE, *_PARAMETERS)
+FILTER = _row(42, "filter", Trait.NONE, *_PARAMETERS)
+SIZED_BLUR = _row(43, "sized_blur", Trait.NONE, Value("sigma", 0), Value("the kernel's side", 0))
+CLAHE = _row(44, "clahe", Trait.NONE, Value("clip limit", 0))
+JPEG = _row(45, "jpeg", Trait.NONE, Value("quality", 1, 100))
+_SCALES = Value("x scale", 1e-4, 1e4), Value("y scale, or 0 for the same", 0, 1e4)
+STRETCH = _row(46, "stretch", Trait.NONE, _ANGLES[0], *_SCALES, Value("shifts are fractions", 0, 1))
+_SHIFTS = [Value(f"{axis} shift", -65536, 65536) for axis in "xy"]
+SKEW = _row(47, "skew", Trait.NONE, *_SHIFTS, *_ANGLES[1:])
 
 
 def _having(trait: Trait) -> frozenset[int]:
@@ -130,6 +138,8 @@ CUBIC_BITS = 11  # in each of a bicubic sample's weights
 BLUR_BITS, FLOAT_BLUR_BITS = 16, 24  # in a blur's weights
 
 NEAREST, LINEAR, CUBIC = 0, 2, 4  # filters, by the pixels that they weigh when they do not reduce
+SUM, MEAN, LEAST, MOST, MEDIAN = range(5)  # what a `Filter` makes of a pixel's neighbours
+MOST_RADIUS, MOST_MEDIAN_RADIUS = 31, 7  # a median counts its taps in a byte
 FLAT, BY_CHANNEL, BY_VALUE = 0, 1, 2  # an erased box has a fill, or so many normal deviates
 
 CONSTANT, EDGE, REFLECT, SYMMETRIC = 0, 1, 2, 3  # what lies outside the image

@@ -20,6 +20,8 @@ UNIFORM_PROBABILITY = -1.0  # a choice whose probability is itself drawn
 BETWEEN, EITHER = 0, 1  # a magnitude lies between a choice's two, or is one of them
 AS_IS, PIXELS, WHOLE_PIXELS = 0, 1, 2  # the last: a share of the side, rounded to zero in pixels
 OWN_SIZE, FITTED, SHORT_SIDE = 0, 1, 2  # what a `Scaled` factor multiplies
+DOWNWARD = 2  # for a centred `Box`
+TO_SIZE, TO_MULTIPLE = 1, 2  # how a `Box` pads each side that is too short
 
 
 class Header(NamedTuple):
@@ -71,7 +73,7 @@ class Box(NamedTuple):
     """
 
     op: int
-    centred: bool
+    centred: int  # 1 rounds half to even, and DOWNWARD down
     spare_y: int
     spare_x: int
     margin_y: int
@@ -79,6 +81,7 @@ class Box(NamedTuple):
     height: int
     width: int
     corner: int = 0  # 1 to 4 put it into one, in reading order
+    padding: int = 0  # TO_SIZE or TO_MULTIPLE. It then holds the whole image, and has no margin
 
 
 class Area(NamedTuple):
@@ -140,9 +143,20 @@ class Scaled(NamedTuple):
     fit_width: int
 
 
-Sampler = Chain | Box | Area | Deviates | Ranges | Corners | Scaled
-KINDS = (Chain, Box, Area, Deviates, Ranges, Corners, Scaled)
-DRAW_CHAIN, DRAW_BOX, DRAW_AREA, DRAW_DEVIATES, DRAW_RANGES, DRAW_CORNERS, DRAW_SCALED = range(7)
+class Insets(NamedTuple):
+    """Two of a perspective's corners, as `Corners`, for Albumentations' draw: four points move
+    inward by normal deviates, and what they enclose fills the image."""
+
+    op: int
+    link: int
+    least: float  # of the deviates' spread, as a fraction of the sides
+    span: float
+
+
+Sampler = Chain | Box | Area | Deviates | Ranges | Corners | Scaled | Insets
+KINDS = (Chain, Box, Area, Deviates, Ranges, Corners, Scaled, Insets)
+DRAW_CHAIN, DRAW_BOX, DRAW_AREA, DRAW_DEVIATES = range(4)
+DRAW_RANGES, DRAW_CORNERS, DRAW_SCALED, DRAW_INSETS = range(4, 8)
 
 
 def offsets(record: Any, first: int = 0) -> Any:
@@ -159,6 +173,8 @@ def flat_fields(record: tuple[Any, ...]) -> list[Any]:
 
 
 HEADER, CHOICE, GATE = offsets(Header), offsets(Choice), offsets(Gate)
-CHAIN, BOX, AREA, DEVIATES, RANGES, CORNERS, SCALED = (offsets(own, len(HEADER)) for own in KINDS)
+CHAIN, BOX, AREA, DEVIATES, RANGES, CORNERS, SCALED, INSETS = (
+    offsets(own, len(HEADER)) for own in KINDS
+)
 CHOICE_WIDTH, GATE_WIDTH = len(CHOICE), len(GATE)
 ROW_WIDTH = len(HEADER) + len(AREA)

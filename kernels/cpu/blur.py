@@ -13,6 +13,7 @@ from numba import float32, int32, uint8
 
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import inlined
+from uniaug_gpu.kernels.cpu.geometry import whole
 from uniaug_gpu.kernels.cpu.memory import Span, copy, span, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 from uniaug_gpu.kernels.cpu.values import decoded, encoded
@@ -24,6 +25,13 @@ _TAPS = 256  # room for an axis's weights
 def work_bytes(size: Any, radii: tuple[int, int], item: int) -> Any:
     """For images of this height and width, with values of `item` bytes."""
     return 8 * _TAPS + item * ((size[0] + 2 * radii[0] + 2) * size[1] + 2 * radii[1] + 4 * LANES)
+
+
+@inlined
+def _radius(task: Task, axis: int) -> int:
+    if task.op == codes.SIZED_BLUR and task.values[1] >= 1:
+        return min(task.settings.radii[axis], whole(task.values[1]) // 2)
+    return task.settings.radii[axis]
 
 
 @inlined
@@ -56,8 +64,8 @@ def blur_levels_kernel(source: Span, target: Span, task: Task) -> None:
     height, width, pixels = task.height, task.width, task.height * task.width
     work, shift = span(task.work, task.work_bytes, uint8), WEIGHT_BITS - codes.BLUR_BITS
     down, across = viewed(work, int32) + _TAPS // 2, viewed(work, int32) + 3 * _TAPS // 2
-    tall = _weights(down, task.values[0], task.settings.radii[0], codes.BLUR_BITS, shift)
-    wide = _weights(across, task.values[0], task.settings.radii[1], codes.BLUR_BITS, shift)
+    tall = _weights(down, task.values[0], _radius(task, 0), codes.BLUR_BITS, shift)
+    wide = _weights(across, task.values[0], _radius(task, 1), codes.BLUR_BITS, shift)
     line = work + 8 * _TAPS
     middle = line + (width + 2 * wide + LANES)
     for channel in range(task.channels):
@@ -93,8 +101,8 @@ def blur_floats_kernel(source: Span, target: Span, task: Task) -> None:
     height, width, pixels = task.height, task.width, task.height * task.width
     work = span(task.work, task.work_bytes // 4, int32)
     down, across = work + _TAPS // 2, work + 3 * _TAPS // 2
-    tall = _weights(down, task.values[0], task.settings.radii[0], codes.FLOAT_BLUR_BITS, 0)
-    wide = _weights(across, task.values[0], task.settings.radii[1], codes.FLOAT_BLUR_BITS, 0)
+    tall = _weights(down, task.values[0], _radius(task, 0), codes.FLOAT_BLUR_BITS, 0)
+    wide = _weights(across, task.values[0], _radius(task, 1), codes.FLOAT_BLUR_BITS, 0)
     line = viewed(work, float32) + (2 * _TAPS + wide)
     middle = line + (width + wide + tall * width)
     for channel in range(task.channels):

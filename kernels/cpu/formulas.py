@@ -106,6 +106,15 @@ def positions_kernel(out: Span, box: Box, task: Task) -> None:
         out[at], out[TILE + at] = int32(column), int32(row)
 
 
+def weights_kernel(out: Span, box: Box, task: Task) -> None:
+    """Writes a filter's weights for a box of offsets."""
+    drawn = parameters(task.plan)
+    for y in range(box[2]):
+        for x in range(box[3]):
+            place = _place(box[1] + x, box[0] + y, 0, task)
+            out[y * box[3] + x] = formula((float32(0),), place, drawn)[0]
+
+
 def _read(number: int) -> str:
     if number >= FIRST_PARAMETER:
         return f"drawn[{number - FIRST_PARAMETER}]"

@@ -44,8 +44,8 @@ class Settings(NamedTuple):
     noise: tuple[float, float] = (0.0, 1.0)  # its mean and standard deviation
     clips: int = 0
     erasing: int = 0
-    table: int = 0  # the address of `noise.table`
-    formula: int = 0  # the address of a distortion's `positions_kernel`
+    table: int = 0  # the address of `noise.table` or `jpeg.steps`
+    formula: int = 0  # the address of a `positions_kernel` or a `weights_kernel`
 
 
 class Stage(NamedTuple):

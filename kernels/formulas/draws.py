@@ -15,11 +15,12 @@ A new sampler takes a record in `samplers.py`, and here a function and a branch 
 import math
 
 from uniaug_gpu.kernels.common import codes, samplers
-from uniaug_gpu.kernels.common.matrices import is_convex
+from uniaug_gpu.kernels.common.matrices import is_convex, projected
 from uniaug_gpu.kernels.formulas.vocabulary import (
     Flags,
     Floats,
     Ints,
+    Numbers,
     OptionalPointer,
     Philox,
     Pointer,
@@ -99,6 +100,15 @@ def _offset(philox: Philox, share: Floats, room: Floats, is_centred: Flags) -> F
     return offset
 
 
+def _room(side: Floats, spare: Floats, padding: Ints) -> Floats:
+    room = side + spare
+    if padding == samplers.TO_SIZE:
+        room = minimum(room, 0.0)
+    elif padding == samplers.TO_MULTIPLE:
+        room = side - floor(side / spare) * spare
+    return room
+
+
 def _box(philox: Philox, slot: int, row: Pointer, height: Floats, width: Floats) -> Drawn:
     top_share, left_share, _, _ = shares(philox, slot, 0)
     is_centred = load(row + samplers.BOX.centred) != 0
@@ -107,8 +117,13 @@ def _box(philox: Philox, slot: int, row: Pointer, height: Floats, width: Floats)
         is_centred = corner < 0
         top_share = per_image(philox, (corner - 1) // 2) * (1 - 1e-9)
         left_share = per_image(philox, (corner - 1) % 2) * (1 - 1e-9)
-    top = _offset(philox, top_share, height + load(row + samplers.BOX.spare_y), is_centred)
-    left = _offset(philox, left_share, width + load(row + samplers.BOX.spare_x), is_centred)
+    padding = to_int(load(row + samplers.BOX.padding))
+    down = _room(height, load(row + samplers.BOX.spare_y), padding)
+    across = _room(width, load(row + samplers.BOX.spare_x), padding)
+    if load(row + samplers.BOX.centred) == samplers.DOWNWARD:
+        down, across = where(down > 0, down - 0.5, down), where(across > 0, across - 0.5, across)
+    top = _offset(philox, top_share, down, is_centred)
+    left = _offset(philox, left_share, across, is_centred)
     return _op_for_all(philox, row + samplers.BOX.op), (
         top - load(row + samplers.BOX.margin_y),
         left - load(row + samplers.BOX.margin_x),
@@ -216,6 +231,61 @@ def _corners(philox: Philox, slot: int, row: Pointer, height: Floats, width: Flo
     return where(applies, to_int(load(row + samplers.CORNERS.op)), codes.SKIP), values
 
 
+def _inset(radius_share: Floats, angle_share: Floats, spread: Floats) -> Numbers:
+    x, y = _normal_pair(radius_share, angle_share)
+    x, y = absolute(x) * spread, absolute(y) * spread
+    return x - floor(x / 0.32) * 0.32, y - floor(y / 0.32) * 0.32
+
+
+def _longer(first: Numbers, second: Numbers) -> Floats:
+    """The length of the longer of two vectors, in whole pixels."""
+    squares = (
+        first[0] * first[0] + first[1] * first[1],
+        second[0] * second[0] + second[1] * second[1],
+    )
+    return maximum(floor(sqrt(maximum(squares[0], squares[1]))), 2.0)
+
+
+def _landing(matrix: Numbers, x: Floats, y: Floats, zoom: Numbers) -> Numbers:
+    """The matrix counts from a pixel's centre, and a corner from the image's."""
+    a, b, c, d, e, f, g, h = matrix
+    x, y = x - 0.5, y - 0.5
+    below = g * x + h * y + 1.0
+    return (a * x + b * y + c) / below * zoom[0] + 0.5, (d * x + e * y + f) / below * zoom[1] + 0.5
+
+
+def _insets(philox: Philox, slot: int, row: Pointer, height: Floats, width: Floats) -> Drawn:
+    link, zero = to_int(load(row + samplers.INSETS.link)), per_image(philox, 0.0)
+    upper, lower = shares(philox, slot - link, 0), shares(philox, slot - link, 1)
+    spread = shares(philox, slot - link, 2)[0] * load(row + samplers.INSETS.span)
+    spread = spread + load(row + samplers.INSETS.least)
+    first, second = _inset(upper[0], upper[1], spread), _inset(upper[2], upper[3], spread)
+    third, fourth = _inset(lower[0], lower[1], spread), _inset(lower[2], lower[3], spread)
+    x0, y0, x1, y1 = (
+        first[0] * width,
+        first[1] * height,
+        (1 - second[0]) * width,
+        second[1] * height,
+    )
+    x2, y2 = (1 - third[0]) * width, (1 - third[1]) * height
+    x3, y3 = fourth[0] * width, (1 - fourth[1]) * height
+    matrix = projected((x0, y0, x1, y1, x2, y2, x3, y3), zero + height + 1, zero + width + 1)
+    zoom_x = width / _longer((x1 - x0, y1 - y0), (x2 - x3, y2 - y3))
+    zoom = zoom_x, height / _longer((x3 - x0, y3 - y0), (x2 - x1, y2 - y1))
+    right, bottom = zero + width - 1, zero + height - 1
+    top = _landing(matrix, zero, zero, zoom) + _landing(matrix, right, zero, zoom)
+    values = _landing(matrix, right, bottom, zoom) + _landing(matrix, zero, bottom, zoom)
+    applies = is_convex(top + values) & (_farthest(top) + _farthest(values) < 65536.0)
+    if link == 0:
+        values = top
+    return where(applies, to_int(load(row + samplers.INSETS.op)), codes.SKIP), values
+
+
+def _farthest(points: Numbers) -> Floats:
+    first = maximum(absolute(points[0]), absolute(points[1]))
+    return maximum(first, maximum(absolute(points[2]), absolute(points[3])))
+
+
 def _scaled_side(side: Floats, factor: Floats, divisor: Floats) -> Floats:
     return minimum(maximum(floor(side * factor / divisor + 1e-9), 1.0), 65536.0)
 
@@ -264,6 +334,8 @@ def sample(
         op, values = _corners(philox, slot, row, height, width)
     elif kind == samplers.DRAW_SCALED:
         op, values = _scaled(philox, slot, row, height, width)
+    elif kind == samplers.DRAW_INSETS:
+        op, values = _insets(philox, slot, row, height, width)
     return op, values
 
 

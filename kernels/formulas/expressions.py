@@ -14,7 +14,7 @@ Instruction = tuple[Any, ...]
 Result = TypeVar("Result")
 # The inputs. The first three are a pixel's channels. X and Y count pixels from 0, and TOP is the
 # dtype's greatest value, or 1. The plan's values follow.
-X, Y, WIDTH, HEIGHT, CHANNEL, TOP, FIRST_PARAMETER = range(3, 10)
+X, Y, WIDTH, HEIGHT, CHANNEL, CHANNEL_COUNT, TOP, FIRST_PARAMETER = range(3, 11)
 MOST_INSTRUCTIONS = 4096
 _FLAGS = frozenset(("less", "at_most", "equal", "both", "either", "opposite"))
 

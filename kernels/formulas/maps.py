@@ -39,6 +39,23 @@ def _turn(degrees: Floats, centre: Numbers) -> Numbers:
     return about((cos, sin, -sin, cos), centre, (zero, zero))
 
 
+def _whole(value: Floats) -> Floats:
+    return where(value < 0, -floor(-value), floor(value))
+
+
+def _stretch(own: Numbers, more: Numbers, centre: Numbers, size: Numbers) -> Numbers:
+    """Albumentations' affine map: it scales, turns, shears, and shifts by whole pixels."""
+    cos, sin = cos_sin((own[0] - floor(own[0] / 360.0) * 360.0) * (math.pi / 180))
+    across, down = own[1], where(own[2] == 0, own[1], own[2])
+    tan_x, tan_y = tan(more[2] * (-math.pi / 180)), tan(more[3] * (-math.pi / 180))
+    a, b = (cos - tan_x * sin) * across, (sin + tan_x * cos) * down
+    d, e = (tan_y * cos - sin) * across, (tan_y * sin + cos) * down
+    area = a * e - b * d
+    x = where(own[3] != 0, _whole(more[0] * size[1]), floor(more[0]))
+    y = where(own[3] != 0, _whole(more[1] * size[0]), floor(more[1]))
+    return about((e / area, -b / area, -d / area, a / area), centre, (x, y))
+
+
 def warp_matrix(op: Ints, own: Numbers, more: Numbers, centre: Numbers, size: Numbers) -> Numbers:
     """Of an op that all images share. `more` has its second slot's values, or zeros."""
     zero = own[0] - own[0]
@@ -51,6 +68,9 @@ def warp_matrix(op: Ints, own: Numbers, more: Numbers, centre: Numbers, size: Nu
         x = where(more[1] > 0, (size[1] - more[1]) * 0.5, zero)
         y = where(more[0] > 0, (size[0] - more[0]) * 0.5, zero)
         matrix = a, b, a * x + b * y + c, d, e, d * x + e * y + f, zero, zero
+    elif op == codes.STRETCH:
+        a, b, c, d, e, f = _stretch(own, more, centre, size)
+        matrix = a, b, c, d, e, f, zero, zero
     else:
         angle, along_y = own[0] * (math.pi / 180), own[3] * (math.pi / 180)
         scale = minimum(maximum(own[1], zero + 1e-4), zero + 1e4)
@@ -79,10 +99,6 @@ def _of_op(op: Ints, amount: Floats, size: Numbers, whole_pixels: Floats) -> Num
     c = where(op == codes.TRANSLATE_X, _translation(amount, size[1], whole_pixels), c)
     f = where(op == codes.TRANSLATE_Y, _translation(amount, size[0], whole_pixels), f)
     return a, b, c, d, e, f, zero, zero
-
-
-def _whole(value: Floats) -> Floats:
-    return where(value < 0, -floor(-value), floor(value))
 
 
 def _on_axis(kind: Ints, start: Floats, length: Floats, side: Floats, result: Floats) -> Numbers:

@@ -58,8 +58,9 @@ SPELLINGS = {
     "less": _infix("<", torch.lt),
     "at_most": _infix("<=", torch.le),
     "equal": _infix("==", torch.eq),
-    "both": _infix("&", torch.logical_and),
-    "either": _infix("|", torch.logical_or),
+    # Triton's interpreter has no & or | between one shared flag and a block of them.
+    "both": Spelling("{0} & {1}", "tl.where({0}, {1}, {0})", torch.logical_and),
+    "either": Spelling("{0} | {1}", "tl.where({0}, {0}, {1})", torch.logical_or),
     "opposite": Spelling("not {0}", "{0} == 0", torch.logical_not),
     "where": Spelling("where({0}, {1}, {2})", "tl.where({0}, {1}, {2})", torch.where),
     "absolute": Spelling("abs({0})", "tl.abs({0})", torch.abs),

@@ -53,6 +53,7 @@ class Pixel:
         self.x, self.y = self.input(expressions.X), self.input(expressions.Y)
         self.width, self.height = self.input(expressions.WIDTH), self.input(expressions.HEIGHT)
         self.channel, self.top = self.input(expressions.CHANNEL), self.input(expressions.TOP)
+        self.channel_count = self.input(expressions.CHANNEL_COUNT)
 
     def _call(self, name: str, *operands: Any) -> Any:
         return self._tracer.create_proxy("call_function", _NAMED[name], operands, {})
@@ -127,7 +128,7 @@ def _traced(function: Callable[[Pixel], Sequence[Any]], pixel: Pixel) -> Sequenc
     except TraceError:
         raise TypeError(
             "a formula cannot branch on a value or loop over one, as Python's if, and, or, min and "
-            "max do. Write torch.where(condition, a, b), & and |, or torch.minimum and torch.maximum"
+            "max do. Write torch.where(condition, a, b), & and |, torch.minimum or torch.maximum"
         ) from None
     except (TypeError, NotImplementedError, RuntimeError) as error:
         raise TypeError(

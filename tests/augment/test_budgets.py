@@ -1,5 +1,6 @@
 """Launches, spills, bytes moved and scratch memory. None of this is a timing."""
 
+import re
 import shutil
 from collections import Counter
 
@@ -68,6 +69,7 @@ def compiled(arch, calls):
                 "loads": list(launch.widths("LDG")),
                 "stores": list(launch.widths("STG")),
                 "bf16": "BF16" in launch.sass,
+                "float64": re.search(r"\b(DADD|DMUL|DFMA|DSETP)|F64", launch.sass) is not None,
             }
             for launch in launches
         ]
@@ -316,3 +318,39 @@ def test_gpu_scratch_is_at_most_one_batch_and_tables(cuda, shape):
     policy(images)
     peak = torch.cuda.max_memory_allocated() - before
     assert images.nbytes <= peak <= 2.1 * images.nbytes  # the first batch is the output
+
+
+def formula_calls():
+    from support.steps import FORMULAS
+
+    images = zeros((224, 224), count=2)
+    for name, steps in (("values", FORMULAS[:2] * 2), ("distorted", [FORMULAS[3], *FORMULAS[:2]])):
+        steps = [ua.RandomHorizontalFlip(), *(build() for build in steps), ua.Normalize(MEAN, STD)]
+        yield name, lambda steps=steps: ua.Compose(steps, backend="triton")(images)
+
+
+def test_formulas_with_a_flip_and_normalising_are_one_pass_without_spills_or_float64():
+    for launches in compiling(compiled, 75, "formula_calls").values():
+        assert [launch["name"] for launch in launches] == ["draw_kernel", "view_kernel"]
+        assert (launches[1]["stack"], launches[1]["float64"], launches[1]["fuses"]) == (
+            0,
+            False,
+            False,
+        )
+
+
+def ported_calls():
+    import uniaug_gpu.albumentations as A
+
+    steps = [A.MotionBlur(), A.MedianBlur(), A.CLAHE(), A.ImageCompression(), A.Morphological()]
+    steps += [A.Perspective(), A.Affine(), A.GaussNoise(), A.Defocus(), A.Normalize()]
+    yield "all", lambda: ua.Compose(steps, backend="triton")(zeros((80, 90), count=2))
+    listed = list(zeros((80, 90), torch.float16, count=2))
+    yield "list", lambda: ua.Compose(steps[:4], backend="triton")(listed)
+
+
+def test_the_kernels_of_filters_clahe_and_jpeg_have_no_spills():
+    launches = [x for own in compiling(compiled, 75, "ported_calls").values() for x in own]
+    assert {"taps_kernel", "tables_kernel", "blocks_kernel"} <= {x["name"] for x in launches}
+    for launch in launches:
+        assert (launch["stack"], launch["fits"], launch["fuses"]) == (0, True, False), launch

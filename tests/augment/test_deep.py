@@ -142,7 +142,7 @@ def test_gradients_pass_through_deep_floats():
 @pytest.mark.parametrize(
     ("step", "dtype", "channels", "message"),
     [
-        (ua.ColorJitter(0.2), torch.uint8, 4, "1 or 3 channels"),
+        (ua.ColorJitter(saturation=0.2), torch.uint8, 4, "1 or 3 channels"),
         (ua.RandAugment(), torch.uint16, 3, "uint16"),
         (ua.RandomEqualize(), torch.int16, 1, "int16"),
         (ua.RandomHorizontalFlip(), torch.uint8, 65, "64"),

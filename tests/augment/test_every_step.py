@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import uniaug_gpu as ua
+from support.albumentations_cases import steps_in_cases
 from support.images import MEAN, STD, assert_same, mixed
-from support.steps import CASES, LAST, ONE_OP, PLANAR, SIZED, bound
+from support.steps import CASES, FORMULAS, LAST, ONE_OP, PLANAR, SIZED, bound
 from uniaug_gpu.core import steps
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.reference import pillow_labels, pillow_step
@@ -35,7 +36,8 @@ def kinds(kind=steps.Step):
     """The classes of steps that draw for themselves."""
     found = (
         {kind}
-        if kind not in (steps.Step, steps.Window, steps.Warp, steps.Erase, steps.Sized)
+        if kind
+        not in (steps.Step, steps.Window, steps.Warp, steps.Erase, steps.Sized, steps.Parametric)
         else set()
     )
     inner = {leaf for own in kind.__subclasses__() for leaf in kinds(own)}
@@ -43,15 +45,17 @@ def kinds(kind=steps.Step):
 
 
 def test_every_step_op_and_transform_has_a_case():
-    """`Join` and `Tiles` are in test_branches and test_objects."""
-    built = [build(255) for build in (CASES | SIZED).values()]
-    assert {type(module._step) for module in built} == kinds() - {steps.Join, steps.Tiles}
+    """`Join` and `Tiles` are in test_branches and test_objects. Formulas and Albumentations' steps
+    have references of their own."""
+    built = [build(255) for build in (CASES | SIZED).values()] + [build() for build in FORMULAS]
+    own_steps = [module._step for module in built] + steps_in_cases()
+    assert set(map(type, own_steps)) == kinds() - {steps.Join, steps.Tiles}
     public = {
         own for own in vars(ua).values() if isinstance(own, type) and issubclass(own, Transform)
     }
     assert set(map(type, built)) == public
     named = set(ua.Plan.from_list([[op] for op in OPS]).ops.flatten().tolist())
-    drawn = {op for module in built for op in module._step.ops - codes.LEVEL_OPS}
+    drawn = {op for step in own_steps for op in step.ops - codes.LEVEL_OPS}
     assert named | drawn == set(codes.TABLE) - {codes.BRANCH, codes.MOSAIC}
 
 
@@ -154,6 +158,7 @@ ENDINGS = [
     *(ua.RandomHorizontalFlip, ua.PCALighting, lambda: ua.Cutout(3, fill=1)),
     *(lambda: ua.RandomResizedCrop(9), lambda: ua.RandomCrop(8, 2, True)),
     *(lambda: ua.GaussianBlur(5), lambda: ua.RandomApply([ua.GaussianNoise(clip=False)])),
+    *FORMULAS,
 ]
 # These end a pipeline, or need more than the one grey channel and few pixels that others may leave.
 LATE = "normalize", "to half", "lighting", "one grey", "free noise", "random erasing", "unscaled"

@@ -21,7 +21,9 @@ ROWS = ua.Plan.from_list(ROWS).tolist()  # with float32 magnitudes
 def test_floats_are_rounded_to_levels_and_keep_their_dtype(path, dtype):
     images = (torch.rand(4, 3, 16, 20) * 1.1 - 0.05).to(dtype)  # with a small overshoot
     levels = (images.float().clamp(0, 1) * 255).round().byte()
-    assert_same(path.apply(images, ROWS), (pillow_batch(levels, ROWS) / 255).to(dtype), ROWS)
+    expected = (pillow_batch(levels, ROWS) / 255).to(dtype)
+    expected[ROWS.index([])] = images[ROWS.index([])]  # which drew nothing
+    assert_same(path.apply(images, ROWS), expected, ROWS)
 
 
 def test_a_float_fill_is_in_the_unit_range(path):

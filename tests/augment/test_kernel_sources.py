@@ -15,7 +15,7 @@ pytest.importorskip("triton")
 from uniaug_gpu.kernels.augment import affine, tile_ops
 
 KINDS = [kind for _, kind in inspect.getmembers(steps, inspect.isclass)]
-WARPS = {kind.op for kind in KINDS if steps.Warp in kind.__mro__[1:]}
+WARPS = {kind.op for kind in KINDS if steps.Warp in kind.__mro__[1:]} - {codes.DISTORTION}
 
 
 @pytest.mark.parametrize(

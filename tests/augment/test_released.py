@@ -69,6 +69,7 @@ def golden():
     stored = json.loads((STORED / "golden.json").read_text())
     # That release mixed in float64. Fixed point is within a level of it, and is pinned here.
     stored["outputs"]["bilinear"][:2] = "465ce449b991", "e6f810821f86"
+    stored["outputs"]["colour"][1] = "965b0ff16aee"  # and it rounded floats to levels
     return stored
 
 

@@ -48,6 +48,7 @@ CASES = {
     "solarize": lambda top: ua.RandomSolarize(0.5),
     "sharpen": lambda top: ua.RandomAdjustSharpness(2),
     "blur": lambda top: ua.GaussianBlur((11, 7), (0.1, 3)),
+    "jpeg": lambda top: ua.JPEG((5, 95)),
     "noise": lambda top: ua.GaussianNoise(0.05, 0.2),
     "free noise": lambda top: ua.GaussianNoise(clip=False),
     "random erasing": lambda top: ua.RandomErasing(0.8, value="random"),
@@ -77,6 +78,12 @@ SIZED = {
     "expand about": lambda top: ua.RandomRotation(90, "bilinear", True, (3, 5.5)),
     "expand a quarter": lambda top: ua.RandomRotation((90, 90), expand=True),
 }
+FORMULAS = [
+    lambda: ua.ValueOp(lambda x, gamma: abs(x) ** gamma, {"gamma": (0.5, 2)}, 0.7, True),
+    lambda: ua.PixelOp(lambda r, g, b, warmth: (r + warmth, g, b * g), {"warmth": (-0.1, 0.1)}),
+    lambda: ua.Distortion(lambda x, y, k: (x + k * torch.sin(3 * y), y), {"k": (-0.3, 0.3)}, 0.7),
+    lambda: ua.ElasticTransform(30, 2, "nearest", padding_mode="reflect"),
+]
 
 ONE_OP = "grey", "invert", "equalize", "autocontrast", "posterize", "solarize", "sharpen"
 ALIKE = *ONE_OP, "trivial", "wide", "auto"  # the policies that remain run the same kernels
@@ -88,7 +95,9 @@ def bound(step, dtype):
         return 1 if dtype == torch.uint8 else 1 / 255 + torch.finfo(dtype).eps
     if isinstance(step, (steps.Blur, steps.Mix)) and dtype == torch.uint8:
         return 1
-    if isinstance(step, steps.LevelOps) or dtype == torch.uint8:
+    if getattr(step, "precise", False) and dtype != torch.uint8:  # after each of up to four ops
+        return 4 * torch.finfo(dtype).eps + 2e-6
+    if isinstance(step, (steps.LevelOps, steps.Jpeg)) or dtype == torch.uint8:
         return 0
     is_exact = isinstance(step, (steps.Window, steps.Erase))
     return 0 if is_exact else 2 * torch.finfo(dtype).eps + 1e-6

@@ -165,10 +165,10 @@ def resample(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) ->
     return filled_outside(found, axes, node.source.stored(node.step.fill))
 
 
-def _blurred_down(images: Tensor, sigma: np.ndarray, radius: int) -> Tensor:
+def _blurred_down(images: Tensor, drawn: tuple[np.ndarray, np.ndarray], radius: int) -> Tensor:
     fixed, side = images.dtype == torch.uint8, images.shape[2]
     bits = codes.BLUR_BITS if fixed else codes.FLOAT_BLUR_BITS
-    weights = maps.blur_weights(sigma, radius, bits).T[..., None, None, None]
+    weights = maps.blur_weights(*drawn, radius, bits).T[..., None, None, None]
     weights = weights[: weights.any((1, 2, 3, 4)).sum()]
     factors = (
         beside(images, weights, np.int32)
@@ -186,8 +186,9 @@ def _blurred_down(images: Tensor, sigma: np.ndarray, radius: int) -> Tensor:
 
 def blur(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) -> Tensor:
     assert isinstance(node.step, Blur)
-    sigma, (down, across) = values[:, 0, 0] * (ops[:, 0] == codes.BLUR), node.step.radii
-    return _blurred_down(_blurred_down(images.mT, sigma, across).mT, sigma, down)
+    sigma, (down, across) = values[:, 0, 0] * (ops[:, 0] == node.step.op), node.step.radii
+    drawn = sigma, values[:, 0, 1] * (ops[:, 0] == codes.SIZED_BLUR)
+    return _blurred_down(_blurred_down(images.mT, drawn, across).mT, drawn, down)
 
 
 def _deviates(images: Tensor, keys: np.ndarray, places: np.ndarray) -> Tensor:

@@ -68,7 +68,14 @@ def lay_out(text: str, widths: Sequence[int] | None, form: Form) -> tuple[Node, 
     for number, step in enumerate(read_steps(text)):
         width = step.slots if widths is None else widths[number]
         slots = range(slot, slot + width)
-        nodes.append(Node(_in_own_units(step, form), slots, form, step.result(form)))
+        nodes.append(
+            Node(
+                _in_own_units(step.for_channels(form.channels), form),
+                slots,
+                form,
+                step.result(form),
+            )
+        )
         form, slot = nodes[-1].result, slot + width
     return tuple(nodes)
 

@@ -11,7 +11,7 @@ import torch
 
 from uniaug_gpu.core.forms import Form, Size
 from uniaug_gpu.core.layout import CACHED, Node, lay_out, resizes_each, stage_numbers
-from uniaug_gpu.core.steps import Distort, IoUCrop, LevelOps, Resample, Warp, Window
+from uniaug_gpu.core.steps import Distort, Filter, IoUCrop, LevelOps, Resample, Warp, Window
 from uniaug_gpu.kernels.common import codes, geometry
 from uniaug_gpu.kernels.common.geometry import Move
 
@@ -34,7 +34,7 @@ def _moves_of(node: Node, sizes: tuple[int, int, int, int]) -> Iterator[Move]:
         case Resample():
             kind = geometry.SCALES if step.op == codes.SCALED_CROP else geometry.RESIZES
             yield Move(kind, slot, *sizes)
-        case Distort():  # `runtime/distorting.py` has moved the points, and its frame clips them
+        case Distort() | Filter():  # `runtime/distorting.py` has moved any points that move
             yield Move(geometry.STAYS, slot, *sizes)
         case Warp():
             x, y = step.centre or (0.0, 0.0)

@@ -30,13 +30,13 @@ def _saturation(pixel: Pixel) -> Sequence[Any]:
     return [_blend(value, grey, pixel) for value in pixel.channels]
 
 
-def _hue(pixel: Pixel) -> Sequence[Any]:
-    red, green, blue = pixel.channels
+def hue_turned(colour: Sequence[Any], turns: Any) -> Sequence[Any]:
+    red, green, blue = colour
     high, low = red.maximum(green).maximum(blue), red.minimum(green).minimum(blue)
     chroma = high - low
     lead = torch.where(high == green, blue - red + 2 * chroma, red - green + 4 * chroma)
     lead = torch.where(high == red, green - blue, lead)
-    sixths = lead / torch.where(chroma > 0, chroma, 1) + 6 * pixel.parameter(0)
+    sixths = lead / torch.where(chroma > 0, chroma, 1) + 6 * turns
     places = [sixths + start - 6 * torch.floor((sixths + start) * (1 / 6)) for start in (5, 3, 1)]
     return [high - chroma * torch.minimum(place, 4 - place).clamp(0, 1) for place in places]
 
@@ -51,7 +51,7 @@ _FORMULAS: dict[int, Callable[[Pixel], Sequence[Any]]] = {
     codes.BRIGHTNESS: lambda pixel: [limited(pixel.channels[0] * pixel.parameter(0), pixel.top)],
     codes.CONTRAST: lambda pixel: [_blend(pixel.channels[0], pixel.parameter(1), pixel)],
     codes.COLOR: _saturation,
-    codes.HUE: _hue,
+    codes.HUE: lambda pixel: hue_turned(pixel.channels, pixel.parameter(0)),
     codes.INVERT: lambda pixel: [pixel.top - pixel.channels[0]],
     codes.SOLARIZE: _solarize,
 }

@@ -15,9 +15,12 @@ from uniaug_gpu.core.forms import Size
 # ("cover", height, width)  the least size of the same aspect that covers this one
 # ("fit", height, width)    the greatest that fits into it
 # ("grown", rows, columns)  so many more
+# ("at least", height, width)
+# ("multiple", rows, columns)  rounded up to multiples of those
 # ("drawn", 0, 0)           what the plan says, which only `stages` is told
 Rule = tuple[str, int, int]
 EXACT, GROWN, DRAWN = "exact", "grown", "drawn"
+AT_LEAST, MULTIPLE = "at least", "multiple"
 
 
 def resized(rule: Rule, height: int, width: int) -> Size:
@@ -27,6 +30,10 @@ def resized(rule: Rule, height: int, width: int) -> Size:
         return first, second
     if kind in (GROWN, DRAWN):
         return height + first, width + second
+    if kind == AT_LEAST:
+        return max(height, first), max(width, second)
+    if kind == MULTIPLE:
+        return height + -height % first, width + -width % second
     if kind in ("cover", "fit"):
         down, across = height / first, width / second
         ratio = down if (down < across) == (kind == "cover") else across

@@ -32,7 +32,7 @@ _NOT_THEIRS = ("seed", "backend", "extra_ops", "memory_format", "inplace", "labe
 _OF_TIMM = {"MaybeToTensor": transforms.ToTensor, "MaybePILToTensor": transforms.PILToTensor}
 # Those that may stay unconverted, and that `.eval()` switches off as it does ours.
 _RANDOM = {
-    *("ElasticTransform", "JPEG", "RandomZoomOut"),
+    *("ElasticTransform", "RandomZoomOut"),
     *("RandomPhotometricDistort", "RandomRotation", "RandomAffine", "RandomPerspective"),
     *("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
 }
@@ -251,10 +251,8 @@ def _is_off_in_eval(theirs: Any) -> bool:
         ours = [step for inner in theirs.transforms for step in _converted(inner).modules()]
         reforms = any(step._step.reforms for step in ours if isinstance(step, Transform))
         return not reforms and all(step.is_random for step in ours if isinstance(step, Unconverted))
-    fixed_range = {"JPEG": "quality", "RandomRotation": "degrees"}.get(_name(theirs))
-    return _name(theirs) in _RANDOM and not (
-        fixed_range and len(set(getattr(theirs, fixed_range))) == 1
-    )
+    is_fixed = _name(theirs) == "RandomRotation" and len(set(theirs.degrees)) == 1
+    return _name(theirs) in _RANDOM and not is_fixed
 
 
 def _converted(theirs: Any) -> nn.Module:
@@ -281,10 +279,17 @@ def _converted(theirs: Any) -> nn.Module:
     return Unconverted([theirs], is_random=_is_off_in_eval(theirs))
 
 
+def is_ported(step: Any) -> bool:
+    """Whether it is a transform of `uniaug_gpu.albumentations`."""
+    return hasattr(step, "_as_step")
+
+
 def as_listed(step: Callable[..., Any]) -> nn.Module:
     """What stands for a step in one of our containers."""
     if isinstance(step, (Augmentation, Lambda)):
         return step
+    if is_ported(step):
+        return step._as_step()  # type: ignore[attr-defined]
     if _is_torchvisions(step) or _held(step) is not None:
         ours = _converted(step)
         if (

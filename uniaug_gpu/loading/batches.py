@@ -239,6 +239,13 @@ def augmented(batch: Gathered, pipeline: Callable[..., Any]) -> Gathered:
     return Gathered({IMAGE: _dense_if_alike(structure[IMAGE]), **fields}, batch.paths, rest)
 
 
+def with_boxes(batch: Gathered, change: Callable[[Tensor, Size], Tensor]) -> Gathered:
+    """`change` gets each image's boxes and size."""
+    pairs = zip(batch.fields[BOXES], batch.fields[IMAGE], strict=True)
+    boxes = [change(boxes, tuple(image.shape[-2:])) for boxes, image in pairs]
+    return batch._replace(fields=batch.fields | {BOXES: boxes})
+
+
 def put_together(batch: Gathered) -> Any:
     """In the structure of its samples."""
     result = batch.rest

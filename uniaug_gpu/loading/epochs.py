@@ -6,9 +6,10 @@ import copy
 import functools
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uniaug_gpu.generators import derived_seed, generators_seeded
+from uniaug_gpu.inputs.batch import BOXES
 from uniaug_gpu.loading import batches, to_gpu
 from uniaug_gpu.loading.ahead import Ahead
 from uniaug_gpu.loading.files import Unreadable
@@ -18,6 +19,9 @@ from uniaug_gpu.loading.sharing import rank_and_count
 from uniaug_gpu.runtime.declarations import holds_user_code
 from uniaug_gpu.runtime.module import Augmentation
 from uniaug_gpu.transforms.containers import Compose
+
+if TYPE_CHECKING:
+    from uniaug_gpu.albumentations.targets import BboxParams
 
 _MOST_BATCHES_AHEAD = 3
 _BYTES_AHEAD = 2 << 30  # of decoded images, unless one batch is more
@@ -34,11 +38,17 @@ class SeededPipeline:
     """A pipeline whose draws for a batch depend only on the batch's number, on any thread."""
 
     def __init__(
-        self, pipeline: Augmentation, seed: int, first_call: int, options: dict[str, Any]
+        self,
+        pipeline: Augmentation,
+        seed: int,
+        first_call: int,
+        options: dict[str, Any],
+        box_format: BboxParams | None = None,
     ) -> None:
         self._module = Compose([pipeline._without_seed()], seed=seed, backend=pipeline.backend)
         self._module.training = pipeline.training
         self._seed, self._first_call, self._options = seed, first_call, options
+        self._box_format = box_format
         self.holds_user_code = holds_user_code(self._module._outline([], pipeline.training))
 
     def _call(self, module: Augmentation, outcome: Outcome) -> Outcome:
@@ -47,7 +57,11 @@ class SeededPipeline:
         assert module.state is not None
         module.state[1].fill_(self._first_call + outcome.number)
         pipeline = functools.partial(module, **self._options)
-        return outcome._replace(batch=batches.augmented(outcome.batch, pipeline))
+        if self._box_format is None or BOXES not in outcome.batch.fields:
+            return outcome._replace(batch=batches.augmented(outcome.batch, pipeline))
+        batch = batches.with_boxes(outcome.batch, self._box_format.as_ours)
+        batch = batches.augmented(batch, pipeline)
+        return outcome._replace(batch=batches.with_boxes(batch, self._box_format.from_ours))
 
     def on_any_thread(self, outcome: Outcome) -> Outcome:
         return self._call(copy.copy(self._module), outcome)

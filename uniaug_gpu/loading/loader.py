@@ -16,7 +16,7 @@ from torch import Tensor
 
 from uniaug_gpu.core import arguments
 from uniaug_gpu.host_memory import MemoryPool
-from uniaug_gpu.interop.of_torchvision import from_torchvision
+from uniaug_gpu.interop.of_torchvision import from_torchvision, is_ported
 from uniaug_gpu.kernels.common.threads import MOST_WORKERS, usable_cores
 from uniaug_gpu.loading import to_gpu
 from uniaug_gpu.loading.batches import files_of, put_together
@@ -41,7 +41,7 @@ def _as_ours(pipeline: Any) -> Augmentation | None:
         return pipeline
     if not callable(pipeline):
         raise TypeError(f"pipeline must be a transform or None, got {type(pipeline).__name__}")
-    return from_torchvision(pipeline)
+    return pipeline.batched() if is_ported(pipeline) else from_torchvision(pipeline)
 
 
 def _default_threads() -> int:
@@ -58,7 +58,8 @@ class Loader:
         source: a folder of class folders, an `ImageFolder`, or a sequence or an iterable of
             samples. A sample is a file, or a tuple or dict that holds one with its labels, masks,
             boxes or keypoints. A file is a path or its bytes.
-        pipeline: ours or torchvision's. With None, the images come as a list.
+        pipeline: ours, torchvision's or `uniaug_gpu.albumentations`'. With None,
+            the images come as a list.
         batch_size: for each rank.
         shuffle: a new order for each epoch. With a sampler, only within each of its batches.
         sampler: one of torch's, or any indices with a length.
@@ -105,6 +106,9 @@ class Loader:
         if decode is not None and cache is not None:
             raise ValueError("a cache cannot tell when your decode changes, so give only one")
         self.pipeline: Any = _as_ours(pipeline)
+        self._box_format = getattr(pipeline, "bbox_params", None)
+        if max_side is not None and self._box_format and not self._box_format.in_pixels:
+            raise ValueError('with max_side, give boxes in pixels: as "pascal_voc" or "coco"')
         self.device, self.skip_unreadable = torch.device(device), skip_unreadable
         self.threads = None if threads is None else arguments.integer("threads", threads, 1, 1024)
         self.unreadable: dict[str, str] = {}  # why, for each file that was skipped
@@ -186,7 +190,7 @@ class Loader:
         batches, probes = self._order.remaining(position, self._order_seed)
         pipeline = None
         if (ours := _as_ours(self.pipeline)) is not None:
-            pipeline = SeededPipeline(ours, seed, calls - first, self._options)
+            pipeline = SeededPipeline(ours, seed, calls - first, self._options, self._box_format)
         pool = MemoryPool()
         reader = Reader(self._decoding, to_gpu.indexed(self.device), pool, self._cache(probes))
         epoch = Epoch(reader, self._decode, pipeline, self.threads or _default_threads())

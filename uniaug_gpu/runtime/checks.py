@@ -48,9 +48,11 @@ def check_nodes(nodes: tuple[Node, ...]) -> tuple[ValueCheck, ...]:
             scale = _UNIT if source.dtype == torch.uint8 else _WHOLE
         if isinstance(step, LevelOps) and step.precise and source.dtype in INTEGERS:
             continue
-        if isinstance(step, LevelOps):
+        if isinstance(step, LevelOps) or step.on_levels:
             if scale == _WHOLE:
-                raise ValueError("8-bit ops need floats in [0, 1]: pass scale=True to ToDtype")
+                raise ValueError(
+                    "8-bit ops need uint8, or floats in [0, 1]: use ToDtype with scale=True"
+                )
             if scale == _GIVEN:
                 value_checks[_check_unit_range] = _check_unit_range
             for earlier in itertools.takewhile(_fills, reversed(nodes[:number])):
@@ -59,6 +61,8 @@ def check_nodes(nodes: tuple[Node, ...]) -> tuple[ValueCheck, ...]:
         elif isinstance(step, Convert):
             if not source.dtype.is_floating_point and result.dtype.is_floating_point:
                 scale = _UNIT if step.factors(source)[0] != 1 else _WHOLE
+        elif isinstance(step, Normalize) and step.unit:
+            scale = _UNIT if step.only_converts else _NORMALISED
         elif isinstance(step, Normalize) and not step.only_converts:
             if scale == _GIVEN:
                 value_checks[_check_statistics] = functools.partial(_check_statistics, step)

@@ -18,7 +18,6 @@ from uniaug_gpu.core.ops import MAX_OPS
 from uniaug_gpu.core.steps import (
     Crop,
     Distort,
-    IoUCrop,
     LevelOps,
     Lighting,
     Mix,
@@ -29,6 +28,7 @@ from uniaug_gpu.core.steps import (
     Tiles,
 )
 from uniaug_gpu.inputs.arguments import Returns
+from uniaug_gpu.inputs.batch import BOXES
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.runtime import declarations as kinds
 from uniaug_gpu.runtime.declarations import Declaration, Outline, declarations
@@ -58,8 +58,8 @@ from uniaug_gpu.runtime.program import (
 )
 
 # These are plain tuples, since `torch.compile` cannot make a constant of a named one.
-# Of a call's data: its class of image, and whether it has palettes, a positional `Mask`, any targets,
-# and boxes or keypoints.
+# Of a call's data: its class of image, and whether it has palettes, a positional `Mask`, any
+# targets, and boxes or keypoints.
 Usage = tuple[str, bool, bool, bool, bool]
 # Of a plan to replay: its `widths`, its number of slots, and whether it has `custom`.
 PlanLayout = tuple[tuple[int, ...] | None, int, bool]
@@ -71,10 +71,13 @@ def compile_program(
     outline: Outline,
     usage: Usage = (arguments.TENSOR, False, False, False, False),
     plan: PlanLayout | None = None,
+    are_square: bool = True,
 ) -> Program:
     image_class, has_palettes, has_positional_masks, has_targets, has_points = usage
     declared = list(declarations(outline))
-    parts, _ = flatten(outline, ImageClass(_first_class(declared, image_class)))
+    parts, _ = flatten(
+        outline, ImageClass(_first_class(declared, image_class), is_square=are_square)
+    )
     check_order(parts)
     places = places_in(parts)
     steps = [place.step for place in places if place.step is not None]
@@ -88,15 +91,20 @@ def compile_program(
     is_one_step = declared[0].kind == kinds.STEP
     *_, names_own_ops = plan or (False,)
     may_hold_own_ops = is_one_step and names_own_ops
+    named_fills = [place.declared.named_mask_fill for place in places]
+    fills = tuple(dict.fromkeys(fill for fill in named_fills if fill is not None))
+    fills_by_step = len(fills) > 1 and all(
+        place.declared.named_mask_fill is not None for place in _padding(places)
+    )
+    splits_by_fill = has_positional_masks or (has_targets and fills_by_step)
     grouping = _Grouping(
-        plan is not None, has_positional_masks, has_targets, has_points, may_hold_own_ops
+        plan is not None, splits_by_fill, has_targets, has_points, may_hold_own_ops
     )
     nodes = grouping.nodes(parts)
     if nodes and isinstance(nodes[-1], UserCode):
         nodes = (*nodes[:-1], nodes[-1]._replace(is_last=True))
     drawing = [number for number, place in enumerate(places) if place.width]
     before_last_draw = {place.module for place in places[: max(drawing, default=0) + 1]}
-    fills = [place.declared.named_mask_fill for place in places]
     mixes = any(place.mixes for place in places)
     active = [place for place in places if place.step is not None and place.width]
     mixed = {p.step.kind for p in active if isinstance(p.step, Mix) and p.step.beta}
@@ -117,10 +125,12 @@ def compile_program(
         cuts=codes.CUTMIX in mixed,
         mirroring_step=mirroring[0] if mirroring else "",
         rearranges=rearranges,
-        reads_boxes=any(isinstance(place.step, IoUCrop) for place in active),
+        reads_boxes=any(isinstance(p.step, Sized) and p.step.reads == BOXES for p in active),
         on_host=sanitises or any(isinstance(place.step, Sized) for place in active),
         keeps_indices=keeps_indices,
-        mask_fills=tuple(dict.fromkeys(fill for fill in fills if fill is not None)),
+        mask_fills=fills,
+        fills_by_step=fills_by_step,
+        asks_for_shape=any(each.kind == kinds.BY_SHAPE for each in declared),
         returns=_returns(declared, parts)._replace(rearranges=rearranges),
     )
 
@@ -257,7 +267,7 @@ class _Grouping:
         pair = run[-1], place
         if any(each.declared.own_ops or isinstance(each.step, (Sized, Tiles)) for each in pair):
             return True
-        if self.distorts_alone and any(isinstance(each.step, Distort) for each in pair):
+        if self.distorts_alone and any(_distorts_points(each.step) for each in pair):
             return True
         if self.mixes_alone and any(each.mixes for each in pair):
             later = self._step(place)
@@ -295,9 +305,13 @@ class _Grouping:
             needs_labels=any(step.classes for step in mixing),
             mask_fill=next(iter(_mask_fills(places)), None),
             moves=any(step.moves for step in steps),
-            distorts=self.distorts_alone and isinstance(steps[0], Distort),
+            distorts=self.distorts_alone and _distorts_points(steps[0]),
             draws_sizes=isinstance(steps[0], Sized),
         )
+
+
+def _distorts_points(step: Step | None) -> bool:
+    return isinstance(step, Distort) and step.moves_points
 
 
 def _needs_8_bit_colour(step: Step) -> bool:
@@ -308,7 +322,11 @@ def _is_built_in(part: Part) -> bool:
     return isinstance(part, Place) and part.step is not None
 
 
+def _padding(places: list[Place]) -> list[Place]:
+    """Those that may pad the smallest image."""
+    return [place for place in places if place.step is not None and place.step.may_pad((1, 1))]
+
+
 def _mask_fills(places: list[Place]) -> set[float | None]:
-    """What torchvision would give a `Mask` in those steps that may pad the smallest image."""
-    padding = [place for place in places if place.step is not None and place.step.may_pad((1, 1))]
-    return {place.declared.positional_mask_fill for place in padding}
+    """What torchvision would give a `Mask` in them."""
+    return {place.declared.positional_mask_fill for place in _padding(places)}

@@ -15,6 +15,8 @@ APPLY = "apply"  # its children in turn, or nothing, by the two weights
 CHOICE = "choice"  # one of its children, by their weights
 BLEND = "blend"  # all its children, of which each but the first ends with a `Join`
 ORDER = "order"  # all its children, in a drawn order
+SOME = "some"  # `count` of its children, in their order
+BY_SHAPE = "by shape"  # its first child if the images are known to be square, or else its second
 EDIT = "edit"  # it changes only boxes or keypoints
 VIEWS = "views"  # all its children, each with a result of its own
 SANITISE, SET_FORMAT, SET_CLAMPING, CLAMP = "sanitise", "format", "clamping", "clamp"  # the edits
@@ -33,6 +35,7 @@ class Declaration:
     step_on_tensors: str = ""  # if torchvision does it another way on those
     own_ops: list[str] = field(default_factory=list)  # the names of a policy's `extra_ops`
     weights: list[float] = field(default_factory=list)
+    count: int = 0
     sizes_may_differ: bool = False  # between a choice's branches
     only_in_training: bool = False  # user's code that is known to be random
     fills: dict[str, list[float]] = field(default_factory=dict)  # if the image's class decides

@@ -14,8 +14,15 @@ from uniaug_gpu.torch_internals import constant_when_traced
 
 
 @constant_when_traced
-def _compiled(outline: Outline, usage: Usage, plan: PlanLayout | None) -> Program:
-    return compile_program(outline, usage, plan)
+def _compiled(outline: Outline, usage: Usage, plan: PlanLayout | None, are_square: bool) -> Program:
+    return compile_program(outline, usage, plan, are_square)
+
+
+def _for_shape(outline: Outline, usage: Usage, plan: PlanLayout | None, batch: Batch) -> Program:
+    program = _compiled(outline, usage, plan, True)
+    if program.asks_for_shape and batch.sizes[::2] != batch.sizes[1::2]:
+        return _compiled(outline, usage, plan, False)
+    return program
 
 
 def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Program, Plan | None]:
@@ -32,7 +39,7 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
         has_points,
     )
     if plan is None:
-        return _compiled(outline, usage, None), None
+        return _for_shape(outline, usage, None, batch), None
 
     if not isinstance(plan, Plan):
         raise TypeError(f"plan must be a Plan, got {type(plan).__name__}; use Plan.from_list(rows)")
@@ -43,7 +50,7 @@ def find_program(outline: Outline, batch: Batch, plan: Plan | None) -> tuple[Pro
     # `index` makes constants of the sizes that `torch.compile` treats as symbols.
     widths = None if plan.widths is None else tuple([operator.index(w) for w in plan.widths])
     slots = operator.index(plan.ops.shape[1])
-    program = _compiled(outline, usage, (widths, slots, len(plan.custom) > 0))
+    program = _for_shape(outline, usage, (widths, slots, len(plan.custom) > 0), batch)
     for code in plan.special:
         if code not in program.special_ops:
             name = NAMES.get(code, code)

@@ -4,22 +4,23 @@ is rare and the same on every back end, so it is done here in torch."""
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends import select
+from uniaug_gpu.backends import select, tensor_filters, tensor_steps
 from uniaug_gpu.backends.cutting import with_cuts
 from uniaug_gpu.backends.protocol import Images, Pass, Work
 from uniaug_gpu.backends.tensor_steps import selected, widened
 from uniaug_gpu.core.forms import Form, sizes_of, split
 from uniaug_gpu.core.layout import CACHED, Node, joined, lay_out, limits_list
-from uniaug_gpu.core.steps import Convert, Permute, Sized
+from uniaug_gpu.core.steps import Convert, Filter, Permute, Sized
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.common.launching import unrecorded
-from uniaug_gpu.runtime import checks, precision
+from uniaug_gpu.runtime import checks, compound, precision
 from uniaug_gpu.torch_internals import copy_each
 
 
@@ -97,14 +98,15 @@ def _to_integers(node: Node, work: Work) -> Images:
 def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, ...]:
     passes: list[Pass] = []
     group: list[Node] = []
+    lower = select.load(backend).lower
 
     def close(*after: Pass) -> None:
-        passes.extend([*with_cuts(select.load(backend).lower, group), *after])
+        passes.extend([*with_cuts(lower, group), *after])
         group.clear()
 
     is_view = True  # of the caller's images, or of a pass's
     for node in joined(nodes):
-        step = node.step
+        step, store = node.step, functools.partial(_copy, node.result)
         if isinstance(step, Convert) and node.source == node.result:
             continue
         if isinstance(step, Convert) and not node.result.dtype.is_floating_point:
@@ -113,12 +115,15 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
         elif isinstance(step, Permute):
             close(*[functools.partial(_permuted, node)] if node.slots else [])
             is_view |= bool(node.slots)  # which is to say that it may not have the result's layout
+        elif node.slots and (around := compound.passes_for(node, lower, store)):
+            close(*around)
+            is_view = False
         elif node.slots or not step.ops:
             changes_channels = node.source.channels != node.result.channels
             if not precision.is_precise(node, backend):
                 group.append(node._replace(result=node.source) if changes_channels else node)
                 is_view = False
-            elif whole := precision.passes_for(node, select.load(backend).lower):
+            elif whole := precision.passes_for(node, lower):
                 close(*whole)
                 is_view = False
             elif formulas := precision.as_formulas(node):
@@ -158,4 +163,11 @@ def lowered_masks(
     if not moving:
         return Lowered((), (functools.partial(_copy, form),), False)
     lower = functools.partial(select.load(backend).lower_masks, ignore=padding)
-    return Lowered(tuple(moving), tuple(with_cuts(lower, moving)), False, (), _draws_sizes(moving))
+    passes: list[Pass] = []
+    for are_filters, nodes in itertools.groupby(moving, lambda node: isinstance(node.step, Filter)):
+        if are_filters:
+            erode = functools.partial(tensor_steps.on_device, tensor_filters.extremes)
+            passes += [functools.partial(erode, node) for node in nodes]
+        else:
+            passes += with_cuts(lower, list(nodes))
+    return Lowered(tuple(moving), tuple(passes), False, (), _draws_sizes(moving))

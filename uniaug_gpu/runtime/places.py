@@ -7,6 +7,7 @@ running one branch alone. Otherwise it becomes a `Group` of branches, which all 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -103,25 +104,39 @@ def flatten(outline: Outline, image_class: ImageClass) -> tuple[list[Part], Imag
     parts: list[Part]
     if declared.kind == kinds.STEP:
         parts = [_step_place(declared, module, training, image_class)]
+        step = places_in(parts)[0].step
+        if step is not None and step.rule:
+            size = step.out_size
+            image_class = image_class._replace(is_square=size is not None and size[0] == size[1])
         if declared.weights:
             parts = _chosen([[], parts], declared, training)
+    elif declared.kind == kinds.BY_SHAPE:
+        parts, image_class = flatten(children[0 if image_class.is_square else 1], image_class)
     elif declared.kind in (kinds.CODE, kinds.PER_IMAGE, kinds.EDIT):
         parts = [Place(declared, module, training, None, image_class)]
     elif declared.kind in (kinds.CHAIN, kinds.APPLY):
+        before = image_class
         parts, image_class = _chained(children, image_class)
         if declared.kind == kinds.APPLY and declared.weights[0]:
+            image_class = _after_any([image_class, before])
             parts = _chosen([[], parts], declared, training)
     elif declared.kind == kinds.ORDER:
         parts = _ordered(children, image_class, training)
     else:
         branches, classes = zip(*(flatten(child, image_class) for child in children), strict=True)
-        parts, image_class = _branched(list(branches), declared, training), classes[0]
+        parts = _branched(list(branches), declared, training)
+        image_class = _after_any([*classes, image_class] if declared.count else classes)
     if is_hooked:
         parts = [Group(HOOKED, [parts], module, training)]
     stays = declared.gives_class == arguments.TENSOR and image_class.name in ("Image", "Video")
     if declared.gives_class and not stays:
-        image_class = ImageClass(declared.gives_class, module)
+        image_class = image_class._replace(name=declared.gives_class, since=module)
     return parts, image_class
+
+
+def _after_any(classes: Sequence[ImageClass]) -> ImageClass:
+    """The first one's, where each image may have come through any branch."""
+    return classes[0]._replace(is_square=all(each.is_square for each in classes))
 
 
 def _step_place(
@@ -178,6 +193,8 @@ def _is_plain_crop(place: Place) -> bool:
 def _branched(branches: list[list[Part]], declared: Declaration, training: bool) -> list[Part]:
     if declared.kind == kinds.CHOICE:
         return _chosen(branches, declared, training)
+    if declared.kind == kinds.SOME:
+        return _some(branches, declared.count, training)
     if declared.kind == kinds.BLEND:
         for place in places_in(*branches):
             place.is_optional = True
@@ -248,6 +265,23 @@ def _ordered(children: tuple[Outline, ...], image_class: ImageClass, training: b
     return parts
 
 
+def _some(branches: list[list[Part]], count: int, training: bool) -> list[Part]:
+    """Each branch draws a number, and those with the least apply."""
+    are_gated, depth = _gates_will_do(branches), _free_depth(places_in(*branches))
+    if not are_gated:
+        branches = [[*branch, _new_join()] for branch in branches]
+    gated = [places_in(branch if are_gated else branch[-1:]) for branch in branches]
+    for number, places in enumerate(gated):
+        for place in places:
+            place.gates.append(Gate(gated[0][0], depth, 0, count, len(branches), number))
+    for place in places_in(*branches):
+        place.is_optional = True
+        place.is_shut |= not training
+    if are_gated:
+        return list(places_in(*branches))
+    return [Group(kinds.BLEND, [[], branch], sizes_may_differ=True) for branch in branches]
+
+
 def _free_depth(places: list[Place]) -> int:
     return max([gate.depth + 1 for place in places for gate in place.gates], default=0)
 
@@ -292,7 +326,7 @@ def check_order(parts: list[Part], normalised: bool = False, nested: bool = Fals
             normalised = any(results)
         elif part.step is None:
             normalised &= part.declared.kind == kinds.EDIT
-        elif normalised and isinstance(part.step, LevelOps):
+        elif normalised and (isinstance(part.step, LevelOps) or part.step.on_levels):
             raise ValueError(
                 f"{part.declared.name} needs images in [0, 1], and would get normalised ones: "
                 "put it before Normalize"

@@ -54,6 +54,7 @@ class ImageClass(NamedTuple):
 
     name: str
     since: int = -1  # the number of the conversion that made them so
+    is_square: bool = True  # it is only looked up for a program that `asks_for_shape`
 
 
 class UserCode(NamedTuple):
@@ -110,6 +111,8 @@ class Program(NamedTuple):
     on_host: bool  # a shape depends on a draw, so the plan stays on the CPU
     keeps_indices: bool  # of a palette, since no step needs colours
     mask_fills: tuple[float, ...]  # those that its steps' dicts name
+    fills_by_step: bool  # they name several, and each step that pads names its own
+    asks_for_shape: bool  # it has another way for images that are not square
     returns: Returns
 
 

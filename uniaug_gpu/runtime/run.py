@@ -84,9 +84,14 @@ def _ready(target: Target, batch: Batch, program: Program) -> Target:
         target = replace(target, are_objects=True)
     if target.is_positional or target.ignore_index is not None or not program.mask_fills:
         return target
+    if program.fills_by_step:
+        return replace(target, is_positional=True)
     if len(program.mask_fills) > 1:
         fills = list(program.mask_fills)
-        raise ValueError(f"masks have one fill in a call, and the steps name {fills}")
+        raise ValueError(
+            f"the steps name the fills {fills} for masks, and another step that pads names none. "
+            "Give them one fill, or pass ignore_index"
+        )
     return replace(target, ignore_index=program.mask_fills[0])
 
 

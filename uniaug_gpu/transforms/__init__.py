@@ -28,7 +28,7 @@ from uniaug_gpu.transforms.conversions import (
     ToPureTensor,
     ToTensor,
 )
-from uniaug_gpu.transforms.filters import GaussianBlur, GaussianNoise
+from uniaug_gpu.transforms.filters import JPEG, GaussianBlur, GaussianNoise
 from uniaug_gpu.transforms.formulas import (
     Distortion,
     ElasticTransform,
@@ -92,6 +92,7 @@ from uniaug_gpu.transforms.warps import (
 )
 
 __all__ = [
+    "JPEG",
     "RGB",
     "AugMix",
     "AutoAugment",

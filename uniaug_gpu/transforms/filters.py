@@ -1,4 +1,4 @@
-"""Blur and noise."""
+"""Blur, noise and JPEG's artefacts."""
 
 from __future__ import annotations
 
@@ -36,6 +36,21 @@ class GaussianBlur(Transform):
         ends = list(arguments.interval("sigma", ends * 2 if len(ends) == 1 else ends, 1e-30, 1e6))
         step = steps.Blur((height // 2, width // 2), (ends[0], ends[1]))
         super().__init__(step, {"kernel_size": (width, height), "sigma": ends}, seed, backend)
+
+
+class JPEG(Transform):
+    """Gives each image the bytes that it would have after being saved as a JPEG and read again.
+
+    `quality` is a whole number from 1 to 100, or a range of them.
+    """
+
+    def __init__(
+        self, quality: int | Sequence[int], *, seed: int | None = None, backend: str = "auto"
+    ) -> None:
+        ends = [arguments.integer("quality", end, 1, 100) for end in arguments.listed(quality)]
+        low, high = arguments.interval("quality", ends * 2 if len(ends) == 1 else ends, 1, 100)
+        qualities = int(low), int(high)
+        super().__init__(steps.Jpeg(qualities), {"quality": qualities}, seed, backend)
 
 
 class GaussianNoise(Transform):

@@ -84,9 +84,12 @@ def mixed_boxes(values: np.ndarray, size: Size) -> np.ndarray:
     return np.concatenate([first, np.minimum(middle + half, size) - first], 1)
 
 
-def blur_weights(sigma: np.ndarray, radius: int, bits: int) -> np.ndarray:
-    """(n, 1 + radius) in fixed point, from the centre out. Both sides add up to exactly one."""
-    bell = np.exp(np.arange(1, radius + 1) ** 2 * (-0.5 / sigma.clip(1e-3)[:, None] ** 2))
+def blur_weights(sigma: np.ndarray, sides: np.ndarray, radius: int, bits: int) -> np.ndarray:
+    """(n, 1 + radius) in fixed point, from the centre out. Both sides add up to exactly one. Each
+    reaches at most half of its side, if that is at least 1."""
+    steps = np.arange(1, radius + 1)
+    bell = np.exp(steps**2 * (-0.5 / sigma.clip(1e-3)[:, None] ** 2))
+    bell *= (sides[:, None] < 1) | (2 * steps <= sides[:, None])
     outer = np.floor(bell / (1 + 2 * bell.sum(1, keepdims=True)) * 2**bits + 0.5)
     return np.concatenate([2**bits - 2 * outer.sum(1, keepdims=True), outer], 1)
 

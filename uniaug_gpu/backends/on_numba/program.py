@@ -18,9 +18,12 @@ from uniaug_gpu.core.forms import Form, Numbers
 from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
+    Clahe,
     Convert,
     Distort,
     Erase,
+    Filter,
+    Jpeg,
     LevelOps,
     Lighting,
     Mix,
@@ -32,13 +35,17 @@ from uniaug_gpu.core.steps import (
     Window,
 )
 from uniaug_gpu.kernels.common import codes, noise
+from uniaug_gpu.kernels.common.jpeg import steps as jpeg_steps
 from uniaug_gpu.kernels.common.samplers import flat_fields
 from uniaug_gpu.kernels.cpu import (
     blur,
+    clahe,
     colour,
+    filters,
     formulas,
     geometry,
     in_place,
+    jpeg,
     moves,
     resize,
     values,
@@ -109,7 +116,7 @@ class Program:
         self._working = [  # nodes that need memory to work in, each with its stage of sizes
             (node, stage)
             for node, stage in zip(nodes, stage_numbers(nodes), strict=True)
-            if isinstance(node.step, (Resample, Warp, Blur))
+            if isinstance(node.step, (Resample, Warp, Blur, Filter, Clahe, Jpeg))
         ]
         self._waiting: Node | None = None  # a conversion that the next `Normalize` takes over
         reads_any_strides = nodes[0].step.rule and not isinstance(nodes[0].step, Warp)
@@ -150,6 +157,12 @@ class Program:
                 needed = resize.work_bytes(node.source.channels, source, result, item)
             elif isinstance(node.step, Blur):
                 needed = blur.work_bytes(source, node.step.radii, item)
+            elif isinstance(node.step, Filter):
+                needed = filters.work_bytes(source, node.step.radius)
+            elif isinstance(node.step, Clahe):
+                needed = clahe.work_bytes(source, node.step.tiles)
+            elif isinstance(node.step, Jpeg):
+                needed = jpeg.work_bytes(source)
             else:
                 needed = warp.work_bytes(source, self._packs(node))
             work = max(work, np.max(needed))
@@ -223,8 +236,17 @@ class Program:
             case Blur():
                 kernel = blur.blur_levels_kernel if in_bytes else blur.blur_floats_kernel
                 self._add(
-                    result, {codes.BLUR: _on_values(kernel, dtype, dtype)}, slot, radii=step.radii
+                    result, {step.op: _on_values(kernel, dtype, dtype)}, slot, radii=step.radii
                 )
+            case Filter():
+                self._add_filter(node, step)
+            case Clahe():
+                kernels = {step.op: _on_bits(clahe.clahe_kernel, torch.uint8)}
+                self._add_on_levels(node, kernels, radii=step.tiles, filter=step.first_only)
+            case Jpeg():
+                kernels = {step.op: _on_bits(jpeg.jpeg_kernel, torch.uint8)}
+                table = jpeg_steps().ctypes.data
+                self._add_on_levels(node, kernels, table=table, filter=step.swapped)
             case LevelOps() if self._ignore:
                 for slot in node.slots:
                     self._add(result, _moving_kernels(codes.MOVES, dtype), slot, fill=self._ignore)
@@ -268,6 +290,22 @@ class Program:
         )
         self._add(node.result, {step.code: address}, node.slots.start)
 
+    def _add_filter(self, node: Node, step: Filter) -> None:
+        weights, dtype = (
+            formulas.bound(formulas.weights_kernel, step.weights, True),
+            node.source.dtype,
+        )
+        how: dict[str, Any] = {"formula": compiled(weights, SpanType(numba.float32), _BOX, TASK)}
+        how |= {"radii": (step.radius, step.radius), "filter": step.kind, "padding": step.mode}
+        node = node._replace(slots=node.slots[:1])
+        if step.on_levels:
+            self._add_on_levels(
+                node, {step.op: _on_bits(filters.median_kernel, torch.uint8)}, **how
+            )
+        else:
+            kernels = {step.op: _on_values(filters.filter_kernel, dtype, dtype)}
+            self._add(node.result, kernels, node.slots.start, **how)
+
     def _add_crop(self, node: Node, fill: Numbers, padding: int) -> None:
         kernel, bits = (
             _on_bits(geometry.crop_kernel, node.source.dtype),
@@ -287,21 +325,26 @@ class Program:
         cropped = scaled or (isinstance(crop, Window) and crop.mode == codes.CONSTANT)
         how: dict[str, Any] = {"resizes": True, "cropped": cropped, "filter": step.filters[step.op]}
         how |= {"like_torch": step.like_torch, "antialias": step.antialias}
+        if self._ignore and step.floors:
+            how["filter"] = codes.NEAREST
         self._add(node.result, address, node.slots.start, **how)
         if scaled:
             self._add_crop(node, step.fill, codes.CONSTANT)
 
     def _add_level_ops(self, node: Node, step: LevelOps) -> None:
-        dtype, levels = node.source.dtype, node.source._replace(dtype=torch.uint8)
         kernels = _moving_kernels(step.ops & codes.MOVES, torch.uint8, step.sampling)
         for op in step.ops - codes.MOVES - {codes.IDENTITY}:
             kernels[op] = _on_bits(colour.BY_CODE[op], torch.uint8)
+        self._add_on_levels(node, kernels, fill=self._table(node.source.levels(step.fill or (0,))))
+
+    def _add_on_levels(self, node: Node, kernels: Mapping[int, int], **settings: Any) -> None:
+        """Floats are rounded to levels and back, if they drew anything."""
+        dtype, levels = node.source.dtype, node.source._replace(dtype=torch.uint8)
         if_drawn: dict[str, Any] = {"slot": node.slots.start, "if_any": len(node.slots)}
         if dtype != torch.uint8:
             self._add(levels, _on_values(values.to_levels_kernel, dtype, torch.uint8), **if_drawn)
-        fill = self._table(node.source.levels(step.fill or (0,)))
         for slot in node.slots:
-            self._add(levels, kernels, slot, fill=fill)
+            self._add(levels, kernels, slot, **settings)
         if dtype != torch.uint8:
             self._add(
                 node.result, _on_values(values.from_levels_kernel, torch.uint8, dtype), **if_drawn

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends import tensor_steps
+from uniaug_gpu.backends import tensor_filters, tensor_steps
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.on_torch import colour, geometry
 from uniaug_gpu.backends.protocol import Pass
@@ -81,7 +81,9 @@ def mix_labels(node: Node, labels: Tensor, classes: int, ops: Tensor, values: Te
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    functions = tensor_steps.FUNCTIONS | {LevelOps: _level_ops, Warp: warp}
+    functions = (
+        tensor_steps.FUNCTIONS | tensor_filters.FUNCTIONS | {LevelOps: _level_ops, Warp: warp}
+    )
     return tensor_steps.passes(nodes, functions, "torch")
 
 

@@ -16,7 +16,7 @@ from kornia import enhance
 from kornia.geometry.transform import remap
 from torch import Tensor
 
-from uniaug_gpu.backends import tensor_steps, tensor_warps
+from uniaug_gpu.backends import tensor_filters, tensor_steps, tensor_warps
 from uniaug_gpu.backends.host import maps
 from uniaug_gpu.backends.protocol import Pass
 from uniaug_gpu.backends.tensor_steps import beside, from_levels, per_channel, to_levels, widened
@@ -119,5 +119,9 @@ def _level_ops(node: Node, images: Tensor, ops: np.ndarray, values: np.ndarray) 
 
 
 def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
-    functions = tensor_steps.FUNCTIONS | {LevelOps: _level_ops, Warp: tensor_warps.warp}
+    functions = (
+        tensor_steps.FUNCTIONS
+        | tensor_filters.FUNCTIONS
+        | {LevelOps: _level_ops, Warp: tensor_warps.warp}
+    )
     return tensor_steps.passes(nodes, functions, "kornia")

@@ -2,8 +2,9 @@
 
 A run holds, in this order: flips and a crop; 8-bit ops; flips and another crop; lighting;
 converting; normalising; erasing. A resized crop may stand in place of the first two, a warp in
-place of the crop and the ops, and mixing, a blur or noise in place of the first three. Formulas
-may stand before the lighting of a run with no ops and no resize. A node that does not fit starts another run.
+place of the crop and the ops, and mixing, noise or a step that reads neighbours in place of the
+first three. Formulas may stand before the lighting of a run with no ops and no resize. A node that
+does not fit starts another run.
 
 Mixing takes over the steps that turn 8-bit images into floats just before it, and does them to both
 of its images. So no batch of floats is written only to be read again.
@@ -22,9 +23,12 @@ from uniaug_gpu.core.forms import Colour, Form, Size
 from uniaug_gpu.core.layout import Node, resizes_each, stage_numbers
 from uniaug_gpu.core.steps import (
     Blur,
+    Clahe,
     Convert,
     Distort,
     Erase,
+    Filter,
+    Jpeg,
     LevelOps,
     Lighting,
     Mix,
@@ -107,6 +111,7 @@ class _Group:
     mixed_dtype: torch.dtype | None = None
     formulas: tuple[Slotted, ...] = ()
     distortion: tuple[Slotted, ...] = ()
+    weights: tuple[Slotted, ...] = ()
     has_places: bool = False  # a formula reads them, so no flip may come after it
     next_slot: int = 0
 
@@ -177,6 +182,18 @@ class _Group:
                 self.finish_numbers = FinishNumbers()
             case Blur():
                 self.reader, self.radii, self.phase = Reader(recipe.BLUR, 1), step.radii, _READ
+            case Filter():
+                self.reader = Reader(recipe.FILTER, step.slots, how=step.kind, mode=step.mode)
+                self.weights = (Slotted(step.weights, step.op, 0),)
+                self.radii, self.phase = (step.radius, step.radius), _READ
+            case Clahe():
+                self.reader = Reader(recipe.CLAHE, 1, how=int(step.first_only))
+                self.reader = self.reader._replace(
+                    tiles_down=step.tiles[0], tiles_across=step.tiles[1]
+                )
+                self.phase = _READ
+            case Jpeg():
+                self.reader, self.phase = Reader(recipe.JPEG, 1, how=int(step.swapped)), _READ
             case Noise():
                 mean, sigma = step.in_units(form)
                 self.numbers = self.numbers._replace(
@@ -264,6 +281,7 @@ class _Group:
             mixed_dtype=self.mixed_dtype,
             formulas=self.formulas,
             distortion=self.distortion,
+            weights=self.weights,
         )
 
 

@@ -19,9 +19,10 @@ from uniaug_gpu.core.forms import Form, buffer_of
 from uniaug_gpu.core.layout import Node, stage_sizes
 from uniaug_gpu.core.moves import Moves
 from uniaug_gpu.core.steps import Distort, Mix
-from uniaug_gpu.kernels.augment import draw as draw_kernel
-from uniaug_gpu.kernels.augment import labels as labels_kernel
 from uniaug_gpu.kernels.augment import (
+    clahe,
+    filters,
+    jpeg,
     one_program,
     pasting,
     points,
@@ -31,10 +32,13 @@ from uniaug_gpu.kernels.augment import (
     tiled,
     view,
 )
+from uniaug_gpu.kernels.augment import draw as draw_kernel
+from uniaug_gpu.kernels.augment import labels as labels_kernel
 from uniaug_gpu.kernels.augment.recipe import Move, Reader, Run
 from uniaug_gpu.kernels.augment.tiling import Source, Target, shapes_of
 from uniaug_gpu.kernels.common import noise
 from uniaug_gpu.kernels.common.geometry import MAP_WIDTH, Objects
+from uniaug_gpu.kernels.common.jpeg import steps as jpeg_steps
 from uniaug_gpu.kernels.common.launching import unrecorded
 from uniaug_gpu.kernels.common.lists import Listing, uploaded
 from uniaug_gpu.kernels.common.rehearsing import rehearse, rehearsed_kernels
@@ -118,6 +122,13 @@ def _run(run: Run, resizing: Node | None, work: Work) -> Images:
         view.launch_warp(source, plan, target, run)
     elif reader.kind == recipe.BLUR:
         view.launch_blur(source, plan, target, run)
+    elif reader.kind == recipe.FILTER:
+        view.launch(source, plan, target, run, table=filters.launch_taps(plan, run))
+    elif reader.kind == recipe.CLAHE:
+        view.launch(source, plan, target, run, table=clahe.launch_tables(source, plan, run))
+    elif reader.kind == recipe.JPEG:
+        steps = resident("jpeg", work.ops.device, jpeg_steps().copy)
+        view.launch(source, plan, target, run, table=jpeg.launch_blocks(source, plan, run, steps))
     elif reader.kind == recipe.MIX:
         partner, back = (
             (source, work.frames) if work.partners is None else (_source(work.partners, None), 0)
@@ -229,7 +240,7 @@ def lower(nodes: tuple[Node, ...]) -> tuple[Pass, ...]:
 
 
 def lower_masks(nodes: tuple[Node, ...], ignore: int) -> tuple[Pass, ...]:
-    """Nearest-neighbour maps compose exactly, so one gather does them all, up to a second distortion."""
+    """Nearest-neighbour maps compose exactly, so one gather does all before a second distortion."""
     distortions = [number for number, node in enumerate(nodes) if isinstance(node.step, Distort)]
     parts = [nodes[a:b] for a, b in itertools.pairwise([0, *distortions[1:], len(nodes)])]
     return tuple(

@@ -43,6 +43,11 @@ class Step:
         return False
 
     @property
+    def on_levels(self) -> bool:
+        """Whether it is defined on 8-bit levels, to which floats in [0, 1] are rounded."""
+        return False
+
+    @property
     def rule(self) -> Rule | None:
         """How it changes sizes, if it does. Such a step cannot be skipped."""
         return None
@@ -66,6 +71,10 @@ class Step:
     def in_eval(self) -> Step | None:
         """What stands in for it in `.eval()`, if anything."""
         return self if self.is_certain or not self.is_random else None
+
+    def for_channels(self, channels: int) -> Step:
+        """The step as it applies to images with so many."""
+        return self
 
     def for_labels(self) -> Step | None:
         """The step as it applies to a palette's indices, or None if it needs their colours."""

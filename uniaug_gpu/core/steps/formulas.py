@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
 
-from uniaug_gpu.core.forms import Form
+from uniaug_gpu.core.forms import MAX_CHANNELS, Form
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.core.steps.warps import Range, Warp
 from uniaug_gpu.kernels.common import codes
@@ -16,6 +17,7 @@ from uniaug_gpu.kernels.common.samplers import Ranges, Sampler
 from uniaug_gpu.kernels.formulas import functions
 from uniaug_gpu.kernels.formulas.expressions import (
     CHANNEL,
+    CHANNEL_COUNT,
     TOP,
     Builder,
     Formula,
@@ -47,7 +49,8 @@ class Parametric(Step):
     def samplers(self) -> tuple[Sampler, ...]:
         ranges = [*self.ranges, *[(0.0, 0.0)] * codes.VALUES]
         firsts = range(0, self.slots * codes.VALUES, codes.VALUES)
-        return tuple(Ranges.of(self.op, ranges[first : first + codes.VALUES]) for first in firsts)
+        (op,) = self.ops
+        return tuple(Ranges.of(op, ranges[first : first + codes.VALUES]) for first in firsts)
 
     def check_drawn(self, ops: np.ndarray, values: np.ndarray) -> None:
         if (ops != ops[:, :1]).any():
@@ -60,6 +63,13 @@ class Pointwise(Parametric):
 
     counts_levels: bool = False  # uint8 is its stored numbers, and not level / 255
     code: int = codes.FORMULA  # the op of its slot
+    channels: tuple[int, int] = (1, MAX_CHANNELS)  # the least and the most that it takes
+    grey: Formula | None = None  # for one channel, in place of a formula of three
+    # Of each image's stored numbers, which replaces its last parameter: their mean, or the standard
+    # deviation of what lies halfway between each pixel's least and greatest.
+    statistic: str = ""
+    MEAN: ClassVar[str] = "mean"
+    SPREAD: ClassVar[str] = "spread"
 
     @property
     def ops(self) -> frozenset[int]:
@@ -69,14 +79,20 @@ class Pointwise(Parametric):
     def has_places(self) -> bool:
         return not self.formula.inputs.isdisjoint((X, Y))
 
+    def for_channels(self, channels: int) -> Step:
+        return replace(self, formula=self.grey) if channels == 1 and self.grey else self
+
     def check(self, source: Form) -> None:
         if len(self.formula.outputs) == 3 and source.channels != 3:
             raise ValueError(f"a formula of red, green and blue got {source.channels} channel(s)")
+        if not self.channels[0] <= source.channels <= self.channels[1]:
+            least, most = self.channels
+            raise ValueError(f"a step takes {least} to {most} channels, and got {source.channels}")
 
     def on_stored(self, source: Form, whole_pixel: bool) -> Formula:
         """From stored numbers to those that need only be rounded to be stored: for one value, or
         for all three of a pixel."""
-        return _on_stored(self, source.dtype, source.limits[1], whole_pixel)
+        return _on_stored(self, source._replace(size=None), whole_pixel)
 
 
 def _as_result(value: Value, dtype: torch.dtype) -> Value:
@@ -87,12 +103,13 @@ def _as_result(value: Value, dtype: torch.dtype) -> Value:
 
 
 @functools.lru_cache(256)
-def _on_stored(step: Pointwise, dtype: torch.dtype, top: int, whole_pixel: bool) -> Formula:
+def _on_stored(step: Pointwise, source: Form, whole_pixel: bool) -> Formula:
+    dtype = source.dtype
     builder, is_scaled = Builder(), dtype == torch.uint8 and not step.counts_levels
     given = [builder.input(channel) for channel in range(3 if whole_pixel else 1)]
     if is_scaled:  # their sum equals level / 255 for all 256 levels
         given = [level * (257 / 65536) + level * (1 / 255 - 257 / 65536) for level in given]
-    constants = {TOP: 1 if is_scaled else top}
+    constants = {TOP: 1 if is_scaled else source.limits[1], CHANNEL_COUNT: source.channels}
     if len(step.formula.outputs) == len(given):
         results = builder.inlined(step.formula, constants | dict(enumerate(given)))
     else:
@@ -107,7 +124,13 @@ def _on_stored(step: Pointwise, dtype: torch.dtype, top: int, whole_pixel: bool)
 class Distort(Parametric, Warp):
     """Its formula gives the x and y to read for a pixel, with the image's corner at 0."""
 
+    moves_masks: bool = True
+    moves_points: bool = True
     op = codes.DISTORTION
+
+    @property
+    def moves(self) -> bool:
+        return self.moves_masks
 
     @functools.cached_property
     def positions(self) -> Formula:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from uniaug_gpu.core.forms import MAX_SIDE, MAX_UNMADE_SIDE, Form, Numbers, Size
-from uniaug_gpu.core.sizes import EXACT, GROWN, Rule, resized
+from uniaug_gpu.core.sizes import AT_LEAST, EXACT, GROWN, MULTIPLE, Rule, resized
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.kernels.common import codes, samplers
 from uniaug_gpu.kernels.common.samplers import Area, Box, Choice, Ranges, Sampler, Scaled
@@ -90,12 +90,14 @@ class Crop(_Framing, Window):
     pad_if_needed: bool = False
     centred: bool = False
     corner: int = 0  # from 1, in reading order, in place of the centre
+    rounds_down: bool = False  # a centre that falls between two pixels
     op = codes.CROP
 
     def samplers(self) -> tuple[Sampler, ...]:
         (height, width), (left, top, right, bottom) = self.size, self.padding
         spare = top + bottom - height, left + right - width
-        return (Box(self.op, self.centred, *spare, top, left, height, width, self.corner),)
+        centred = samplers.DOWNWARD if self.centred and self.rounds_down else self.centred
+        return (Box(self.op, centred, *spare, top, left, height, width, self.corner),)
 
     @property
     def mirrors(self) -> bool:
@@ -121,6 +123,60 @@ class Crop(_Framing, Window):
                 f"the crop size {self.size} is larger than the padded image, {padded}. "
                 "Pass pad_if_needed=True to pad it further"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CropAt(Crop):
+    """A crop at one place, which must lie in the image."""
+
+    top: int
+    left: int
+    centred: bool = True
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        return (Ranges.of(self.op, [(x, x) for x in (self.top, self.left, *self.size)]),)
+
+    def check_size(self, size: Size) -> None:
+        end = self.top + self.size[0], self.left + self.size[1]
+        if end[0] > size[0] or end[1] > size[1]:
+            raise ValueError(f"the crop ends at the row and column {end}, in an image of {size}")
+
+
+@dataclass(frozen=True)
+class PadTo(Window):
+    """Pads each side to at least its length in `size`, or to a multiple of that."""
+
+    size: Size
+    multiple: bool
+    centred: bool
+    corner: int = 0  # of the result, in which the image lies. With neither, it lies anywhere
+    op = codes.PAD
+
+    @property
+    def is_random(self) -> bool:
+        return not (self.centred or self.corner)
+
+    @property
+    def rule(self) -> Rule:
+        return MULTIPLE if self.multiple else AT_LEAST, *self.size
+
+    @property
+    def mirrors(self) -> bool:
+        return self.mode in codes.MIRRORS
+
+    def in_eval(self) -> Step:
+        return replace(self, centred=True) if self.is_random else self
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        box = Box(self.op, self.centred, -self.size[0], -self.size[1], 0, 0, 0, 0)
+        padding = samplers.TO_MULTIPLE if self.multiple else samplers.TO_SIZE
+        return (box._replace(corner=self.corner and 5 - self.corner, padding=padding),)
+
+    def may_pad(self, size: Size) -> bool:
+        return self.mode == codes.CONSTANT and (self.multiple or resized(self.rule, *size) != size)
+
+    def check_size(self, size: Size) -> None:
+        _check_result("padding", self.rule, size)
 
 
 @dataclass(frozen=True)
@@ -182,12 +238,13 @@ class Resample(_Framing):
     # torch always goes across first, and its nearest takes the pixel under a corner, not a centre.
     like_torch: bool = field(default=False, kw_only=True)
     antialias: bool = field(default=True, kw_only=True)  # only torch's can do without
+    masks_floor: bool = field(default=False, kw_only=True)  # whatever the filter, as in OpenCV
     op = codes.RESIZED_CROP
 
     @property
     def floors(self) -> bool:
-        """Whether it is torch's nearest, which its masks then take too."""
-        return self.nearest and self.like_torch
+        """Whether its masks take torch's nearest."""
+        return (self.nearest or self.masks_floor) and self.like_torch
 
     @property
     def filters(self) -> dict[int, int]:
@@ -276,27 +333,3 @@ class ScaledCrop(Resample):
 
     def check(self, source: Form) -> None:
         source.stored(self.fill)
-
-
-@dataclass(frozen=True)
-class Blur(Step):
-    """A separable Gaussian filter, across and then down, over reflected borders."""
-
-    radii: Size  # down and across
-    sigma: tuple[float, float]
-    op = codes.BLUR
-
-    @property
-    def is_random(self) -> bool:
-        return self.sigma[0] < self.sigma[1]
-
-    @property
-    def choices(self) -> np.ndarray:
-        return np.array(Choice(self.op, 1.0, *self.sigma), np.float64)
-
-    def check_size(self, size: Size) -> None:
-        if self.radii[0] >= size[0] or self.radii[1] >= size[1]:
-            raise RuntimeError(  # as torchvision does
-                f"GaussianBlur reaches {self.radii} pixels down and across, so it needs an image "
-                f"that is larger than that, and got {size}"
-            )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -52,6 +52,7 @@ class Normalize(Step):
     std: Numbers
     dtype: str | None = None
     channels_last: bool | None = None
+    unit: float = field(default=0.0, kw_only=True)  # if not 0, what counts as 1 in every dtype
 
     @property
     def slots(self) -> int:
@@ -81,7 +82,7 @@ class Normalize(Step):
     def scale_and_shift(self, source: Form) -> tuple[Colour, Colour]:
         mean = np.array(source.colour("mean", self.mean))
         std = np.array(source.colour("std", self.std))
-        top = 255 if source.dtype == torch.uint8 else 1
+        top = self.unit or (255 if source.dtype == torch.uint8 else 1)
         scale, shift = np.array([1 / (top * std), -mean / std], np.float32).tolist()
         return tuple(scale), tuple(shift)
 
@@ -107,6 +108,8 @@ class Convert(Normalize):
         return super().result(source)
 
     def factors(self, source: Form) -> tuple[float, float]:
+        if self.unit and not source.dtype.is_floating_point:  # then it is only for integers
+            return 1 / self.unit, 0.0
         if source.dtype != torch.uint8 or not self.scales:  # `ToTensor` scales only uint8
             return 1 / source.limits[1] if self.scales and not self.divides else 1.0, 0.0
         # Their sum equals level / 255 for all 256 levels. One reciprocal misses 126.

@@ -11,7 +11,7 @@ from uniaug_gpu.core.forms import Form, Numbers, Size
 from uniaug_gpu.core.ops import NAMES
 from uniaug_gpu.core.steps.base import Step
 from uniaug_gpu.kernels.common import codes, matrices
-from uniaug_gpu.kernels.common.samplers import Choice, Corners, Ranges, Sampler
+from uniaug_gpu.kernels.common.samplers import Choice, Corners, Insets, Ranges, Sampler
 
 Range = tuple[float, float]
 
@@ -105,6 +105,29 @@ class Affine(Warp):
     def samplers(self) -> tuple[Sampler, ...]:
         shifts = [(-most, most) for most in (*self.translate, 0, 0)]
         return Ranges.of(self.op, self.ranges), Ranges.of(codes.SHIFT, shifts, in_pixels=True)
+
+
+@dataclass(frozen=True)
+class Stretch(Warp):
+    """Albumentations' affine map."""
+
+    ranges: tuple[Range, ...]  # of the values of both its ops
+    op, more = codes.STRETCH, (codes.SKEW,)
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        return Ranges.of(self.op, self.ranges[:4]), Ranges.of(codes.SKEW, self.ranges[4:])
+
+
+@dataclass(frozen=True)
+class ZoomIn(Warp):
+    """Albumentations' perspective."""
+
+    spread: Range
+    op, more = codes.TOP_CORNERS, (codes.BOTTOM_CORNERS,)
+
+    def samplers(self) -> tuple[Sampler, ...]:
+        (low, high), each = self.spread, enumerate((self.op, *self.more))
+        return tuple(Insets(op, link, low, high - low) for link, op in each)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,168 @@
+"""The names, arguments and defaults of Albumentations 2.0.8, as constructors over our steps."""
+
+from typing import NoReturn
+
+from uniaug_gpu.albumentations.base import BasicTransform
+from uniaug_gpu.albumentations.colour import (
+    CLAHE,
+    ChannelDropout,
+    ChannelShuffle,
+    ColorJitter,
+    Equalize,
+    HueSaturationValue,
+    InvertImg,
+    Posterize,
+    RandomBrightnessContrast,
+    RandomGamma,
+    RandomToneCurve,
+    RGBShift,
+    Solarize,
+    ToGray,
+    ToSepia,
+)
+from uniaug_gpu.albumentations.containers import (
+    BaseCompose,
+    Compose,
+    OneOf,
+    OneOrOther,
+    Sequential,
+    SomeOf,
+)
+from uniaug_gpu.albumentations.distortions import (
+    ElasticTransform,
+    GridDistortion,
+    OpticalDistortion,
+)
+from uniaug_gpu.albumentations.filters import (
+    Blur,
+    Defocus,
+    Downscale,
+    Emboss,
+    GaussianBlur,
+    ImageCompression,
+    MedianBlur,
+    Morphological,
+    MotionBlur,
+    Sharpen,
+    UnsharpMask,
+)
+from uniaug_gpu.albumentations.geometry import (
+    D4,
+    Affine,
+    HorizontalFlip,
+    NoOp,
+    Perspective,
+    RandomRotate90,
+    Rotate,
+    ShiftScaleRotate,
+    Transpose,
+    VerticalFlip,
+)
+from uniaug_gpu.albumentations.holes import CoarseDropout, GridDropout, PixelDropout
+from uniaug_gpu.albumentations.noise import GaussNoise, ISONoise, MultiplicativeNoise
+from uniaug_gpu.albumentations.output import FromFloat, Normalize, ToFloat, ToTensorV2
+from uniaug_gpu.albumentations.own_code import DualTransform, ImageOnlyTransform, Lambda
+from uniaug_gpu.albumentations.saved import from_dict, load
+from uniaug_gpu.albumentations.sizes import (
+    BBoxSafeRandomCrop,
+    CenterCrop,
+    Crop,
+    CropNonEmptyMaskIfExists,
+    LongestMaxSize,
+    Pad,
+    PadIfNeeded,
+    RandomCrop,
+    RandomResizedCrop,
+    RandomScale,
+    RandomSizedBBoxSafeCrop,
+    RandomSizedCrop,
+    Resize,
+    SmallestMaxSize,
+)
+from uniaug_gpu.albumentations.targets import BboxParams, KeypointParams
+
+__all__ = [
+    "CLAHE",
+    "D4",
+    "Affine",
+    "BBoxSafeRandomCrop",
+    "BaseCompose",
+    "BasicTransform",
+    "BboxParams",
+    "Blur",
+    "CenterCrop",
+    "ChannelDropout",
+    "ChannelShuffle",
+    "CoarseDropout",
+    "ColorJitter",
+    "Compose",
+    "Crop",
+    "CropNonEmptyMaskIfExists",
+    "Defocus",
+    "Downscale",
+    "DualTransform",
+    "ElasticTransform",
+    "Emboss",
+    "Equalize",
+    "FromFloat",
+    "GaussNoise",
+    "GaussianBlur",
+    "GridDistortion",
+    "GridDropout",
+    "HorizontalFlip",
+    "HueSaturationValue",
+    "ISONoise",
+    "ImageCompression",
+    "ImageOnlyTransform",
+    "InvertImg",
+    "KeypointParams",
+    "Lambda",
+    "LongestMaxSize",
+    "MedianBlur",
+    "Morphological",
+    "MotionBlur",
+    "MultiplicativeNoise",
+    "NoOp",
+    "Normalize",
+    "OneOf",
+    "OneOrOther",
+    "OpticalDistortion",
+    "Pad",
+    "PadIfNeeded",
+    "Perspective",
+    "PixelDropout",
+    "Posterize",
+    "RGBShift",
+    "RandomBrightnessContrast",
+    "RandomCrop",
+    "RandomGamma",
+    "RandomResizedCrop",
+    "RandomRotate90",
+    "RandomScale",
+    "RandomSizedBBoxSafeCrop",
+    "RandomSizedCrop",
+    "RandomToneCurve",
+    "Resize",
+    "Rotate",
+    "Sequential",
+    "Sharpen",
+    "ShiftScaleRotate",
+    "SmallestMaxSize",
+    "Solarize",
+    "SomeOf",
+    "ToFloat",
+    "ToGray",
+    "ToSepia",
+    "ToTensorV2",
+    "Transpose",
+    "UnsharpMask",
+    "VerticalFlip",
+    "from_dict",
+    "load",
+]
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise AttributeError(
+        f"{name} is left out of uniaug_gpu.albumentations. The porting guide lists what it covers"
+    )
