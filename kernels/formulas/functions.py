@@ -53,13 +53,13 @@ def trunc(x: Value) -> Value:
 
 def near_whole(x: Value) -> Value:
     """`rounded`, for less than 2^22 either way."""
-    return (x + 1.5 * _WHOLE) - 1.5 * _WHOLE
+    return ((x + 1.5 * _WHOLE) - 1.5 * _WHOLE).then("no_gradient")
 
 
 def rounded(x: Value) -> Value:
     """Half to even."""
     size = where(abs(x) < _WHOLE, (abs(x) + _WHOLE) - _WHOLE, abs(x))
-    return where(x < 0, -size, size)
+    return where(x < 0, -size, size).then("no_gradient")
 
 
 def sign(x: Value) -> Value:

@@ -41,6 +41,11 @@ def _random(key: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return ((bits ^ bits >> 15) >> 9 | 0x3F800000).int().view(torch.float32) - 1
 
 
+def _square_root(value: Tensor) -> Tensor:
+    """On a CPU, torch's float32 root is not always the nearest."""
+    return value.double().sqrt().float() if value.is_cpu else value.sqrt()
+
+
 def _infix(sign: str, function: Callable[..., Tensor]) -> Spelling:
     return Spelling(f"{{0}} {sign} {{1}}", f"{{0}} {sign} {{1}}", function)
 
@@ -65,7 +70,8 @@ SPELLINGS = {
     "where": Spelling("where({0}, {1}, {2})", "tl.where({0}, {1}, {2})", torch.where),
     "absolute": Spelling("abs({0})", "tl.abs({0})", torch.abs),
     "floor": Spelling("np.floor({0})", "tl.floor({0})", torch.floor),
-    "square_root": Spelling("np.sqrt({0})", "tl.sqrt_rn({0})", torch.sqrt),
+    "no_gradient": Spelling("{0}", "{0}", torch.detach),
+    "square_root": Spelling("np.sqrt({0})", "tl.sqrt_rn({0})", _square_root),
     # Of a whole number from -126 to 127, and its inverse, rounded down, for a positive number.
     "power_of_two": _own(
         "power_of_two({0})", lambda n: (_bits(n + (WHOLE + 127)) << 23).view(n.dtype)

@@ -65,6 +65,14 @@ def test_a_blur_keeps_its_width_and_height_apart(T):
     assert errors.abs().max() <= 1
 
 
+SLOW_ELASTIC = v2.ElasticTransform(30, 2)
+SLOW_ELASTIC.register_forward_hook(lambda *_: None)  # so that it is not converted
+
+
+class OwnJPEG(v2.JPEG):
+    pass
+
+
 def distinct(images):
     return len({image.numpy().tobytes() for image in images})
 
@@ -146,9 +154,7 @@ def test_steps_after_views_of_ones_own_apply_to_each():
         lambda step: (made := ua.Compose([abs])).transforms.__setitem__(0, step) or made,
     ],
 )
-@pytest.mark.parametrize(
-    "step", [v2.ColorJitter(0.5), v2.ElasticTransform(30, 2)], ids=["ours", "slow"]
-)
+@pytest.mark.parametrize("step", [v2.ColorJitter(0.5), SLOW_ELASTIC], ids=["ours", "slow"])
 def test_a_listed_transform_draws_for_each_image_and_not_in_eval(add, step):
     pipeline, images = add(step), IMAGE.expand(16, -1, -1, -1)
     assert distinct(pipeline(images)) == 16
@@ -398,7 +404,7 @@ def test_pretrained_weights_keep_their_antialiasing():
     torch.testing.assert_close(ua.from_torchvision(theirs)(IMAGE), theirs(IMAGE))
 
 
-@pytest.mark.parametrize("slow", [v2.JPEG(50), v2.RandomZoomOut(side_range=(2, 2), p=1)], ids=repr)
+@pytest.mark.parametrize("slow", [OwnJPEG(50), v2.RandomZoomOut(side_range=(2, 2), p=1)], ids=repr)
 @pytest.mark.parametrize("form", [torch.stack, list])
 def test_points_follow_a_slow_step_in_a_branch(slow, form):
     image = torch.zeros(3, 20, 26, dtype=torch.uint8)
@@ -423,7 +429,7 @@ def test_an_unconverted_container_gets_the_masks_fill_and_keeps_its_size_in_eval
     for mode in (True, False):
         _, masks = padding.train(mode)(IMAGE, masks=torch.ones(20, 26).long(), ignore_index=255)
         assert (masks.shape, masks.unique().tolist()) == ((24, 30), [1, 255])
-    colours = ua.from_torchvision(v2.RandomOrder([v2.JPEG((5, 9)), v2.ColorJitter(0.5)]))
+    colours = ua.from_torchvision(v2.RandomOrder([SLOW_ELASTIC, v2.ColorJitter(0.5)]))
     assert torch.equal(colours.eval()(IMAGE), IMAGE)
     assert torch.equal(ua.from_torchvision(v2.JPEG(9)).eval()(IMAGE), v2.JPEG(9)(IMAGE))
 

@@ -69,13 +69,16 @@ RANGES = {  # with the most units in the last place, as the guide states them
     "cos": (lambda x, y: torch.cos(x), lambda: (spread(-1000, 1000),) * 2, 3),
     "atan2": (torch.atan2, lambda: (spread(-9, 9), spread(-9, 9)), 4),
     "pow": (operator.pow, lambda: (spread(1e-6, 1e6, True), spread(-5, 5)), 5),
+    "sqrt": (lambda x, y: torch.sqrt(x), lambda: (spread(1e-30, 1e30, True),) * 2, 0.5),
     "whole powers": (lambda x, y: x**-5, lambda: (spread(-9, 9),) * 2, 5),
 }
 
 
-def computed(function, x, y):
+def computed(function, x, y, backend="numba"):
     images = torch.stack([x, y, y]).view(1, 3, -1, min(len(x), 1000))
-    return ua.PixelOp(lambda x, y, z: (function(x, y), y, z))(images)[0, 0].flatten()
+    return ua.PixelOp(lambda x, y, z: (function(x, y), y, z), backend=backend)(images)[
+        0, 0
+    ].flatten()
 
 
 @pytest.mark.parametrize("name", RANGES)
@@ -85,6 +88,7 @@ def test_functions_are_within_a_few_units_in_the_last_place(name):
     exact = function(x.double(), y.double())
     units = (computed(function, x, y) - exact).abs() / np.spacing(exact.float().abs().numpy())
     assert units.max() <= most
+    assert torch.equal(computed(function, x, y, "torch"), computed(function, x, y))
 
 
 @pytest.mark.parametrize("function", [operator.pow, *(lambda x, y, f=f: f(x) for f in UNARY[:10])])

@@ -47,11 +47,11 @@ def test_value_and_pixel_ops_are_their_functions(engine, dtype):
 
 
 def test_draws_are_uniform_for_each_image_or_channel():
-    zeros = torch.zeros(4000, 5, 1, 1)
-    shared = ua.ValueOp(lambda x, a: x + a, {"a": (1, 3)}, p=0.3)(zeros).flatten(1)
+    zeros = torch.zeros(4000, 5, 6, 6)
+    shared = ua.ValueOp(lambda x, a: x + a, {"a": (1, 3)}, p=0.3)(zeros)[..., 0, 0]
     assert (shared == shared[:, :1]).all()
     assert abs((shared > 0).float().mean() - 0.3) < 0.03
-    each = ua.ValueOp(lambda x, a: x + a, {"a": (1, 3)}, per_channel=True)(zeros).flatten(1)
+    each = ua.ValueOp(lambda x, a: x + a, {"a": (1, 3)}, per_channel=True)(zeros)[..., 0, 0]
     assert (each.T.corrcoef() - torch.eye(5)).abs().max() < 0.06
     assert (each.flatten().sort().values - torch.linspace(1, 3, 20000)).abs().max() < 0.03
 
@@ -170,7 +170,9 @@ def test_formulas_join_a_policy(engine):
     policy = ua.UniformAugment(extra_ops=ops, backend=engine.backend)
     assert {"gamma", "roll"} <= {op[0] for row in policy.sample(mixed(300)).tolist() for op in row}
     images = mixed(2, 3, (8, 9))
-    plan = ua.Plan.from_list([[("invert",), ("gamma", 2.0)], [("roll",)]], custom=("gamma", "roll"))
+    plan = ua.Plan.from_list(
+        [[("invert",), ("gamma", 2.0)], [("roll", 0)]], custom=("gamma", "roll")
+    )
     found = policy(
         images.to(engine.device), plan=plan, masks=images[:, 0].to(engine.device), ignore_index=0
     )

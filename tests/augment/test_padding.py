@@ -59,6 +59,8 @@ def test_a_fill_that_one_step_names_serves_named_masks_in_all():
     assert pipeline(IMAGES, masks=ONES.long())[1].unique().tolist() == [1, 9]
     with pytest.raises(ValueError, match="one fill"):
         ua.Compose([pipeline, ua.Pad(1, {tv_tensors.Mask: 8})])(IMAGES, masks=ONES.long())
+    each_named = ua.Compose([ua.Pad(1, {tv_tensors.Mask: fill}) for fill in (9, 8)])
+    assert each_named(IMAGES, masks=ONES.long())[1][0, :3, 3].tolist() == [8, 9, 1]
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.float32])

@@ -97,7 +97,7 @@ FIXED = [
         Fixed("ToGray", {"method": way}, 1)
         for way in ("weighted_average", "from_lab", "desaturation")
     ),
-    Fixed("ToGray", {"method": "average", "num_output_channels": 1}),
+    Fixed("ToGray", {"method": "average", "num_output_channels": 1}, 1),
     Fixed("ToGray", {"method": "max"}),
     Fixed("ToSepia", {}, 1),
     Fixed("RandomToneCurve", {"scale": 0}, 1),
@@ -161,7 +161,7 @@ DRAWN = [
     *((name, {}) for name in ("RandomBrightnessContrast", "RandomGamma", "HueSaturationValue")),
     *((name, {}) for name in ("RGBShift", "ColorJitter", "CLAHE", "ChannelShuffle")),
     ("Solarize", {"threshold_range": (0.2, 0.9)}),
-    ("Posterize", {"num_bits": [(1, 3), 5, (2, 7)]}),
+    ("Posterize", {"num_bits": [(1, 3), (5, 5), (2, 7)]}),
     ("ChannelDropout", {"channel_drop_range": (1, 2)}),
     ("RandomToneCurve", {"scale": 0.3, "per_channel": True}),
     *((name, {}) for name in ("Blur", "GaussianBlur", "MotionBlur", "MedianBlur", "Defocus")),

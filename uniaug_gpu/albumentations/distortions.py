@@ -31,6 +31,18 @@ def _largest_deviate(count: Any) -> Any:
     return root - (torch.log(2 * math.pi * root**2) - 2 * 0.5772) / (2 * root)
 
 
+def _gain(distances: list[Any], sigma: float, kept: float) -> Any:
+    """How much stronger blurred noise is near the edges of an axis, whose pixels the blur repeats.
+    `kept` is the fraction of the variance that it leaves elsewhere."""
+
+    def beyond(distance: Any, spread: float) -> Any:  # nearly a bell's weight beyond a point
+        return 0.5 * (1 - (distance - 0.5) * (1 / (3.1 * spread))).clamp(min=0) ** 3
+
+    repeated = sum(beyond(distance, sigma) ** 2 for distance in distances) * (1 / kept)
+    lost = sum(beyond(distance, sigma / math.sqrt(2)) for distance in distances)
+    return torch.sqrt((1 - lost).clamp(min=0) + repeated)
+
+
 class ElasticTransform(BuiltIn):
     """Moves each pixel by `alpha` times noise that was blurred by `sigma`."""
 
@@ -52,15 +64,24 @@ class ElasticTransform(BuiltIn):
         sigma = number("sigma", self.sigma, 1, 1e4)
         kept = blurred_deviation(sigma, 8 if self.approximate else round(4 * sigma)) ** 2
         reach = number("alpha", self.alpha, 0, 1e6) * kept
-        field = SmoothField(1 / (2 * math.sqrt(math.pi) * kept))  # the blur that would keep as much
-        fields = dict.fromkeys(["across"] if self.same_dxdy else ["across", "down"], field)
+        sigma = 1 / (2 * math.sqrt(math.pi) * kept)  # of the whole bell that would keep as much
+        names = ["across"] if self.same_dxdy else ["across", "down"]
+        fields = dict.fromkeys(names, SmoothField(sigma))
 
         def body(pixel: Pixel, across: Any, down: Any = None) -> Sequence[Any]:
             divisor = math.sqrt(3)
             if self.noise_distribution == "gaussian":  # which is scaled so that its largest is 1
                 divisor = _largest_deviate(pixel.width * pixel.height * len(fields))
-            down = across if down is None else down
-            return pixel.x + across * (reach / divisor), pixel.y + down * (reach / divisor)
+            sideways = _gain([pixel.x, pixel.width - 1 - pixel.x], sigma, kept) * (reach / divisor)
+            top, bottom = pixel.y, pixel.height - 1 - pixel.y
+            if down is None:
+                across = down = across * _gain([top, bottom], sigma, kept)
+            else:  # Albumentations blurs the two as one image, the first above the second
+                across, down = (
+                    across * _gain([top], sigma, kept),
+                    down * _gain([bottom], sigma, kept),
+                )
+            return pixel.x + across * sideways, pixel.y + down * sideways
 
         return _remap(self, body, fields)
 

@@ -72,7 +72,7 @@ def _mixed(matrix: np.ndarray, colour: Colour) -> Colour:
 
 
 def to_lab(colour: Colour, pixel: Pixel) -> Colour:
-    """OpenCV has 2040 steps of linear light, and rounds its matrix to 12 bits and its roots to 15."""
+    """OpenCV has 2040 steps of linear light, a matrix of 12 bits, and roots of 15."""
 
     def linear(level: Any) -> Any:
         lifted = level * (1 / 255 / 1.055) + 0.055 / 1.055

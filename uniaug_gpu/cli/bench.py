@@ -7,7 +7,7 @@ import itertools
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 import tyro
@@ -17,19 +17,17 @@ from uniaug_gpu.benchmarks.harness.plots import write_plots
 from uniaug_gpu.benchmarks.harness.timing import measure
 from uniaug_gpu.benchmarks.static.report import write_static_report
 
-SUITES = ("augment", "recipes", "files", "targets", "detection", "attention", "train")
+Suite = Literal[
+    "augment", "recipes", "files", "targets", "detection", "ported", "attention", "train"
+]
+SUITES = get_args(Suite)
 
 
 @dataclass(frozen=True)
 class Options:
     """Time the library beside its rivals, on the GPU if there is one."""
 
-    suites: tyro.conf.Positional[
-        tuple[
-            Literal["augment", "recipes", "files", "targets", "detection", "attention", "train"],
-            ...,
-        ]
-    ] = ()
+    suites: tyro.conf.Positional[tuple[Suite, ...]] = ()
     """By default, all of them."""
     out: Path = Path("bench")
     """The folder for rows.jsonl, report.md and the plots. Earlier rows there are kept."""

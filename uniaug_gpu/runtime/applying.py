@@ -43,9 +43,9 @@ def slots(segment: Segment, batch: Batch, call: Call) -> tuple[Tensor, Tensor]:
     if segment.draws_sizes:
         ops, values = sizing.draw(segment, batch, call)
     else:
-        device, backend = (
-            call.plan_place(first.device) if call.on_host else (first.device, call.backend)
-        )
+        device, backend = first.device, call.backend
+        if call.on_host:
+            device, backend = call.plan_place(device)
         live = live_table(segment, call.modules, device) if segment.live else None
         draw = segments.draw if is_direct(first) else DRAW
         images = batch.count, batch.sizes, isinstance(batch.images, list)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +14,7 @@ Drawn = dict[tuple[int, int], tuple[Tensor, Tensor, tuple[str, ...]]]
 HOST = torch.device("cpu")
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     modules: list[Any]  # by the numbers in the program. The first is the one that was called
     backend: str
     plan: Plan | None = None  # to replay

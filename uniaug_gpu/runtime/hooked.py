@@ -76,7 +76,7 @@ def sample(outer: run.HookedCall, batch: Batch) -> Plan:
     if call.plan is not None:
         return call.plan
     drawn: Drawn = {}
-    plan = draw_plan(program, batch, replace(call, drawn=drawn))
+    plan = draw_plan(program, batch, call._replace(drawn=drawn))
     if call.drawn is not None:
         call.drawn.update(drawn)
     return plan

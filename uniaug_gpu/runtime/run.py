@@ -186,7 +186,7 @@ def _run_fork(fork: Fork, source: Batch, call: Call) -> Batch:
         ops, values = applying.slots(join, source, call)
         if len(nodes) == 1 and isinstance(nodes[0], UserCode) and nodes[0].is_per_image:
             wanted = joining.takes_later(ops, values).tolist()  # such code is slow
-            later = run_branch(nodes, source, replace(call, wanted=wanted))
+            later = run_branch(nodes, source, call._replace(wanted=wanted))
         else:
             later = run_branch(nodes, source, call)
         result = joining.joined(fork, join, source, (result, later), (ops, values), call)

@@ -23,6 +23,7 @@ from uniaug_gpu.transforms.geometry import border_fields
 from uniaug_gpu.transforms.warps import SAMPLING
 
 KEY = 0.0, 1.0  # the range of a parameter that seeds random numbers
+_SPACING = 1.9  # sigmas between a lattice's points, which gives the slopes of blurred noise
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def field_at(pixel: Pixel, key: Any, field: SmoothField) -> Any:
     for axis, (place, sigma) in enumerate(
         zip((pixel.x, pixel.y), arguments.listed(field.sigma), strict=True)
     ):
-        cells = place * (1 / max(2 * sigma, 0.5)) + pixel.random(key, -9, axis)
+        cells = place * (1 / max(_SPACING * sigma, 0.5)) + pixel.random(key, -9, axis)
         first = torch.floor(cells)
         part = cells - first
         weights = 0.5 * (1 - part) ** 2, 0.5 + part * (1 - part), 0.5 * part**2

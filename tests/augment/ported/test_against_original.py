@@ -125,6 +125,20 @@ def test_drawn_parameters(case):
     ).tolist()
 
 
+@pytest.mark.parametrize("arguments", [{"sigma": 50}, {"sigma": 20, "approximate": True}], ids=str)
+def test_a_wide_elastic_field_moves_pixels_as_far(arguments):
+    """Albumentations' is rougher where its kernel is cut off, and at the image's edges."""
+    places = np.indices((128, 128), np.float32).transpose(1, 2, 0).copy()
+
+    def spread(library):
+        elastic = pipeline(
+            library, "ElasticTransform", arguments | {"alpha": 50, "border_mode": 1}, False
+        )
+        return np.std([elastic(image=places)["image"] - places for _ in range(150)])
+
+    assert spread(A) == pytest.approx(spread(original), rel=0.15)
+
+
 def test_the_comparison_notices_another_range():
     data = {"image": IMAGE, "mask": painted()}
     both = (

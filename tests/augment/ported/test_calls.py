@@ -192,11 +192,13 @@ def test_the_loader_takes_either(tmp_path, is_batched):
         [A.Crop(45, 0, 96, 72), A.HorizontalFlip(p=1)], A.BboxParams("coco", ["names"])
     )
     boxes = [[10, 8, 40, 30], [50, 30, 85, 60]] if is_batched else COCO
-    samples = [{"image": str(tmp_path / "a.png"), "boxes": boxes, "names": ["cat", "dog"]}] * 2
+    samples = [
+        {"image": str(tmp_path / "a.png"), "boxes": boxes, "names": torch.tensor([7, 8])}
+    ] * 2
     (batch,) = ua.Loader(samples, transform.batched() if is_batched else transform, 2)
     assert np.array_equal(batch["image"][0].permute(1, 2, 0), IMAGE[:, :44:-1])
     assert batch["boxes"][1].tolist() == [[11, 30, 46, 60] if is_batched else [11, 30, 35, 30]]
-    assert list(batch["names"][1]) == ["dog"]
+    assert batch["names"][1].tolist() == [8]
 
 
 def test_the_loader_does_not_leave_bboxes_behind(tmp_path):

@@ -22,6 +22,7 @@ SMALLER = {
     "MedianBlur": {"blur_limit": 3},
     "Crop": {"x_max": 19, "y_max": 9},
 }
+SMALLER |= {"CropNonEmptyMaskIfExists": {"height": 9, "width": 12}}
 SMALLER |= {"CLAHE": {"tile_grid_size": (3, 2)}, "UnsharpMask": {"blur_limit": 3}}
 
 
@@ -46,7 +47,9 @@ def forms(count, has_new_kernel):
 def test_the_back_ends_agree(engine, case):
     name, arguments = case
     arguments = (
-        arguments | SMALLER.get(name, {}) if engine.interpreted or name == "Crop" else arguments
+        arguments | SMALLER.get(name, {})
+        if engine.interpreted or name.startswith("Crop")
+        else arguments
     )
     arguments = arguments | {"border_mode": 1} if arguments.get("border_mode") else arguments
     transform = getattr(A, name)(
