@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
+import uniaug_gpu as ua
 from uniaug_gpu import albumentations as ours
 from uniaug_gpu.albumentations.base import BuiltIn
 from uniaug_gpu.benchmarks.harness.timing import Call, Case, Rival
@@ -33,58 +34,79 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 _BOX = [60.0, 70, 150, 170]
 
 
+def _shifted_hsv(red: Any, green: Any, blue: Any, hue: Any, saturation: Any, value: Any) -> Any:
+    """In floats, with the hue in sixths of a turn."""
+    high = red.maximum(green).maximum(blue)
+    chroma = high - red.minimum(green).minimum(blue)
+    lead = torch.where(high == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = hue + torch.where(high == red, green - blue, lead) / (chroma + 1e-9)
+    hue = hue - 6 * torch.floor(hue * (1 / 6))
+    value = (high + value).clamp(0, 1)
+    chroma = value * (chroma / (high + 1e-9) + saturation).clamp(0, 1)
+    dips = 2 - abs(hue - 3), abs(hue - 2) - 1, abs(hue - 4) - 1
+    return [value - chroma * dip.clamp(0, 1) for dip in dips]
+
+
+_HSV = {"hue": (-0.67, 0.67), "saturation": (-0.12, 0.12), "value": (-0.08, 0.08)}
+_AS_USERS_WRITE_THEM: dict[str, Callable[[], Any]] = {
+    "HueSaturationValue": lambda: ua.PixelOp(_shifted_hsv, _HSV),
+    "RandomGamma": lambda: ua.ValueOp(lambda x, gamma: x**gamma, {"gamma": (0.8, 1.2)}),
+}
+
+
 def _planes(result: Any) -> torch.Tensor:
     return result if isinstance(result, torch.Tensor) else torch.tensor(result).permute(2, 0, 1)
 
 
-def _case(name: str, build: Build, shape: tuple[int, int, int, int], device: torch.device) -> Case:
-    work, host = Workload((), shape, device), Workload((), shape, torch.device("cpu"))
+def _case(name: str, build: Build, work: Workload) -> Case:
+    (count, _, side, _), host = work.shape, replace(work, device=torch.device("cpu"))
     by_name: dict[str, Any] = {}
     targets: dict[str, Any] = {}
     if "BBox" in name:
-        by_name, targets = {"bboxes": [_BOX]}, {"boxes": torch.tensor([[_BOX]] * shape[0])}
-    if "Mask" in name and "Unsharp" not in name:
-        by_name = {"mask": np.eye(shape[2], dtype=np.uint8)}
-        targets = {
-            "masks": torch.eye(shape[2], dtype=torch.uint8).repeat(shape[0], 1, 1).to(device)
-        }
+        by_name, targets = {"bboxes": [_BOX]}, {"boxes": torch.tensor([[_BOX]] * count)}
+    if name == "CropNonEmptyMaskIfExists":
+        mask = torch.eye(side, dtype=torch.uint8)
+        by_name, targets = (
+            {"mask": mask.numpy()},
+            {"masks": mask.repeat(count, 1, 1).to(work.device)},
+        )
 
-    def given(images: torch.Tensor) -> torch.Tensor:
+    def given(images: Any) -> Any:
         return images / 255 if name == "FromFloat" else images
 
-    @functools.cache
-    def expected() -> Any:
-        result = build(ours).batched()(given(work.data[0]), **targets)
-        return result[0] if targets else result
-
-    def batched() -> Call:
-        module, batches = build(ours).batched(), [given(batch) for batch in work.data]
+    def batched(module: Callable[..., Any]) -> Call:
+        batches = [given(batch) for batch in work.data]
         return lambda count: module(batches[count % len(batches)], **targets)
 
-    def each(load: Callable[[], Any]) -> Call:
-        transform = build(load())
+    def each(library: Any) -> Call:
+        transform = build(library)
         batches = [
-            list(given(batch).permute(0, 2, 3, 1).contiguous().numpy()) for batch in host.data
+            [x.permute(1, 2, 0).contiguous().numpy() for x in given(own)] for own in host.data
         ]
 
         def call(count: int) -> list[Any]:
             return [transform(image=x, **by_name)["image"] for x in batches[count % len(batches)]]
 
-        if isinstance(expected(), torch.Tensor):
-            work.check_alike(name, torch.stack([*map(_planes, call(0))]), expected=expected())
+        expected = build(ours).batched()(given(work.data[0]), **targets)
+        if isinstance(expected := expected[0] if targets else expected, torch.Tensor):
+            work.check_alike(name, torch.stack([*map(_planes, call(0))]), expected=expected)
         return call
 
     rivals = [
-        Rival("uniaug", batched),
-        Rival("uniaug, an image a call", lambda: each(lambda: ours), "On the CPU"),
+        Rival("uniaug", lambda: batched(build(ours).batched())),
+        Rival("uniaug, an image a call", lambda: each(ours), "On the CPU"),
         Rival(
             "Albumentations",
-            lambda: each(lambda: with_albumentations.imported()[0]),
+            lambda: each(with_albumentations.imported()[0]),
             "Its results are not stacked",
             uses_torch_memory=False,
         ),
     ]
-    return Case("ported", name, shape, torch.uint8, rivals, work.batches)
+    if name in _AS_USERS_WRITE_THEM:
+        rivals.append(
+            Rival("uniaug, a user's formula", lambda: batched(_AS_USERS_WRITE_THEM[name]()))
+        )
+    return Case("ported", name, work.shape, torch.uint8, rivals, work.batches)
 
 
 def _alone(name: str, library: Any) -> Any:
@@ -96,11 +118,18 @@ def _alone(name: str, library: Any) -> Any:
 
 def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     everyday = functools.partial(ported.everyday, side=224)
-    yield _case("An everyday pipeline", everyday, (64, 3, 375, 500), device)
+    yield _case("An everyday pipeline", everyday, Workload((), (64, 3, 375, 500), device))
     if quick:
         return
+    yield _case(
+        "An everyday pipeline, on mixed sizes",
+        everyday,
+        Workload((), (64, 3, 375, 500), device, "list"),
+    )
     melanoma = functools.partial(ported.melanoma, side=256)
-    yield _case("SIIM's melanoma pipeline", melanoma, (64, 3, 256, 256), device)
+    yield _case("SIIM's melanoma pipeline", melanoma, Workload((), (64, 3, 256, 256), device))
     for name in ours.__all__:
         if BuiltIn in getattr(getattr(ours, name), "__mro__", ()):
-            yield _case(name, functools.partial(_alone, name), (32, 3, 224, 224), device)
+            yield _case(
+                name, functools.partial(_alone, name), Workload((), (32, 3, 224, 224), device)
+            )

@@ -141,7 +141,7 @@ def taps_kernel(
         tl.store(tap_ptr + 1, place[0], is_used)
         tl.store(tap_ptr + 2, weight, is_used)
         count += tl.sum(is_used.to(tl.int32), 0)
-    tl.store(row_ptr, count.to(tl.float32))
+    tl.store(row_ptr, tl.cast(count, tl.float32))
 
 
 def launch_taps(plan: tuple[torch.Tensor, torch.Tensor], run: Run) -> torch.Tensor:

@@ -15,7 +15,8 @@ from uniaug_gpu.kernels.cpu.records import Task
 from uniaug_gpu.kernels.cpu.tables import look_up
 from uniaug_gpu.kernels.cpu.values import encoded
 
-_tile_size, _share_of, _blended = map(inlined, (clahe.tile_size, clahe.share_of, clahe.blended))
+_tile_size, _share_of = inlined(clahe.tile_size), inlined(clahe.share_of)
+_blended = inlined(clahe.blended)
 
 
 def work_bytes(size: Any, tiles: tuple[int, int]) -> Any:

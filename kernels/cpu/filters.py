@@ -12,7 +12,7 @@ from numba import float32, int32, uint8
 from uniaug_gpu.kernels.common import codes
 from uniaug_gpu.kernels.cpu.compiling import inlined
 from uniaug_gpu.kernels.cpu.geometry import padded
-from uniaug_gpu.kernels.cpu.memory import Span, call, copy, item_bytes, span
+from uniaug_gpu.kernels.cpu.memory import Span, call, copy, item_bytes, span, viewed
 from uniaug_gpu.kernels.cpu.records import Task
 from uniaug_gpu.kernels.cpu.values import decoded, encoded
 
@@ -44,8 +44,11 @@ def _pad(plane: Span, out: Span, task: Task) -> None:
     for y in range(task.height + 2 * radius):
         line = plane + padded(y - radius, task.height, mode) * width
         row = out + (y * (width + 2 * radius) + radius)
-        for x in range(width):
-            row[x] = line[x] if item_bytes(out) == 1 else decoded(line[x], line)
+        if item_bytes(out) == 1:
+            copy(viewed(row, uint8), viewed(line, uint8), width)
+        else:
+            for x in range(width):
+                row[x] = decoded(line[x], line)
         for step in range(1, radius + 1):
             row[-step] = row[padded(-step, width, mode)]
             row[width - 1 + step] = row[padded(width - 1 + step, width, mode)]
@@ -71,12 +74,16 @@ def _add_up(totals: Span, plane: Span, taps: Taps, length: int) -> None:
 
 
 @inlined
-def _keep_extremes(kept: Span, plane: Span, taps: Taps, length: int, sign: float) -> None:
+def _keep_extremes(kept: Span, plane: Span, taps: Taps, length: int, kind: int) -> None:
     offsets, _, count = taps
     for tap in range(count):
         values = plane + offsets[tap]
-        for at in range(length):
-            kept[at] = values[at] if values[at] * sign > kept[at] * sign else kept[at]
+        if kind == codes.MOST:
+            for at in range(length):
+                kept[at] = values[at] if values[at] > kept[at] else kept[at]
+        else:
+            for at in range(length):
+                kept[at] = values[at] if values[at] < kept[at] else kept[at]
 
 
 def filter_kernel(source: Span, target: Span, task: Task) -> None:
@@ -98,8 +105,7 @@ def filter_kernel(source: Span, target: Span, task: Task) -> None:
                 _add_up(piece, plane + first, taps, count)
             else:
                 copy(piece, plane + (first + radius * pitch + radius), count)
-                sign = float32(1 if kind == codes.MOST else -1)
-                _keep_extremes(piece, plane + first, taps, count, sign)
+                _keep_extremes(piece, plane + first, taps, count, kind)
         for y in range(task.height):
             line, row = results + y * pitch, target + (channel * pixels + y * task.width)
             for x in range(task.width):
@@ -116,35 +122,47 @@ def _count_at_least(counts: Span, trials: Span, plane: Span, taps: Taps, length:
         first, second = plane + offsets[tap], plane + offsets[tap + 1]
         third, fourth = plane + offsets[tap + 2], plane + offsets[tap + 3]
         for at in range(length):
-            front = uint8(first[at] >= trials[at]) + uint8(second[at] >= trials[at])
-            counts[at] += front + uint8(third[at] >= trials[at]) + uint8(fourth[at] >= trials[at])
+            trial = trials[at]
+            front = uint8(uint8(first[at] >= trial) + uint8(second[at] >= trial))
+            back = uint8(uint8(third[at] >= trial) + uint8(fourth[at] >= trial))
+            counts[at] = uint8(counts[at] + front) + back
     for tap in range(count & -4, count):
         levels = plane + offsets[tap]
         for at in range(length):
             counts[at] += uint8(levels[at] >= trials[at])
 
 
-def median_kernel(source: Span, target: Span, task: Task) -> None:
+@inlined
+def _find_medians(trials: Span, counts: Span, plane: Span, taps: Taps, length: int) -> None:
     """Finds a level's bits in turn. Each stays set if more than half of the taps reach that far."""
-    taps, radius = _taps(task), task.settings.radii[0]
+    for at in range(length):
+        trials[at], counts[at] = 128, 0
+    for place in range(8):
+        _count_at_least(counts, trials, plane, taps, length)
+        bit, following, half = uint8(128 >> place), uint8(64 >> place), uint8(taps[2] // 2)
+        for at in range(length):
+            trials[at] = uint8(trials[at] + following) - uint8(bit * uint8(counts[at] <= half))
+            counts[at] = 0
+
+
+def rank_kernel(source: Span, target: Span, task: Task) -> None:
+    """A median or an extreme of 8-bit levels."""
+    taps, radius, kind = _taps(task), task.settings.radii[0], task.settings.filter
     pitch, pixels = task.width + 2 * radius, task.height * task.width
     if taps[2] == 0:
         copy(target, source, task.channels * pixels)
         return
     counts = span(task.work + 8 * _TAPS, task.work_bytes - 8 * _TAPS, uint8)
-    plane, length, half = counts + _PIECE, task.height * pitch - 2 * radius, uint8(taps[2] // 2)
+    plane, length = counts + _PIECE, task.height * pitch - 2 * radius
     results = plane + (task.height + 2 * radius) * pitch
     for channel in range(task.channels):
         _pad(source + channel * pixels, plane, task)
         for first in range(0, length, _PIECE):
-            trials, count = results + first, min(_PIECE, length - first)
-            for at in range(count):
-                trials[at], counts[at] = 128, 0
-            for place in range(8):
-                _count_at_least(counts, trials, plane + first, taps, count)
-                bit, following = uint8(128 >> place), uint8(64 >> place)
-                for at in range(count):
-                    trials[at] = trials[at] - (uint8(0) if counts[at] > half else bit) + following
-                    counts[at] = 0
+            piece, count = results + first, min(_PIECE, length - first)
+            if kind == codes.MEDIAN:
+                _find_medians(piece, counts, plane + first, taps, count)
+            else:
+                copy(piece, plane + (first + radius * pitch + radius), count)
+                _keep_extremes(piece, plane + first, taps, count, kind)
         for y in range(task.height):
             copy(target + (channel * pixels + y * task.width), results + y * pitch, task.width)

@@ -243,7 +243,7 @@ class ToSepia(BuiltIn):
 
     def _build(self) -> Parts:
         def body(colour: Colour, pixel: Pixel) -> Colour:
-            tinted = [
+            tinted: list[Any] = [
                 sum(x * weight for x, weight in zip(colour, row, strict=True)) for row in _SEPIA
             ]
             return [torch.clamp(x, 0, pixel.top) for x in tinted]

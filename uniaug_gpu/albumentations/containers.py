@@ -11,10 +11,10 @@ from uniaug_gpu import transforms as ours
 from uniaug_gpu.albumentations import samples
 from uniaug_gpu.albumentations.arguments import NEAREST, covered
 from uniaug_gpu.albumentations.base import BasicTransform, joined, new_seed
-from uniaug_gpu.albumentations.output import ToTensorV2
+from uniaug_gpu.albumentations.output import Normalize, NormalizeToPlanes, ToTensorV2
 from uniaug_gpu.albumentations.running import Runner
 from uniaug_gpu.albumentations.samples import BBOXES, IMAGE, KEYPOINTS, MASK, Sample
-from uniaug_gpu.albumentations.sizes import letterboxed
+from uniaug_gpu.albumentations.sizes import PadToSize, is_letterbox
 from uniaug_gpu.albumentations.targets import BboxParams, KeypointParams
 from uniaug_gpu.core import arguments
 from uniaug_gpu.generators import derived_seed
@@ -63,9 +63,21 @@ class BaseCompose(BasicTransform):
         return "\n".join([f"{type(self).__name__}([", *lines, f"], p={self.p})"])
 
 
+def _tuned(transforms: Sequence[BasicTransform]) -> list[BasicTransform]:
+    """With those replaced that can gain from what their neighbours do."""
+    tuned, padded = list(transforms), (None, *transforms, None)
+    for number, transform in enumerate(transforms):
+        before, after = padded[number], padded[number + 2]
+        given = {name: x for name, x in vars(transform).items() if not name.startswith("_")}
+        if is_letterbox(before, transform):
+            tuned[number] = PadToSize(**given)
+        elif isinstance(transform, Normalize) and isinstance(after, ToTensorV2):
+            tuned[number] = NormalizeToPlanes(**given)
+    return tuned
+
+
 def _steps_in_turn(transforms: Sequence[BasicTransform]) -> list[Augmentation]:
-    pairs = zip((None, *transforms), transforms, strict=False)
-    return [letterboxed(before, transform) or transform._as_step() for before, transform in pairs]
+    return [transform._as_step() for transform in _tuned(transforms)]
 
 
 class Sequential(BaseCompose):
@@ -78,11 +90,13 @@ class Sequential(BaseCompose):
     def _fused(self) -> list[Callable[[Sample], object]]:
         """Consecutive built-in transforms are one call of the kernels."""
         units: list[Callable[[Sample], object]] = []
-        groups = itertools.groupby(self.transforms, lambda transform: transform._is_built_in)
+        groups = itertools.groupby(
+            _tuned(self.transforms), lambda transform: transform._is_built_in
+        )
         runs = [(is_built_in, list(run)) for is_built_in, run in groups]
         for (is_built_in, run), later in itertools.zip_longest(runs, runs[1:]):
             if is_built_in:
-                module = joined(declarations.CHAIN, _steps_in_turn(run))
+                module = joined(declarations.CHAIN, [transform._as_step() for transform in run])
                 before_tensors = later is not None and isinstance(later[1][0], ToTensorV2)
                 units.append(Runner(module, before_tensors=before_tensors and later[1][0].p == 1))
             else:

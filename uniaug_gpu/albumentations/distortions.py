@@ -39,7 +39,7 @@ def _gain(distances: list[Any], sigma: float, kept: float) -> Any:
         return 0.5 * (1 - (distance - 0.5) * (1 / (3.1 * spread))).clamp(min=0) ** 3
 
     repeated = sum(beyond(distance, sigma) ** 2 for distance in distances) * (1 / kept)
-    lost = sum(beyond(distance, sigma / math.sqrt(2)) for distance in distances)
+    lost: Any = sum(beyond(distance, sigma / math.sqrt(2)) for distance in distances)
     return torch.sqrt((1 - lost).clamp(min=0) + repeated)
 
 
@@ -94,11 +94,11 @@ def _along_cells(place: Any, side: Any, factors: list[Any], normalized: bool) ->
     if normalized:
         lengths[-1] = rest * factors[-1]
         lengths = [length * (side / sum(lengths)) for length in lengths]
-    read, start = 0, 0
+    read = start = 0 * side
     for index, length in enumerate(lengths):
         pixels, within = rest if length is lengths[-1] else cell, place - index * cell
         here = start + within * (length / (pixels - 1).clamp(min=1))
-        read, start = torch.where(within >= 0, here, read) if index else here, start + length
+        read, start = torch.where(within >= 0, here, read), start + length
     return read
 
 

@@ -173,7 +173,7 @@ class GridDropout(_Dropout):
             start, end = (
                 torch.ceil(cell * side / count) for cell in (cells[axis], cells[axis] + 1)
             )
-            length = torch.floor(((end - start) * ratio).clamp(1, end - start - 1))
+            length = torch.floor(((end - start) * ratio).clamp(min=1).minimum(end - start - 1))
             if self.random_offset:
                 share = pixel.random(pixel.random(key, -3, axis), *cells)
                 start = start + _between(share, 0, end - start - length)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ class Normalize(BuiltIn):
     max_pixel_value: float = 255.0
     normalization: str = "standard"
     p: float = 1.0
+    _channels_last: ClassVar[bool | None] = None
 
     def _build(self) -> Parts:
         covered(self, normalization=("standard",))
@@ -31,7 +32,13 @@ class Normalize(BuiltIn):
         if 0 in std:
             raise ValueError(f"std must not be 0, got {self.std}")
         unit = number("max_pixel_value", self.max_pixel_value, 1e-30, 1e30)
-        return [steps.Normalize(mean, std, "float32", unit=unit)]
+        return [steps.Normalize(mean, std, "float32", self._channels_last, unit=unit)]
+
+
+class NormalizeToPlanes(Normalize):
+    """It writes the layout that `ToTensorV2` gives."""
+
+    _channels_last = False
 
 
 class ToFloat(BuiltIn):
@@ -77,4 +84,4 @@ class ToTensorV2(BuiltIn):
             array: Any = sample.arrays[key]
             if sample.kinds[key] == IMAGE or (self.transpose_mask and array.ndim == 3):
                 array = np.atleast_3d(array).transpose(2, 0, 1)
-            sample.arrays[key] = torch.from_numpy(np.require(array, requirements="CW"))
+            sample.arrays[key] = torch.from_numpy(np.require(array, requirements=("C", "W")))

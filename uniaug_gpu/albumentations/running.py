@@ -11,15 +11,18 @@ from torch import Tensor
 
 from uniaug_gpu.albumentations.samples import BBOXES, IMAGE, KEYPOINTS, MASK, Key, Sample
 from uniaug_gpu.albumentations.targets import sides
+from uniaug_gpu.backends import select
+from uniaug_gpu.backends.protocol import Inputs, Recorder
 from uniaug_gpu.inputs.arguments import give_target, take_images
 from uniaug_gpu.inputs.batch import BOXES, Batch, Target
 from uniaug_gpu.inputs.masks import take_masks
 from uniaug_gpu.inputs.points import take_points
-from uniaug_gpu.runtime import run
+from uniaug_gpu.runtime import recording, run
 from uniaug_gpu.runtime.call import Call
 from uniaug_gpu.runtime.compiler import compile_program
 from uniaug_gpu.runtime.find import find_program
 from uniaug_gpu.runtime.module import Augmentation
+from uniaug_gpu.runtime.seeds import worker_and_rank
 
 
 class Offsets(NamedTuple):
@@ -46,11 +49,11 @@ def array_of(planes: Tensor, is_flat: bool, may_stay_planar: bool = False) -> np
     array = planes.numpy().transpose(1, 2, 0)
     if is_flat and array.shape[2] == 1:
         return array[:, :, 0]
-    return array if may_stay_planar or array.flags.c_contiguous else np.stack(planes.numpy(), 2)
+    return array if may_stay_planar or array.flags.c_contiguous else np.stack([*planes.numpy()], 2)
 
 
 class Runner:
-    """`before_tensors` says that `ToTensorV2` comes next, so that planes are what is wanted."""
+    """`before_tensors` says that `ToTensorV2` comes next, so that planes may stay planes."""
 
     def __init__(
         self, module: Augmentation, offsets: Offsets = USUAL, before_tensors: bool = False
@@ -60,17 +63,34 @@ class Runner:
         self._reads_boxes = compile_program(self._outline).reads_boxes
         self._offsets, self._before_tensors = offsets, before_tensors
         self._last_shape: tuple[int, ...] = ()
+        self._recorder: Recorder | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_recorder": None}
 
     def on_batch(self, batch: Batch, seed: int) -> Batch:
         program, _ = find_program(self._outline, batch, None)
         batch, shape = run.prepared(batch, program, "auto"), batch.first.shape
-        # A list's passes serve all sizes and write planes. A batch's are quicker, once made.
-        if self._before_tensors or shape != self._last_shape:
+        # A list's passes serve all sizes. A batch's are quicker, once they are made.
+        if shape != self._last_shape:
             batch, self._last_shape = batch.as_list(), shape
-        call = Call(self._modules, "auto", state=torch.from_numpy(np.array([seed])))
-        result = run.run_whole(program.nodes, batch, call)
-        assert isinstance(result, Batch)
-        return result
+        state = torch.from_numpy(np.array([seed]))
+
+        def finished(state: Tensor | None) -> Any:
+            return run.run_whole(program.nodes, batch, Call(self._modules, "auto", state=state))
+
+        if self._recorder is None and (kind := select.recorder("auto", "cpu")):
+            self._recorder = kind()
+        if self._recorder is None or batch.targets or not recording.suits(program, batch):
+            return finished(state)
+        inputs, key = (
+            Inputs(batch.images, None, None, None, None, None),
+            (program.nodes, worker_and_rank()),
+        )
+        (images,) = self._recorder.run(
+            key, inputs, lambda state: [finished(state).images], lambda job, _: job(state)
+        )
+        return batch.followed_by(images, (), None)
 
     def _targets(self, sample: Sample, batch: Batch) -> dict[Key, Target]:
         targets: dict[Key, Target] = {}

@@ -7,12 +7,11 @@ from typing import Any
 
 from uniaug_gpu.albumentations import arguments
 from uniaug_gpu.albumentations.arguments import CONSTANT, LINEAR, NEAREST, Fill, Limit, covered
-from uniaug_gpu.albumentations.base import BasicTransform, BuiltIn, Parts, Ported, any_of, joined
+from uniaug_gpu.albumentations.base import BasicTransform, BuiltIn, Parts, any_of
 from uniaug_gpu.albumentations.running import Offsets
 from uniaug_gpu.core import steps
 from uniaug_gpu.core.arguments import integer, listed, number, size
 from uniaug_gpu.core.forms import MAX_SIDE, Size
-from uniaug_gpu.runtime import declarations
 
 _CORNERS = {"top_left": 1, "top_right": 2, "bottom_left": 3, "bottom_right": 4}
 _POSITIONS = "center", *_CORNERS, "random"
@@ -146,20 +145,22 @@ class PadIfNeeded(BuiltIn):
         ]
 
 
-def letterboxed(resize: BasicTransform | None, pad: BasicTransform) -> Ported | None:
-    """The step for a pad after a resize that makes every image fit it. All then get one size."""
+class PadToSize(PadIfNeeded):
+    """For images that are known to fit. All get one size, and so become one batch."""
+
+    def _build(self) -> Parts:
+        corner = 5 - _CORNERS[self.position] if self.position in _CORNERS else 0
+        where: dict[str, Any] = {"centred": self.position != "random", "corner": corner}
+        least = size("a side", (self.min_height, self.min_width))
+        return [steps.Crop(least, pad_if_needed=True, **where, **arguments.border(self))]
+
+
+def is_letterbox(resize: BasicTransform | None, pad: BasicTransform) -> bool:
     if not (isinstance(resize, LongestMaxSize) and isinstance(pad, PadIfNeeded)):
-        return None
+        return False
     height, width = pad.min_height or 0, pad.min_width or 0
     fits = all(most[0] <= height and most[1] <= width for most in resize._sizes(MAX_SIDE))
-    if not (fits and resize.p == pad.p == 1):
-        return None
-    corner = 5 - _CORNERS[pad.position] if pad.position in _CORNERS else 0
-    where: dict[str, Any] = {"centred": pad.position != "random", "corner": corner}
-    crop = steps.Crop((height, width), pad_if_needed=True, **where, **arguments.border(pad))
-    step = joined(declarations.CHAIN, [pad._part(crop)])
-    step.text = repr(pad)
-    return step
+    return fits and resize.p == pad.p == 1
 
 
 class Crop(BuiltIn):

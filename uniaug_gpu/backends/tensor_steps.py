@@ -369,7 +369,7 @@ def on_device(function: Function, node: Node, work: Work) -> Images:
 
 def changes(ops: np.ndarray) -> np.ndarray:
     """(n, 1, 1, 1): whether each image drew an op of a policy."""
-    return ~np.isin(ops, (codes.SKIP, codes.IDENTITY)).all(1)[:, None, None, None]
+    return ~np.isin(ops, (codes.SKIP, codes.IDENTITY)).all(1).reshape(-1, 1, 1, 1)
 
 
 def passes(

@@ -92,13 +92,15 @@ def _distorted(node: Node, ops: np.ndarray, values: np.ndarray, nearest: bool) -
     """As `_positions`."""
     assert isinstance(node.step, Distort)
     size, bits = node.source.known_size, codes.DISTORTION_BITS
-    inputs, found, inside = formula_inputs(node, torch.empty(0, 1, device="cpu"), values), [], True
-    positions = evaluated(node.step.positions, inputs)
-    for drawn, place, side in zip(positions, (inputs[X], inputs[Y]), size[::-1], strict=True):
-        drawn = drawn.expand(len(ops), 1, *size)[:, 0].numpy()
-        parts = np.where(
-            ops[:, :1, None] == codes.DISTORTION, drawn, (place.numpy() + 0.5) * 2**bits
-        )
+    inputs = formula_inputs(node, torch.empty(0, 1, device="cpu"), values)
+    found, inside = [], np.ones((len(ops), *size), bool)
+    positions, is_drawn = (
+        evaluated(node.step.positions, inputs),
+        ops[:, :1, None] == codes.DISTORTION,
+    )
+    for position, place, side in zip(positions, (inputs[X], inputs[Y]), size[::-1], strict=True):
+        drawn = position.expand(len(ops), 1, *size)[:, 0].numpy()
+        parts = np.where(is_drawn, drawn, (place.numpy() + 0.5) * 2**bits)
         inside = inside & (parts >= 0) & (parts < side << bits)
         pixel, part = np.divmod(parts.astype(int) - (0 if nearest else 1 << bits - 1), 1 << bits)
         found.append((pixel, part << PART_BITS - bits))

@@ -242,7 +242,7 @@ def augmented(batch: Gathered, pipeline: Callable[..., Any]) -> Gathered:
 def with_boxes(batch: Gathered, change: Callable[[Tensor, Size], Tensor]) -> Gathered:
     """`change` gets each image's boxes and size."""
     pairs = zip(batch.fields[BOXES], batch.fields[IMAGE], strict=True)
-    boxes = [change(boxes, tuple(image.shape[-2:])) for boxes, image in pairs]
+    boxes = [change(boxes, (image.shape[-2], image.shape[-1])) for boxes, image in pairs]
     return batch._replace(fields=batch.fields | {BOXES: boxes})
 
 

@@ -65,12 +65,28 @@ def _unsharp(node: Node, blur: Pass, work: Work) -> Images:
     return _like(work.images, results)
 
 
-def passes_for(node: Node, lower: Lower, store: Pass) -> list[Pass]:
+def _where_drawn(node: Node, apply: Pass, store: Pass, work: Work) -> Images:
+    """A CPU takes only the images that drew the step, one at a time to stay in its cache."""
+    if not work.images[0].is_cpu or work.images[0].requires_grad:
+        return store(work._replace(images=apply(work), rows=None))
+    images = store(work)
+    for row in work.ops[:, node.slots.start].nonzero()[:, 0].tolist():
+        one = slice(row, row + 1)
+        single = work._replace(
+            images=images[one], rows=None, ops=work.ops[one], values=work.values[one]
+        )
+        images[row].copy_(apply(single)[0])
+    return images
+
+
+def pass_for(node: Node, lower: Lower, store: Pass) -> Pass | None:
     """None for any other step. `store` copies images into the node's result."""
     if isinstance(node.step, Pointwise) and node.step.statistic:
-        return [functools.partial(_measured, node, *lower((node,)))]
-    if isinstance(node.step, Unsharp):
+        apply = functools.partial(_measured, node, lower((node,))[0])
+    elif isinstance(node.step, Unsharp):
         floats = node.source._replace(dtype=torch.float32)
-        blur = lower((node._replace(source=floats, result=floats),))
-        return [functools.partial(_unsharp, node, *blur), store]
-    return []
+        (blur,) = lower((node._replace(source=floats, result=floats),))
+        apply = functools.partial(_unsharp, node, blur)
+    else:
+        return None
+    return functools.partial(_where_drawn, node, apply, store)

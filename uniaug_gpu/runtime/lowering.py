@@ -115,8 +115,8 @@ def _passes(backend: str, nodes: tuple[Node, ...], result: Form) -> tuple[Pass, 
         elif isinstance(step, Permute):
             close(*[functools.partial(_permuted, node)] if node.slots else [])
             is_view |= bool(node.slots)  # which is to say that it may not have the result's layout
-        elif node.slots and (around := compound.passes_for(node, lower, store)):
-            close(*around)
+        elif node.slots and (around := compound.pass_for(node, lower, store)):
+            close(around)
             is_view = False
         elif node.slots or not step.ops:
             changes_channels = node.source.channels != node.result.channels

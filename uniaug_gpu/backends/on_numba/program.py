@@ -93,6 +93,10 @@ def _on_bits(kernel: Kernel, dtype: torch.dtype) -> int:
     return compiled(kernel, *[SpanType(_BITS[dtype.itemsize])] * 2, TASK)
 
 
+def _most(numbers: Any) -> int:
+    return numbers.max() if isinstance(numbers, np.ndarray) else numbers
+
+
 def _moving_kernels(
     ops: frozenset[int], dtype: torch.dtype, sampling: int = codes.NEAREST
 ) -> dict[int, int]:
@@ -145,15 +149,17 @@ class Program:
     def list_memory(self, staged: np.ndarray) -> tuple[int, int]:
         """The bytes of each of a thread's two images, and of its work, for a list's sizes."""
         image, work = 0, LEAST_WORK
+        # numpy takes far longer over one number than Python does.
+        sides: Any = staged[:, 0].tolist() if staged.shape[1] == 1 else staged.transpose(0, 2, 1)
         for form, stage in self._held:
-            height, width = form.size or staged[stage].T
-            pixels = np.max(height * width)
+            height, width = form.size or sides[stage]
+            pixels = _most(height * width)
             image = max(image, pixels * form.channels * form.dtype.itemsize)
         for node, stage in self._working:
-            source = node.source.size or staged[stage].T
+            source = node.source.size or sides[stage]
             item = 1 if node.source.dtype == torch.uint8 else 4
             if isinstance(node.step, Resample):
-                result = node.result.size or staged[stage + 1].T
+                result = node.result.size or sides[stage + 1]
                 needed = resize.work_bytes(node.source.channels, source, result, item)
             elif isinstance(node.step, Blur):
                 needed = blur.work_bytes(source, node.step.radii, item)
@@ -165,7 +171,7 @@ class Program:
                 needed = jpeg.work_bytes(source)
             else:
                 needed = warp.work_bytes(source, self._packs(node))
-            work = max(work, np.max(needed))
+            work = max(work, _most(needed))
         return int(image + 63 & -64) + SLACK, int(work + 63 & -64)
 
     def _packs(self, node: Node) -> bool:
@@ -298,10 +304,8 @@ class Program:
         how: dict[str, Any] = {"formula": compiled(weights, SpanType(numba.float32), _BOX, TASK)}
         how |= {"radii": (step.radius, step.radius), "filter": step.kind, "padding": step.mode}
         node = node._replace(slots=node.slots[:1])
-        if step.on_levels:
-            self._add_on_levels(
-                node, {step.op: _on_bits(filters.median_kernel, torch.uint8)}, **how
-            )
+        if step.on_levels or (step.moves and dtype == torch.uint8):
+            self._add_on_levels(node, {step.op: _on_bits(filters.rank_kernel, torch.uint8)}, **how)
         else:
             kernels = {step.op: _on_values(filters.filter_kernel, dtype, dtype)}
             self._add(node.result, kernels, node.slots.start, **how)

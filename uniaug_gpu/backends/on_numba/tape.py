@@ -22,7 +22,7 @@ from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.kernels.cpu import draw, driver, records
 
 _MOST_TAPES = 8  # of one module
-_MOST_VALUES = 3 * 256 * 256  # above this a tape would gain little, and keep much memory
+_MOST_VALUES = 3 * 512 * 512  # above this a tape would gain little, and keep much memory
 _SEED, _CALL = map(records.Draw._fields.index, ("seed", "call"))
 _OUT, _ADDRESS = records.Job._fields.index("out"), records.Image._fields.index("address")
 
