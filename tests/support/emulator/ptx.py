@@ -52,7 +52,9 @@ def _literal(name):
 
 def parse(text):
     text = re.sub(r"//.*|^[ \t]*\.(loc|file)\b.*", "", text, flags=re.MULTILINE)
-    assert not re.search(r"^[^\n]*\.(func|local)\b", text, re.MULTILINE), "calls or local memory"
+    # LLVM may declare a stack that it ends up not using. Any use names it again.
+    text = re.sub(r"^\s*\.local .*__local_depot\d+\[\d+\];", "", text, flags=re.MULTILINE)
+    assert not re.search(r"\.(func|local)\b|__local_depot", text), "calls or local memory"
     start = text.index("{", text.index(".entry"))
     parameters = re.findall(r"\w+_param_\d+", text[:start])
     found = list(_STATEMENT.finditer(text.partition(".section")[0], start))
