@@ -29,6 +29,7 @@ SECTIONS = {
     "Geometry": ("transforms.geometry", "transforms.warps", "transforms.sizes"),
     "Detection": ("transforms.layouts", "transforms.targets"),
     "Colour and filters": ("transforms.colour", "transforms.single_ops", "transforms.filters"),
+    "Formulas": ("transforms.formulas",),
     "Mixing": ("transforms.mixing",),
     "Normalising, erasing and conversions": (
         "transforms.output",

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import uniaug_gpu as ua
+import uniaug_gpu.albumentations as A
 from uniaug_gpu.benchmarks.harness.rows import Row, read_rows
 from uniaug_gpu.benchmarks.rivals.recipes import IMAGENET
 from uniaug_gpu.pictures import photograph, read_picture
@@ -17,6 +18,45 @@ from uniaug_gpu.sheets import Cell, label, laid_out
 
 DOCS = Path(__file__).parent
 RIVALS = {"the best of torchvision and timm": "Pillow|torchvision|timm", "Albumentations": "Album"}
+
+# Whole pipelines, by their suite and case, with their labels. Those from files come first.
+PLOTTED = {
+    ("recipes", "DeiT, from JPEG files"): "From files: DeiT",
+    ("files", "JPEG files of ImageNet's size"): "From files: crop, flip, normalise",
+    ("files", "JPEG files of 12 megapixels"): "From files of 12 megapixels: the same",
+    **{("recipes", name): name for name in ("Evaluation", "DeiT", "SimCLR", "DINO")},
+    ("targets", "Segmentation, with masks"): "Segmentation",
+    ("targets", "Detection, with boxes"): "Detection",
+    ("detection", "torchvision's ssd preset"): "torchvision's ssd preset",
+    ("targets", "Satellite bands"): "13 satellite bands",
+    ("ported", "An everyday pipeline"): "An everyday Albumentations pipeline",
+    ("ported", "SIIM's melanoma pipeline"): "SIIM's melanoma pipeline",
+}
+# Albumentations' transforms, with arguments that show at a small size.
+PORTED = {
+    "ShiftScaleRotate": {},
+    "Perspective": {},
+    "ElasticTransform": {"alpha": 400, "sigma": 6},
+    "GridDistortion": {"distort_limit": 0.6},
+    "OpticalDistortion": {"distort_limit": (0.8, 1)},
+    "RandomBrightnessContrast": {"brightness_limit": (0.2, 0.3)},
+    "RandomGamma": {"gamma_limit": (40, 60)},
+    "RandomToneCurve": {"scale": 0.4},
+    "HueSaturationValue": {"hue_shift_limit": (30, 60)},
+    **{name: {} for name in ("RGBShift", "CLAHE", "Equalize", "ToSepia", "ChannelDropout")},
+    "MotionBlur": {"blur_limit": (11, 15)},
+    "MedianBlur": {"blur_limit": (7, 9)},
+    "Defocus": {"radius": (3, 5)},
+    **{name: {} for name in ("Sharpen", "Emboss", "Morphological", "Downscale")},
+    "ImageCompression": {"quality_range": (5, 10)},
+    "GaussNoise": {"std_range": (0.1, 0.2)},
+    "ISONoise": {"color_shift": (0.2, 0.3)},
+    "MultiplicativeNoise": {"multiplier": (0.6, 1.4), "elementwise": True},
+    "CoarseDropout": {"num_holes_range": (4, 8)},
+    "GridDropout": {},
+    "PixelDropout": {"dropout_prob": 0.1},
+    "Solarize": {},
+}
 
 
 def recipe_picture(names: dict) -> Image.Image:
@@ -41,12 +81,11 @@ def examples(folder: Path) -> None:
 
 def speed_ups(file: Path) -> None:
     """From the committed benchmark rows. Each rival counts with its quickest variant."""
-    suites = "files", "recipes", "targets"
-    files = (DOCS.parent / f"benchmarks/results/{name}-cpu.jsonl" for name in suites)
     cases: dict[str, list[Row]] = {}
-    for row in (row for own in files for row in read_rows(own) if row.median_us):
-        cases.setdefault(row.case, []).append(row)
-    figure = Figure(figsize=(7.5, 5), layout="constrained")
+    for (suite, case), name in PLOTTED.items():
+        rows = read_rows(DOCS.parent / f"benchmarks/results/{suite}-cpu.jsonl")
+        cases[name] = [row for row in rows if row.case == case and row.median_us]
+    figure = Figure(figsize=(7.5, 5.6), layout="constrained")
     axes = figure.subplots()
     for shift, (title, pattern) in zip((-0.2, 0.2), RIVALS.items(), strict=True):
         ratios = {
@@ -86,6 +125,13 @@ def main(folder: Path) -> None:
     drawn = {p.__name__: p(seed=1).sample(image.expand(4, -1, -1, -1)).tolist() for p in policies}
     rows = [[Cell(picture, [name]), *map(cell, own)] for name, own in drawn.items()]
     laid_out(rows).save(folder / "policies.jpg")
+
+    cells = [Cell(picture, ["the original"])]
+    for name, arguments in PORTED.items():
+        transform = ua.Compose([getattr(A, name)(**arguments, p=1)], seed=1)
+        cells.append(Cell(to_pillow(transform(image)), [name]))
+    sheet = laid_out([cells[n : n + 5] for n in range(0, len(cells), 5)])
+    sheet.save(folder / "albumentations.jpg", quality=85)
 
 
 if __name__ == "__main__":

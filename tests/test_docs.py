@@ -13,6 +13,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglo
 # The other pages test their own.
 WITH_EXAMPLES = ("README", "augmentation", "ops", "pipelines", "kornia", "recipes")
 WITH_EXAMPLES += ("segmentation", "detection", "deep-images", "loading", "test-time-augmentation")
+WITH_EXAMPLES += ("formulas", "albumentations")
 
 
 def examples():
