@@ -84,21 +84,25 @@ def _case(name: str, build: Build, work: Workload) -> Case:
             [x.permute(1, 2, 0).contiguous().numpy() for x in given(own)] for own in host.data
         ]
 
-        def call(count: int) -> list[Any]:
-            return [transform(image=x, **by_name)["image"] for x in batches[count % len(batches)]]
+        def call(count: int) -> None:
+            for image in batches[count % len(batches)]:
+                transform(image=image, **by_name)
 
         expected = build(ours).batched()(given(work.data[0]), **targets)
         if isinstance(expected := expected[0] if targets else expected, torch.Tensor):
-            work.check_alike(name, torch.stack([*map(_planes, call(0))]), expected=expected)
+            found = [_planes(transform(image=x, **by_name)["image"]) for x in batches[0]]
+            work.check_alike(name, torch.stack(found), expected=expected)
         return call
 
     rivals = [
         Rival("uniaug", lambda: batched(build(ours).batched())),
-        Rival("uniaug, an image a call", lambda: each(ours), "On the CPU"),
+        Rival(
+            "uniaug, an image a call", lambda: each(ours), "On the CPU, as Albumentations is called"
+        ),
         Rival(
             "Albumentations",
             lambda: each(with_albumentations.imported()[0]),
-            "Its results are not stacked",
+            "Its results are neither stacked nor kept, so it does less",
             uses_torch_memory=False,
         ),
     ]

@@ -26,7 +26,7 @@ from uniaug_gpu.kernels.cpu import driver
 from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, pack_draw, pack_image
 
 _VALUES_A_THREAD = 1 << 17  # below this, waking another thread costs more than it saves
-_LEAST_REUSED = 4 << 20  # bytes. Smaller results are not worth the pool's few microseconds
+LEAST_REUSED = 512 << 10  # bytes. Smaller results are not worth the pool's few microseconds
 
 
 class Drew(NamedTuple):
@@ -77,7 +77,7 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
 
 
 def _new_batch(form: Form, count: int) -> Tensor:
-    if count * form.channels * math.prod(form.size or ()) * form.dtype.itemsize < _LEAST_REUSED:
+    if count * form.channels * math.prod(form.size or ()) * form.dtype.itemsize < LEAST_REUSED:
         return form.empty((count,), "cpu")
     return SHARED_POOL.empty_like(form.empty((count,), "meta"))
 

@@ -15,9 +15,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.on_numba.passes import Applied, Drew
+from uniaug_gpu.backends.on_numba.passes import LEAST_REUSED, Applied, Drew
 from uniaug_gpu.backends.protocol import Images, Inputs, Job, WithState
 from uniaug_gpu.core.draws import seed_and_call
+from uniaug_gpu.host_memory import SHARED_POOL
 from uniaug_gpu.kernels.common.launching import recording
 from uniaug_gpu.kernels.cpu import draw, driver, records
 
@@ -37,13 +38,21 @@ class Tape:
         """The outputs are the image, and then perhaps the plan that each call draws anew."""
         result, *self._plan = outputs
         self._applied, self._drew = applied, drew
-        self._result = tuple(result.shape), result.stride(), result.dtype
+        self._empty = functools.partial(
+            torch.empty_strided, tuple(result.shape), result.stride(), dtype=result.dtype
+        )
+        self._is_large = result.nbytes >= LEAST_REUSED
         self._job = ctypes.create_string_buffer(records.pack_job(*applied.job))
         self._job_fields, self._image_fields = _fields(self._job), _fields(applied.images)
         if drew is not None:
             self._draw = ctypes.create_string_buffer(records.pack_draw(*drew.record))
             self._draw_fields = _fields(self._draw)
         self._in_use = threading.Lock()
+
+    def _new_result(self) -> Tensor:
+        if self._is_large:
+            return SHARED_POOL.empty_like(self._empty(device="meta"))
+        return self._empty(device="cpu")
 
     def play(self, image: Tensor, long_way: Job, state: Tensor | None) -> list[Images]:
         if not self._in_use.acquire(blocking=False):
@@ -53,8 +62,7 @@ class Tape:
                 fields = self._draw_fields
                 fields[_SEED], fields[_CALL] = seed_and_call(state, self._drew.salt)
                 draw.start()(self._draw)  # type: ignore[arg-type]
-            shape, strides, dtype = self._result
-            out = torch.empty_strided(shape, strides, dtype=dtype, device=image.device)
+            out = self._new_result()
             self._image_fields[_ADDRESS], self._job_fields[_OUT] = image.data_ptr(), out.data_ptr()
             self._applied.counter.value = 0
             driver.start()(self._job, 0)
