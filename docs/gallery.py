@@ -36,7 +36,7 @@ PLOTTED = {
 PORTED = {
     "ShiftScaleRotate": {},
     "Perspective": {},
-    "ElasticTransform": {"alpha": 400, "sigma": 6},
+    "ElasticTransform": {"alpha": 200, "sigma": 8},
     "GridDistortion": {"distort_limit": 0.6},
     "OpticalDistortion": {"distort_limit": (0.8, 1)},
     "RandomBrightnessContrast": {"brightness_limit": (0.2, 0.3)},

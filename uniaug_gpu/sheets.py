@@ -43,6 +43,8 @@ def label(op: tuple[Any, ...]) -> str:
     """One entry of `Plan.tolist()` in few letters."""
     name, *values = op
     values = [] if name in _UNSHOWN else [int(values[0])] if name == "posterize" else values
+    while name in ("formula", "distortion", "filter") and values[-1:] == [0]:  # unused parameters
+        values.pop()
     return " ".join([name, *(f"{own:.0f}" if abs(own) >= 100 else f"{own:.3g}" for own in values)])
 
 
