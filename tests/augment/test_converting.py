@@ -404,7 +404,11 @@ def test_pretrained_weights_keep_their_antialiasing():
     torch.testing.assert_close(ua.from_torchvision(theirs)(IMAGE), theirs(IMAGE))
 
 
-@pytest.mark.parametrize("slow", [OwnJPEG(50), v2.RandomZoomOut(side_range=(2, 2), p=1)], ids=repr)
+@pytest.mark.parametrize(
+    "slow",
+    [v2.RandomErasing(1, value=255, inplace=True), v2.RandomZoomOut(side_range=(2, 2), p=1)],
+    ids=["unconverted", "zoom out"],
+)
 @pytest.mark.parametrize("form", [torch.stack, list])
 def test_points_follow_a_slow_step_in_a_branch(slow, form):
     image = torch.zeros(3, 20, 26, dtype=torch.uint8)

@@ -102,7 +102,7 @@ def test_rivals_agree_from_files():
 
 
 def test_a_training_step_runs_on_the_loaders_batches():
-    case = files.training_case(files.IMAGENET._replace(count=2), 2, CPU)
+    case = files.training_case(files.IMAGENET._replace(distinct=2), 2, CPU)
     with torch.autograd.profiler.profile() as profile:
         case.rivals[0].prepare()(0)
     assert any("SGD.step" in event.name for event in profile.function_events)

@@ -93,10 +93,6 @@ def _on_bits(kernel: Kernel, dtype: torch.dtype) -> int:
     return compiled(kernel, *[SpanType(_BITS[dtype.itemsize])] * 2, TASK)
 
 
-def _most(numbers: Any) -> int:
-    return numbers.max() if isinstance(numbers, np.ndarray) else numbers
-
-
 def _moving_kernels(
     ops: frozenset[int], dtype: torch.dtype, sampling: int = codes.NEAREST
 ) -> dict[int, int]:
@@ -149,11 +145,12 @@ class Program:
     def list_memory(self, staged: np.ndarray) -> tuple[int, int]:
         """The bytes of each of a thread's two images, and of its work, for a list's sizes."""
         image, work = 0, LEAST_WORK
-        # numpy takes far longer over one number than Python does.
-        sides: Any = staged[:, 0].tolist() if staged.shape[1] == 1 else staged.transpose(0, 2, 1)
+        is_single = staged.shape[1] == 1  # numpy takes far longer over one number than Python does
+        sides: Any = staged[:, 0].tolist() if is_single else staged.transpose(0, 2, 1)
+        most: Any = int if is_single else np.max
         for form, stage in self._held:
             height, width = form.size or sides[stage]
-            pixels = _most(height * width)
+            pixels = most(height * width)
             image = max(image, pixels * form.channels * form.dtype.itemsize)
         for node, stage in self._working:
             source = node.source.size or sides[stage]
@@ -171,7 +168,7 @@ class Program:
                 needed = jpeg.work_bytes(source)
             else:
                 needed = warp.work_bytes(source, self._packs(node))
-            work = max(work, _most(needed))
+            work = max(work, most(needed))
         return int(image + 63 & -64) + SLACK, int(work + 63 & -64)
 
     def _packs(self, node: Node) -> bool:
