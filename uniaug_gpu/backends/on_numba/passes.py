@@ -26,7 +26,9 @@ from uniaug_gpu.kernels.cpu import driver
 from uniaug_gpu.kernels.cpu.records import Draw, Image, Job, pack_draw, pack_image
 
 _VALUES_A_THREAD = 1 << 17  # below this, waking another thread costs more than it saves
-LEAST_REUSED = 512 << 10  # bytes. Smaller results are not worth the pool's few microseconds
+# Bytes. malloc reuses smaller results well, unless many are kept and then freed together, as a
+# batch's single images are.
+_LEAST_REUSED_BATCH, LEAST_REUSED_IMAGE = 4 << 20, 512 << 10
 
 
 class Drew(NamedTuple):
@@ -77,7 +79,8 @@ def draw(table: DrawTable, stream: Stream) -> tuple[Tensor, Tensor]:
 
 
 def _new_batch(form: Form, count: int) -> Tensor:
-    if count * form.channels * math.prod(form.size or ()) * form.dtype.itemsize < LEAST_REUSED:
+    least = LEAST_REUSED_IMAGE if count == 1 else _LEAST_REUSED_BATCH
+    if count * form.channels * math.prod(form.size or ()) * form.dtype.itemsize < least:
         return form.empty((count,), "cpu")
     return SHARED_POOL.empty_like(form.empty((count,), "meta"))
 

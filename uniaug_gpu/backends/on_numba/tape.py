@@ -15,7 +15,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from uniaug_gpu.backends.on_numba.passes import LEAST_REUSED, Applied, Drew
+from uniaug_gpu.backends.on_numba.passes import LEAST_REUSED_IMAGE, Applied, Drew
 from uniaug_gpu.backends.protocol import Images, Inputs, Job, WithState
 from uniaug_gpu.core.draws import seed_and_call
 from uniaug_gpu.host_memory import SHARED_POOL
@@ -41,7 +41,7 @@ class Tape:
         self._empty = functools.partial(
             torch.empty_strided, tuple(result.shape), result.stride(), dtype=result.dtype
         )
-        self._is_large = result.nbytes >= LEAST_REUSED
+        self._is_large = result.nbytes >= LEAST_REUSED_IMAGE
         self._job = ctypes.create_string_buffer(records.pack_job(*applied.job))
         self._job_fields, self._image_fields = _fields(self._job), _fields(applied.images)
         if drew is not None:
