@@ -299,7 +299,9 @@ def selected(images: Tensor, index: Tensor | None) -> Tensor:
     if index is None:
         return images
     bits = images.view(torch.int16) if images.dtype == torch.uint16 else images  # few ops take it
-    found = bits[index.long().clamp(0, len(images) - 1)]
+    rows = index.long().clamp(0, len(images) - 1)
+    # Only indexing keeps a layout, and `index_select` copies dense rows far quicker.
+    found = bits.index_select(0, rows.to(bits.device)) if bits.is_contiguous() else bits[rows]
     return found if bits is images else found.view(images.dtype)
 
 
