@@ -124,8 +124,10 @@ def run_whole(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch | list
     result = run_nodes(nodes, batch, call)
     if isinstance(result, list):
         return [settled(view, call) for view in result]
-    has_points = Points in map(type, result.targets)
-    return settled(result, call) if has_points else result
+    for target in result.targets:
+        if isinstance(target, Points):
+            return settled(result, call)
+    return result
 
 
 def run_branch(nodes: tuple[Node, ...], batch: Batch, call: Call) -> Batch:
